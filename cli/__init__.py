@@ -1,0 +1,1 @@
+"""The `locum` command. Heavy imports stay inside the command that needs them."""

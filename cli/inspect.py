@@ -1,0 +1,50 @@
+"""`locum inspect`."""
+
+import argparse
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from locum.cli.parsing import DATA_HELP, Commands, add_command
+from locum.cli.printing import print_table
+
+_SHOWN = 20
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "inspect", inspect)
+    parser.add_argument("data", type=Path, metavar="DATA", help=DATA_HELP)
+
+
+def inspect(arguments: argparse.Namespace) -> int:
+    """Count a data set's classes and splits, and list what is wrong with it."""
+    from locum.common.data.datasets import open_dataset
+    from locum.common.data.inspection import survey_images
+    from locum.common.data.splits import SPLITS
+    from locum.common.progress import track
+
+    dataset = open_dataset(arguments.data)
+    survey = survey_images(track([sample.path for sample in dataset.samples], "Reading"))
+    counts = Counter((sample.label, sample.split) for sample in dataset.samples)
+    rows = {name: [counts[name, split] for split in SPLITS] for name in dataset.classes}
+    totals = [sum(column) for column in zip(*rows.values(), strict=True)]
+    groups = {sample.group for sample in dataset.samples}
+    print(f"{len(dataset.samples)} images, {len(rows)} classes, {len(groups)} groups\n")
+    print_table(
+        ["class", *SPLITS, "all"],
+        [[name, *row, sum(row)] for name, row in [*rows.items(), ("all", totals)]],
+    )
+    sizes = [f"{w} x {h}: {count} images" for (w, h), count in survey.sizes.most_common()]
+    _print_list("Sizes", sizes, shown=5)
+    _print_list("Duplicates", [" = ".join(map(str, same)) for same in survey.duplicates])
+    _print_list("Groups that straddle splits", dataset.straddling_groups())
+    _print_list("Unreadable files", survey.unreadable, shown=len(survey.unreadable))
+    return 1 if survey.unreadable else 0
+
+
+def _print_list(title: str, items: Sequence[object], shown: int = _SHOWN) -> None:
+    print(f"\n{title}: {len(items) or 'none'}")
+    for item in items[:shown]:
+        print(f"  {item}")
+    if len(items) > shown:
+        print(f"  and {len(items) - shown} more")

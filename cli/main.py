@@ -1,0 +1,44 @@
+"""The entry point."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from locum.cli import adapt, evaluate, export, inspect, predict, simulate, train
+from locum.cli.parsing import require
+from locum.common.errors import report_failures
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="locum",
+        description="Take a medical image classifier from hospital to hospital.",
+        epilog="Research software, not a certified medical device.",
+    )
+    parser.add_argument("--version", action="store_true", help="print the version")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for module in (simulate, inspect, train, adapt, export, predict, evaluate):
+        module.register(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = build_parser()
+    arguments = parser.parse_args(argv)
+    if arguments.version:
+        from importlib.metadata import version
+
+        print("locum", version("locum"))
+        return 0
+    if "run" not in arguments:
+        parser.print_help(sys.stderr)
+        return 2
+
+    def run() -> int:
+        from locum.common.progress import log_to_console
+
+        log_to_console()
+        require(arguments.extra)
+        return arguments.run(arguments) or 0
+
+    return report_failures(run)

@@ -1,0 +1,63 @@
+"""What the commands' parsers share."""
+
+import argparse
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TypeAlias
+
+from locum.common.errors import InputError
+
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+
+DATA_HELP = "a folder of class folders, a folder with a labels.csv, or a label table"
+_EXTRAS = {
+    "train": ("torch", "torchvision", "onnx", "onnxscript", "safetensors", "huggingface_hub"),
+    "federation": ("torch", "flwr", "matplotlib", "psutil"),
+    "simulation": ("torch", "flwr", "matplotlib", "psutil", "ray"),
+}
+
+
+def add_command(
+    commands: Commands,
+    name: str,
+    run: Callable[[argparse.Namespace], int | None],
+    extra: str | None = None,
+) -> argparse.ArgumentParser:
+    """Add a command whose help is the docstring of `run`, and which needs an `extra`."""
+    summary = (run.__doc__ or "").partition("\n")[0]
+    parser = commands.add_parser(name, help=summary, description=run.__doc__, allow_abbrev=False)
+    parser.set_defaults(run=run, extra=extra)
+    return parser
+
+
+def require(extra: str | None) -> None:
+    if missing := [name for name in _EXTRAS.get(extra or "", ()) if find_spec(name) is None]:
+        raise InputError(
+            f"This needs {missing[0]}, which is part of the '{extra}' extra. "
+            f"In Locum's source folder, run: pip install '.[{extra}]'"
+        )
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--device", default="auto", help="cpu, cuda or cuda:N (default: CUDA when present)"
+    )
+
+
+def add_seed(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--seed", type=natural, metavar="N", help="the random seed (default: the file's, or 0)"
+    )
+
+
+def add_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--config", type=Path, metavar="FILE", help="settings, or a whole study, in TOML"
+    )
+
+
+def natural(text: str) -> int:
+    if not (text.isdecimal() and int(text) < 2**63):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from 0 upwards")
+    return int(text)

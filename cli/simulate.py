@@ -1,0 +1,90 @@
+"""`locum demo`, `locum simulate` and `locum flwr`."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from locum.cli.parsing import Commands, add_command, add_device, add_seed
+from locum.cli.printing import print_table
+
+if TYPE_CHECKING:
+    from locum.simulations.simulation import Simulation
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "demo", demo, "simulation")
+    parser.add_argument(
+        "--out", type=Path, default=Path("out/demo"), metavar="DIR", help="default: out/demo"
+    )
+    add_seed(parser)
+    add_device(parser)
+
+    parser = add_command(commands, "simulate", simulate, "simulation")
+    parser.add_argument("study", type=Path, metavar="STUDY.toml")
+    parser.add_argument(
+        "--data",
+        type=Path,
+        metavar="ROOT",
+        help="where the study's paths start (default: its folder)",
+    )
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    parser.add_argument(
+        "--source", type=Path, metavar="BUNDLE", help="start from this source model"
+    )
+    add_seed(parser)
+    add_device(parser)
+
+    parser = add_command(commands, "flwr", flwr, "simulation")
+    parser.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to flwr")
+
+
+def demo(arguments: argparse.Namespace) -> int:
+    """Run the whole story on built-in synthetic sites."""
+    from locum.simulations.demo import prepare_demo
+
+    return _run(prepare_demo(arguments.out, arguments.seed or 0, arguments.device))
+
+
+def simulate(arguments: argparse.Namespace) -> int:
+    """Run a study on this machine, and write its report.
+
+    The same command resumes an interrupted run.
+    """
+    from locum.simulations.simulation import Simulation
+
+    return _run(Simulation(**{name: getattr(arguments, name) for name in Simulation.model_fields}))
+
+
+def flwr(arguments: argparse.Namespace) -> int:
+    """Run Flower's own command line, with its outside calls switched off."""
+    from locum.simulations.launch import run_flwr
+
+    return run_flwr(arguments.arguments)
+
+
+def print_results(results_file: Path, report: Path) -> None:
+    from locum.common.manifest import NOTICE
+    from locum.common.report.results import STAGE_TITLES
+
+    results = json.loads(results_file.read_bytes())
+    rows = [(site["name"], site["stages"]) for site in results["sites"]]
+    kind = "synthetic " if results["synthetic"] else ""
+    print(f"\nBalanced accuracy on {kind}{results['split']} images, in per cent:\n")
+    print_table(
+        ["site", *(STAGE_TITLES[stage] for stage in results["mean"])],
+        [
+            [name, *(figures["balanced_accuracy"] for figures in stages.values())]
+            for name, stages in [*rows, ("mean of targets", results["mean"])]
+        ],
+    )
+    print(f"\n{NOTICE}\nReport: {report}")
+
+
+def _run(simulation: "Simulation") -> int:
+    from locum.simulations import launch
+
+    status = launch.simulate(simulation)
+    if status == 0:
+        print_results(simulation.results, simulation.report)
+    return status

@@ -1,0 +1,58 @@
+"""`locum train`."""
+
+import argparse
+from pathlib import Path
+
+from locum.cli.parsing import DATA_HELP, Commands, add_command, add_config, add_device, add_seed
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "train", train, "train")
+    parser.add_argument("data", type=Path, metavar="DATA", help=DATA_HELP)
+    parser.add_argument("--out", type=Path, required=True, metavar="BUNDLE")
+    add_config(parser)
+    parser.add_argument("--backbone", metavar="NAME", help="resnet18 (the default) or small")
+    parser.add_argument("--image-size", type=int, metavar="PIXELS", help="default: 128")
+    parser.add_argument("--steps", type=int, metavar="N", help="default: 1000")
+    parser.add_argument(
+        "--weights",
+        metavar="FILE",
+        help="a safetensors file, 'none', or 'pretrained' (the default)",
+    )
+    add_seed(parser)
+    add_device(parser)
+
+
+def train(arguments: argparse.Namespace) -> int:
+    """Train the source model with its guides.
+
+    The same command resumes an interrupted run.
+    """
+    from locum.common.config import override
+    from locum.common.data.datasets import open_dataset
+    from locum.common.files import check_writable
+    from locum.common.study import read_recipe
+
+    recipe = override(
+        read_recipe(arguments.config),
+        seed=arguments.seed,
+        model={"backbone": arguments.backbone, "image_size": arguments.image_size},
+        train={"steps": arguments.steps, "weights": arguments.weights},
+    )
+    dataset = open_dataset(arguments.data)
+    check_writable(arguments.out, arguments.data)
+
+    from locum.common.network import choose_device
+    from locum.server.source import load_source
+    from locum.server.training import train_source
+
+    device = choose_device(arguments.device)
+    data = load_source(dataset, recipe.model.image_size)
+    training = train_source(data, recipe, device, arguments.out)
+    used = len(data.train.labels) + len(data.val.labels)
+    print(f"Trained on {len(data.train.labels)} images of {', '.join(data.classes)}.")
+    print(
+        f"Balanced accuracy on {len(data.val.labels)} validation images: {training.validation:.1f}%"
+    )
+    print(f"Wrote {arguments.out}")
+    return 0 if used == len(dataset.split("train") + dataset.split("val")) else 1

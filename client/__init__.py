@@ -1,0 +1,1 @@
+"""The hospital: cached features, adaptation and the ClientApp."""

@@ -1,0 +1,68 @@
+"""A site's part in one RAP round."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from locum.client.adaptation import MIN_IMAGES, TooFewImagesError
+from locum.client.cache import Encoder, FeatureCache
+from locum.common.bundle import Bundle
+from locum.common.messages import RoundReply, RoundRequest
+from locum.common.method.extractor import fingerprint
+from locum.common.method.rap import RapTask, distance_between, local_update
+from locum.common.method.sap import fit_site_guides
+from locum.common.method.seeding import seeded
+from locum.common.network import in_batches
+from locum.common.tensors import guide_tensors, unnest
+
+# A round looks at a few hundred images, so more than this would only cost memory.
+MAX_IMAGES = 4000
+
+
+def take_round(
+    request: RoundRequest, images: Sequence[Path], cache: FeatureCache, device: torch.device
+) -> RoundReply:
+    bundle = Bundle.from_tensors(request.manifest, request.bundle)
+    extractor = bundle.extractor.to(device)
+    trunk = Encoder(
+        "trunk",
+        fingerprint(extractor.trunk),
+        bundle.manifest.model.image_size,
+        lambda batch: extractor.early(batch).half(),
+    )
+    activations = cache.encode(images, trunk, MAX_IMAGES).values
+    if len(activations) < MIN_IMAGES:
+        raise TooFewImagesError(len(activations))
+
+    task = rap_task(request, bundle)
+    features = in_batches(extractor.late, activations)
+    guides = fit_site_guides(features, features, bundle.head, bundle.guides, request.sap)
+    with seeded(request.seed):
+        stage = dict(extractor.stage.named_parameters())
+        update = local_update(activations, extractor.late, stage, bundle.quantizer, task)
+        distance = distance_between(bundle.head, task.earlier[-1], guides) if task.earlier else None
+    return RoundReply(
+        round=request.round,
+        extractor_hash=bundle.manifest.extractor_hash,
+        stage=update.stage,
+        quantizer=update.quantizer,
+        head=update.head.state_dict(),
+        guides=guide_tensors(guides),
+        distance_to_predecessor=distance,
+        losses=update.losses,
+    )
+
+
+def rap_task(request: RoundRequest, bundle: Bundle) -> RapTask:
+    """Other sites' guides are one round old, so here alone their extractor may differ."""
+    earlier = unnest(request.earlier)
+    return RapTask(
+        head=bundle.head_from(request.head) if request.head else bundle.head,
+        source=bundle.guides,
+        earlier=[bundle.site_guides_from(earlier[key]) for key in sorted(earlier, key=int)],
+        neighbour=bundle.site_guides_from(request.neighbour) if request.neighbour else None,
+        sites=request.sites,
+        sap=request.sap,
+        rap=request.rap,
+    )

@@ -1,0 +1,1 @@
+"""What the server, the sites and the workstation share."""

@@ -1,0 +1,1 @@
+"""Images, label tables and splits. No torch."""

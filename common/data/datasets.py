@@ -1,0 +1,164 @@
+"""Labelled images, from class folders or a label table."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+
+from locum.common.data.errors import DataError
+from locum.common.data.folders import IMAGE_SUFFIXES, walk_images
+from locum.common.data.splits import VAL_FROM_TRAIN, Split, parse_split, split_groups
+from locum.common.data.tables import Row, read_table
+from locum.common.data.text import fold
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Sample:
+    path: Path
+    label: str
+    group: str
+    split: Split | None = None
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Samples in a fixed order, each with a split and with one spelling of its label."""
+
+    origin: Path
+    samples: tuple[Sample, ...]
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(sorted({sample.label for sample in self.samples}, key=fold))
+
+    def split(self, name: str) -> list[Sample]:
+        """The samples of 'train', 'val', 'test' or 'all'."""
+        return [sample for sample in self.samples if name in ("all", sample.split)]
+
+    def straddling_groups(self) -> list[str]:
+        """Patients or lesions with images in more than one split."""
+        pairs = Counter(group for group, _ in {(s.group, s.split) for s in self.samples})
+        return sorted(group for group, splits in pairs.items() if splits > 1)
+
+
+def open_dataset(data: Path) -> Dataset:
+    """Open a label table, a folder with a labels.csv, or a folder of class folders."""
+    if not data.exists():
+        raise DataError(f"{data} does not exist.")
+    tables = [data] if data.is_file() else list(data.glob("[lL][aA][bB][eE][lL][sS].[cC][sS][vV]"))
+    samples = list(_from_table(tables[0]) if tables else _from_folders(data))
+    if not samples:
+        raise DataError(
+            f"{data} holds no labelled images. "
+            "Give a folder of class folders, a folder with a labels.csv, or a label table."
+        )
+    samples = _with_splits(_with_one_spelling(samples))
+    return Dataset(data, tuple(sorted(samples, key=lambda sample: sample.path)))
+
+
+def _from_folders(root: Path) -> Iterator[Sample]:
+    """ROOT/CLASS/..., or ROOT/SPLIT/CLASS/..."""
+    for path in walk_images(root):
+        *folders, name = path.relative_to(root).parts
+        split = parse_split(folders[0]) if folders else None
+        inner = folders[1:] if split else folders
+        if inner:
+            yield Sample(path, inner[0], fold("/".join(["image", *folders, name])), split)
+        else:
+            log.warning("Left out %s: it is in no class folder.", path)
+
+
+def _from_table(table: Path) -> Iterator[Sample]:
+    rows = read_table(table)
+    if blank := [row.line for row in rows if not (row.image and row.label)]:
+        log.warning(
+            "%s: left out %d rows with no image or no label, the first on line %d.",
+            *(table, len(blank), blank[0]),
+        )
+    rows = [row for row in rows if row.image and row.label]
+    has_splits = any(row.split for row in rows)
+    locator = _Locator(table)
+    seen: dict[Path, Row] = {}
+    for row in rows:
+        split = parse_split(row.split)
+        if has_splits and not split:
+            raise DataError(
+                f"{table}, line {row.line}: the split is '{row.split}'. Write train, val or test."
+            )
+        path = locator.locate(row)
+        first = seen.setdefault(path, row)
+        if first is row:
+            yield Sample(path, row.label, fold(row.group or f"image {path.stem}"), split)
+        elif (fold(first.label), parse_split(first.split)) != (fold(row.label), split):
+            raise DataError(
+                f"{table}, lines {first.line} and {row.line}: {row.image} has two labels or "
+                "two splits. Keep one of the rows."
+            )
+    if seen and not any(path.exists() for path in seen):
+        raise DataError(
+            f"None of the images that {table} names was found, such as {rows[0].image}. "
+            "Put the table in the folder that holds them, or in a folder above it."
+        )
+
+
+class _Locator:
+    """Finds the file that a cell means: a path from the table, or a name anywhere below it."""
+
+    def __init__(self, table: Path) -> None:
+        self._table = table
+        self._by_stem: dict[str, list[Path]] | None = None
+
+    def locate(self, row: Row) -> Path:
+        written = PurePosixPath(row.image.replace("\\", "/"))
+        exact = self._table.parent / written
+        if exact.is_file():
+            return exact
+        has_suffix = written.suffix.lower() in IMAGE_SUFFIXES
+        tail = "/" + fold(str(written))
+        matches = [
+            path
+            for path in self._index().get(fold(written.stem if has_suffix else written.name), [])
+            if f"/{fold((path if has_suffix else path.with_suffix('')).as_posix())}".endswith(tail)
+        ]
+        if len(matches) > 1:
+            raise DataError(
+                f"{self._table}, line {row.line}: {row.image} could be {matches[0]} or "
+                f"{matches[1]}. Write its path from the table's folder."
+            )
+        # A missing file stays in the data set, to be named when it is read.
+        return matches[0] if matches else exact
+
+    def _index(self) -> dict[str, list[Path]]:
+        if self._by_stem is None:
+            self._by_stem = defaultdict(list)
+            for path in walk_images(self._table.parent):
+                self._by_stem[fold(path.stem)].append(path)
+        return self._by_stem
+
+
+def _with_one_spelling(samples: list[Sample]) -> list[Sample]:
+    """'MEL' and 'mel' are one class, spelled the commoner way."""
+    counts = Counter(" ".join(sample.label.split()) for sample in samples)
+    spelling = {fold(label): label for label in sorted(counts, key=lambda s: (counts[s], s))}
+    return [replace(sample, label=spelling[fold(sample.label)]) for sample in samples]
+
+
+def _with_splits(samples: list[Sample]) -> list[Sample]:
+    """Keep the given splits. Draw those that are missing, by group."""
+
+    def members(chosen: Iterable[Sample]) -> Iterator[tuple[str, str]]:
+        return ((sample.group, fold(sample.label)) for sample in chosen)
+
+    given = {sample.split for sample in samples}
+    if given == {None}:
+        drawn = split_groups(members(samples))
+        return [replace(sample, split=drawn[sample.group]) for sample in samples]
+    if stray := next((sample for sample in samples if sample.split is None), None):
+        raise DataError(f"{stray.path} is outside the train, val and test folders. Move it in.")
+    if "val" in given:
+        return samples
+    drawn = split_groups(members(s for s in samples if s.split == "train"), VAL_FROM_TRAIN)
+    return [replace(s, split=drawn[s.group]) if s.split == "train" else s for s in samples]

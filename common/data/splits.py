@@ -1,0 +1,49 @@
+"""Splits that keep each patient or lesion on one side."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+from locum.common.data.text import fold
+
+Split = Literal["train", "val", "test"]
+
+SPLITS: tuple[Split, ...] = ("train", "val", "test")
+DEFAULT_SHARES: Mapping[Split, float] = {"train": 0.6, "val": 0.2, "test": 0.2}
+VAL_FROM_TRAIN: Mapping[Split, float] = {"train": 0.8, "val": 0.2}
+_SPELLINGS: Mapping[str, Split] = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+def parse_split(name: str) -> Split | None:
+    return _SPELLINGS.get(fold(name))
+
+
+def split_groups(
+    members: Iterable[tuple[str, str]], shares: Mapping[Split, float] = DEFAULT_SHARES
+) -> dict[str, Split]:
+    """Give each group a split, from one (group, label) pair per image.
+
+    Groups are dealt out class by class, in the order of their hashes. No seed or row order
+    enters, so every command finds the same split.
+    """
+    labels: dict[str, list[str]] = defaultdict(list)
+    for group, label in members:
+        labels[group].append(label)
+    totals = Counter(label for found in labels.values() for label in found)
+
+    dealt: Counter[tuple[str, Split]] = Counter()
+    splits: dict[str, Split] = {}
+    for group in sorted(labels, key=lambda name: hashlib.sha256(ascii(name).encode()).digest()):
+        rarest = min(labels[group], key=lambda label: (totals[label], label))
+        _, _, split = min(
+            (dealt[rarest, split] / share, order, split)
+            for order, (split, share) in enumerate(shares.items())
+        )
+        splits[group] = split
+        dealt.update((label, split) for label in labels[group])
+    return splits

@@ -1,0 +1,31 @@
+"""Text as people save and type it."""
+
+import unicodedata
+from pathlib import Path
+
+import charset_normalizer
+
+from locum.common.data.errors import DataError
+
+MAX_TEXT_BYTES = 256 * 2**20
+
+
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    """Read a file saved as UTF-8, UTF-16 or Windows-1252."""
+    try:
+        if path.stat().st_size > limit:
+            raise DataError(f"{path} is larger than the limit of {limit // 2**20} MB.")
+        content = path.read_bytes()
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror}.") from error
+    text = charset_normalizer.from_bytes(
+        content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0
+    ).best()
+    if text is None or "\0" in str(text):
+        raise DataError(f"{path} is not a text file. Save it as UTF-8 text.")
+    return str(text)
+
+
+def fold(name: str) -> str:
+    """The form in which names are compared: case and spacing do not count."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

@@ -1,0 +1,39 @@
+"""The record of a study's rounds and visits. No torch, so that `status` is quick."""
+
+from locum.common.manifest import Manifest
+from locum.common.method.settings import Record
+
+
+class RoundRecord(Record):
+    round: int
+    sites: tuple[str, ...]
+    accepted: bool
+    validation: float  # the candidate's balanced accuracy on the source's val split
+    source_loss: float | None
+    losses: dict[str, dict[str, float]]  # by site, then by term
+    distant_pair: tuple[str, str] | None  # who adds Eq. 15's max term in the next round
+
+
+class VisitRecord(Record):
+    format_version: int = 1
+    site: str
+    accepted: bool  # whether the site's head travels on
+    validation: float | None
+    losses: dict[str, list[float]]
+
+
+class History(Record):
+    format_version: int = 1
+    manifest: Manifest  # the current bundle's
+    source_validation: float
+    rounds: tuple[RoundRecord, ...] = ()
+    visits: tuple[VisitRecord, ...] = ()
+
+    @property
+    def federated_validation(self) -> float:
+        accepted = [record.validation for record in self.rounds if record.accepted]
+        return accepted[-1] if accepted else self.source_validation
+
+    @property
+    def visited(self) -> list[str]:
+        return [visit.site for visit in self.visits]

@@ -1,0 +1,34 @@
+"""Labelled images in memory, for the source's training and for scoring."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from locum.common.data.datasets import Sample
+from locum.common.data.errors import ImageError
+from locum.common.data.images import Pixels, read_images
+from locum.common.progress import track
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class LabelledImages:
+    pixels: Pixels  # (N, size, size, 3)
+    labels: list[str]
+
+
+def read_labelled(samples: Sequence[Sample], size: int, title: str) -> LabelledImages:
+    """An unreadable file is named with its cause, and the rest go on."""
+    pixels = np.empty((len(samples), size, size, 3), np.uint8)
+    labels: list[str] = []
+    images: Iterable[Pixels | ImageError] = read_images((s.path for s in samples), size)
+    for image, sample in zip(track(images, title, len(samples)), samples, strict=True):
+        if isinstance(image, ImageError):
+            log.warning("Left out %s", image)
+        else:
+            pixels[len(labels)] = image
+            labels.append(sample.label)
+    return LabelledImages(pixels[: len(labels)], labels)

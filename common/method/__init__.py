@@ -1,0 +1,1 @@
+"""The mathematics of CLKM and TIDo: tensors in, tensors out."""

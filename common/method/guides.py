@@ -1,0 +1,128 @@
+"""Gaussian class guides over the extractor's output, which stand in for stored samples."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+SHRINKAGE = 0.1
+
+
+@dataclass(frozen=True)
+class SourceGuides:
+    """One mean per class, and one covariance for all."""
+
+    extractor: str  # the fingerprint of the extractor whose features these describe
+    counts: Tensor  # (classes,)
+    means: Tensor  # (classes, features)
+    cholesky: Tensor  # (features, features), the covariance's lower factor
+    radius: Tensor  # (), the distance within which a feature is like a guide
+
+    @classmethod
+    def fit(cls, features: Tensor, labels: Tensor, classes: int, extractor: str) -> Self:
+        """Class means, and the pooled covariance shrunk towards a multiple of the identity."""
+        counts, means = _class_means(features, labels, classes)
+        residuals = (features - means[labels]).double()
+        pooled = residuals.T @ residuals / len(residuals)
+        sphere = (pooled.diagonal().mean() + 1e-8) * torch.eye(len(pooled))
+        cholesky = torch.linalg.cholesky((1 - SHRINKAGE) * pooled + SHRINKAGE * sphere)
+        return cls(extractor, counts, means, cholesky.to(features.dtype), torch.zeros(()))
+
+    def with_radius(self, held_out: Tensor, quantile: float) -> Self:
+        """In many dimensions every sample lies beyond 3 sigma, so held-out data sets the radius."""
+        return replace(self, radius=self.distances(held_out).amin(dim=1).quantile(quantile))
+
+    @cached_property
+    def whitening(self) -> Tensor:
+        """W such that features @ W has unit covariance within a class."""
+        identity = torch.eye(len(self.cholesky), dtype=self.cholesky.dtype)
+        return torch.linalg.solve_triangular(self.cholesky, identity, upper=False).T
+
+    @property
+    def shares(self) -> Tensor:
+        return self.counts / self.counts.sum()
+
+    def squared_distances(self, features: Tensor) -> Tensor:
+        offsets = (features @ self.whitening)[:, None] - self.means @ self.whitening
+        return offsets.square().sum(dim=2)
+
+    def distances(self, features: Tensor) -> Tensor:
+        """Mahalanobis distances to each class, (N, classes)."""
+        return self.squared_distances(features).sqrt()
+
+    def draw(self, labels: Tensor) -> Tensor:
+        means = self.means[labels]
+        return means + torch.randn_like(means) @ self.cholesky.T
+
+    def draw_mix(self, count: int) -> Tensor:
+        """Draws in the source's own class shares."""
+        return self.draw(torch.multinomial(self.shares, count, replacement=True))
+
+    def draw_negatives(self, count: int) -> Tensor:
+        """Up to `count` points around and between the classes, beyond every guide's radius."""
+        first, second = self.means[torch.randint(len(self.means), (2, count))]
+        centres = first.lerp(second, torch.rand(count, 1, dtype=first.dtype))
+        directions = functional.normalize(torch.randn_like(centres), dim=1)
+        lengths = self.radius * (1 + 2 * torch.rand(count, 1, dtype=first.dtype))
+        points = centres + (lengths * directions) @ self.cholesky.T
+        return points[self.distances(points).amin(dim=1) > self.radius]
+
+
+@dataclass(frozen=True)
+class SiteGuides:
+    """Diagonal Gaussians: a full covariance of few images would give their features away."""
+
+    extractor: str
+    counts: Tensor  # (classes,), zero where the site has no guide
+    means: Tensor  # (classes, features)
+    variances: Tensor  # (classes, features)
+
+    @classmethod
+    def fit(
+        cls, features: Tensor, labels: Tensor, classes: int, extractor: str, min_images: int
+    ) -> Self:
+        """A class with fewer than `min_images` gets no guide, and leaves no trace."""
+        counts, means = _class_means(features, labels, classes)
+        _, variances = _class_means((features - means[labels]).square(), labels, classes)
+        kept = (counts >= min_images).to(features.dtype)
+        return cls(extractor, counts * kept, means * kept[:, None], variances * kept[:, None])
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.counts.any()
+
+    def draw(self, labels: Tensor) -> Tensor:
+        means = self.means[labels]
+        return means + torch.randn_like(means) * self.variances[labels].sqrt()
+
+    def draw_mix(self, count: int) -> Tensor:
+        return self.draw(torch.multinomial(self.counts, count, replacement=True))
+
+
+def separability_loss(guides: SourceGuides, features: Tensor, labels: Tensor) -> Tensor:
+    """TIDo's class separability: a feature should be likeliest under its own class's guide."""
+    return functional.cross_entropy(-guides.squared_distances(features) / 2, labels)
+
+
+def confident_labels(
+    guides: SourceGuides, features: Tensor, logits: Tensor, margin: float
+) -> tuple[Tensor, Tensor]:
+    """Pseudo-labels, and a mask of those near their guide and ahead of the runner-up by `margin`.
+
+    Taking a share of each guide's nearest samples would invent classes that a site lacks.
+    """
+    top = logits.softmax(dim=1).topk(2, dim=1)
+    labels = top.indices[:, 0]
+    known = labels < len(guides.means)
+    labels = labels.where(known, 0)
+    near = guides.distances(features).gather(1, labels[:, None])[:, 0] <= guides.radius
+    return labels, known & near & (top.values[:, 0] - top.values[:, 1] >= margin)
+
+
+def _class_means(values: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
+    members = functional.one_hot(labels, classes).to(values.dtype)
+    counts = members.sum(dim=0)
+    return counts, members.T @ values / counts.clamp(min=1)[:, None]

@@ -1,0 +1,51 @@
+"""The head (bottleneck B and classifier C) and the site adapter A."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+
+class Activations(NamedTuple):
+    layers: tuple[Tensor, ...]
+    logits: Tensor  # (N, classes + 1): the last output is "unknown"
+
+    @property
+    def embedding(self) -> Tensor:
+        return self.layers[-1]
+
+    @property
+    def class_logits(self) -> Tensor:
+        return self.logits[:, :-1]
+
+
+class Head(nn.Module):
+    def __init__(self, features: int, widths: Sequence[int], classes: int) -> None:
+        super().__init__()
+        self.bottleneck = nn.ModuleList(nn.Linear(*pair) for pair in pairwise([features, *widths]))
+        self.classifier = nn.Linear(widths[-1], classes + 1)
+
+    def forward(self, features: Tensor) -> Activations:
+        layers = [features]
+        for layer in self.bottleneck:
+            layers.append(layer(layers[-1]).relu())
+        return Activations(tuple(layers[1:]), self.classifier(layers[-1]))
+
+
+class Adapter(nn.Module):
+    """A(f) = f + scale * f + shift + U V f, the identity at the start."""
+
+    RANK = 16
+
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        self.scale = nn.Parameter(torch.zeros(features))
+        self.shift = nn.Parameter(torch.zeros(features))
+        self.down = nn.Linear(features, self.RANK, bias=False)
+        self.up = nn.Linear(self.RANK, features, bias=False)
+        nn.init.zeros_(self.up.weight)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features + self.scale * features + self.shift + self.up(self.down(features))

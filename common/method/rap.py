@@ -1,0 +1,196 @@
+"""A site's share of the representation adaptation phase (CLKM Eq. 15 and 17)."""
+
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.func import functional_call
+from torch.nn import functional
+
+from locum.common.method.guides import SiteGuides, SourceGuides
+from locum.common.method.head import Head
+from locum.common.method.mmd import KernelTrainer, discrepancy, gaussian_mixture_kernel
+from locum.common.method.quantizer import Quantizer
+from locum.common.method.replay import Replay, draw_replay, draw_site_replay
+from locum.common.method.sap import SapObjective
+from locum.common.method.seeding import subsample
+from locum.common.method.settings import RapSettings, SapSettings
+
+_KERNEL_STEPS = 10
+
+
+@dataclass(frozen=True)
+class RapTask:
+    """What a site is given for one round, beside the extractor and the quantizer."""
+
+    head: Head  # its predecessor's
+    source: SourceGuides
+    earlier: Sequence[SiteGuides]
+    neighbour: SiteGuides | None  # set at the two sites of the most distant consecutive pair
+    sites: int  # M
+    sap: SapSettings
+    rap: RapSettings
+
+
+@dataclass(frozen=True)
+class Episode:
+    """Every random draw of one outer step."""
+
+    support: Tensor  # trunk activations
+    query: Tensor
+    inner: Sequence[tuple[Replay, Tensor]]  # replay and reference, for each inner step
+    replay: Replay
+    reference: Tensor
+    earlier: Replay | None
+    neighbour: Tensor | None
+
+    @classmethod
+    def draw(cls, activations: Tensor, task: RapTask) -> "Episode":
+        count = min(task.rap.batch_size, len(activations) // 2)
+        support, query = subsample(activations, 2 * count).split(count)
+        *inner, outer = [
+            (draw_replay(task.source, [], task.sap.batch_size), task.source.draw_mix(count))
+            for _ in range(task.rap.inner_steps + 1)
+        ]
+        earlier = draw_site_replay(task.earlier, task.sap.batch_size)
+        paired = task.neighbour is not None and not task.neighbour.is_empty
+        neighbour = task.neighbour.draw_mix(count) if task.neighbour and paired else None
+        return cls(support, query, inner, *outer, earlier, neighbour)
+
+
+class BoundTerms(NamedTuple):
+    source: Tensor
+    distance: Tensor
+    earlier: Tensor
+    neighbour: Tensor
+
+    def total(self, sites: int) -> Tensor:
+        """The server weighs each site by 1/M, so Eq. 15's single max term is scaled by M."""
+        return self.source + self.distance + self.earlier + sites * self.neighbour
+
+
+@dataclass(frozen=True)
+class LocalUpdate:
+    stage: dict[str, Tensor]  # the change of the last stage's weights
+    quantizer: dict[str, Tensor]  # the mean gradient
+    head: Head
+    losses: dict[str, float]
+
+
+def sap_steps(
+    objective: SapObjective, support: Tensor, episode: Episode, task: RapTask
+) -> dict[str, Tensor]:
+    """The head's weights after a few steps of Eq. 16, as a function of E and D_Q."""
+    weights = {name: p.detach().requires_grad_() for name, p in task.head.named_parameters()}
+    for replay, reference in episode.inner:
+        head = partial(functional_call, task.head, weights)
+        loss = objective.terms(head, replay, reference, support).total(task.sap)
+        gradients = torch.autograd.grad(loss, list(weights.values()), create_graph=True)
+        weights = {
+            name: weight - task.rap.inner_rate * gradient
+            for (name, weight), gradient in zip(weights.items(), gradients, strict=True)
+        }
+    return weights
+
+
+def upper_bound(
+    weights: Mapping[str, Tensor], query: Tensor, episode: Episode, task: RapTask
+) -> BoundTerms:
+    """Eq. 15 under the adapted head.
+
+    The inner steps never see the earlier sites, so only D_Q can protect them.
+    """
+    head = partial(functional_call, task.head, dict(weights))
+    embedding = head(query).embedding
+
+    def error(replay: Replay | None) -> Tensor:
+        if replay is None:
+            return query.new_zeros(())
+        return functional.cross_entropy(head(replay.features).logits, replay.labels)
+
+    def distance(other: Tensor | None) -> Tensor:
+        if other is None:
+            return query.new_zeros(())
+        return discrepancy(gaussian_mixture_kernel, head(other).embedding, embedding)
+
+    return BoundTerms(
+        error(episode.replay),
+        distance(episode.reference),
+        error(episode.earlier),
+        distance(episode.neighbour),
+    )
+
+
+def local_update(
+    activations: Tensor,
+    encode: Callable[[Tensor], Tensor],
+    stage: Mapping[str, Tensor],
+    quantizer: Quantizer,
+    task: RapTask,
+) -> LocalUpdate:
+    """Take a few steps of Eq. 17, in place, on `stage`: the parameters of `encode`."""
+    received = {name: weight.detach().clone() for name, weight in stage.items()}
+    quantizer = deepcopy(quantizer)
+    quantizer.zero_grad()
+    trainer = KernelTrainer(task.head.classifier.in_features, task.sap.kernel_rate)
+    objective = SapObjective(task.head, quantizer, trainer.kernel)
+    optimiser = torch.optim.SGD(stage.values(), task.rap.outer_rate)
+    history = []
+    for _ in range(task.rap.local_steps):
+        episode = Episode.draw(activations, task)
+        support, query = encode(episode.support), encode(episode.query)
+        for _ in range(_KERNEL_STEPS):
+            reference = task.source.draw_mix(len(support))
+            trainer.step(task.head(reference).embedding, task.head(support).embedding)
+        weights = sap_steps(objective, support, episode, task)
+        terms = upper_bound(weights, query, episode, task)
+        # Replay bypasses E, so nothing else holds the source's features in place.
+        drift = torch.stack([(stage[name] - received[name]).square().sum() for name in stage]).sum()
+        optimiser.zero_grad()
+        loss = terms.total(task.sites) + task.rap.drift * drift.cpu()
+        loss.backward(inputs=[*stage.values(), *quantizer.parameters()])
+        optimiser.step()
+        history.append(torch.stack(terms).detach())
+
+    head = deepcopy(task.head)
+    head.load_state_dict(weights)
+    return LocalUpdate(
+        {name: (stage[name].detach() - received[name]).cpu() for name in stage},
+        {
+            name: parameter.grad / task.rap.local_steps
+            for name, parameter in quantizer.named_parameters()
+            if parameter.grad is not None
+        },
+        head,
+        dict(zip(BoundTerms._fields, torch.stack(history).mean(dim=0).tolist(), strict=True)),
+    )
+
+
+@torch.no_grad()
+def distance_between(head: Head, first: SiteGuides, second: SiteGuides) -> float | None:
+    """The distance of Eq. 15's max term. None when a site has no guide."""
+    if first.is_empty or second.is_empty:
+        return None
+    x, y = (head(guides.draw_mix(256)).embedding for guides in (first, second))
+    return discrepancy(gaussian_mixture_kernel, x, y).item()
+
+
+def average(updates: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    """Each of the M sites counts 1/M, whatever its size."""
+    return {name: torch.stack([u[name] for u in updates]).mean(dim=0) for name in updates[0]}
+
+
+def norm(tensors: Mapping[str, Tensor]) -> float:
+    return torch.stack([tensor.double().norm() for tensor in tensors.values()]).norm().item()
+
+
+@torch.no_grad()
+def step_quantizer(quantizer: Quantizer, gradient: Mapping[str, Tensor], length: float) -> None:
+    """Descend by a fixed length: a gradient taken through the SAP steps has no useful scale."""
+    if size := norm(gradient):
+        for name, parameter in quantizer.named_parameters():
+            parameter.sub_((length / size * gradient[name].double()).to(parameter.dtype))

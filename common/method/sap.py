@@ -1,0 +1,129 @@
+"""The semantic adaptation phase (CLKM Eq. 16), with no source image and no label."""
+
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from locum.common.method.guides import SiteGuides, SourceGuides, confident_labels
+from locum.common.method.head import Activations, Adapter, Head
+from locum.common.method.mmd import Kernel, KernelTrainer, discrepancy
+from locum.common.method.quantizer import Quantizer, drift_penalty
+from locum.common.method.replay import Replay, draw_replay
+from locum.common.method.seeding import subsample
+from locum.common.method.settings import SapSettings
+
+DISTILLATION_TEMPERATURE = 2.0
+
+
+class SapTerms(NamedTuple):
+    replay: Tensor
+    alignment: Tensor
+    quantizer: Tensor
+    distillation: Tensor
+
+    def total(self, settings: SapSettings) -> Tensor:
+        return (
+            self.replay
+            + settings.alignment * self.alignment
+            + settings.quantizer * self.quantizer
+            + settings.distillation * self.distillation
+        )
+
+
+@dataclass(frozen=True)
+class SapObjective:
+    """What stays fixed while a head adapts."""
+
+    previous: Head
+    quantizer: Quantizer
+    kernel: Kernel
+
+    def terms(
+        self, head: Callable[[Tensor], Activations], replay: Replay, reference: Tensor, site: Tensor
+    ) -> SapTerms:
+        """`reference` holds source draws, and `site` as many of the site's features."""
+        current = head(replay.features)
+        with torch.no_grad():
+            previous = self.previous(replay.features)
+        return SapTerms(
+            functional.cross_entropy(current.logits, replay.labels),
+            discrepancy(self.kernel, head(reference).embedding, head(site).embedding),
+            drift_penalty(self.quantizer(replay.features), current, previous),
+            distillation_loss(current.logits, previous.logits),
+        )
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    head: Head
+    adapter: Adapter
+    guides: SiteGuides
+    losses: dict[str, list[float]]  # each term, step by step
+
+
+def distillation_loss(logits: Tensor, teacher: Tensor) -> Tensor:
+    student, target = ((x / DISTILLATION_TEMPERATURE).log_softmax(dim=1) for x in (logits, teacher))
+    divergence = functional.kl_div(student, target, reduction="batchmean", log_target=True)
+    return DISTILLATION_TEMPERATURE**2 * divergence
+
+
+@torch.no_grad()
+def fit_site_guides(
+    features: Tensor, adapted: Tensor, head: Head, source: SourceGuides, settings: SapSettings
+) -> SiteGuides:
+    """Pseudo-label the adapted features, but describe the raw ones: the adapter never travels."""
+    labels, sure = confident_labels(source, adapted, head(adapted).logits, settings.margin)
+    return SiteGuides.fit(
+        features[sure], labels[sure], len(source.means), source.extractor, settings.min_guide_images
+    )
+
+
+def adapt_head(
+    features: Tensor,
+    previous: Head,
+    quantizer: Quantizer,
+    source: SourceGuides,
+    earlier: Sequence[SiteGuides],
+    settings: SapSettings,
+) -> Adaptation:
+    """Adapt a copy of `previous`, and a new adapter, to a site's unlabelled features.
+
+    Halfway, the site's own guides join the replay, so that the head that travels on knows
+    this site without its adapter.
+    """
+    if any(guides.extractor != source.extractor for guides in earlier):
+        raise ValueError("An earlier site's guides describe another extractor's features.")
+    head, adapter = deepcopy(previous), Adapter(features.shape[1])
+    trainer = KernelTrainer(head.classifier.in_features, settings.kernel_rate)
+    objective = SapObjective(previous, deepcopy(quantizer).requires_grad_(False), trainer.kernel)
+    optimiser = torch.optim.Adam(
+        [
+            {"params": head.parameters(), "lr": settings.head_rate},
+            {"params": adapter.parameters(), "lr": settings.adapter_rate},
+        ]
+    )
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, settings.steps)
+    replayed = list(earlier)
+    history = []
+    for step in range(settings.steps):
+        if step == settings.steps // 2:
+            replayed.append(fit_site_guides(features, adapter(features), head, source, settings))
+        site = adapter(subsample(features, settings.batch_size))
+        reference = source.draw_mix(len(site))
+        trainer.step(head(reference).embedding, head(site).embedding)
+        replay = draw_replay(source, replayed, settings.batch_size)
+        terms = objective.terms(head, replay, reference, site)
+        optimiser.zero_grad()
+        terms.total(settings).backward()
+        optimiser.step()
+        schedule.step()
+        history.append(torch.stack(terms).detach())
+
+    guides = fit_site_guides(features, adapter(features), head, source, settings)
+    losses = dict(zip(SapTerms._fields, torch.stack(history).T.tolist(), strict=True))
+    return Adaptation(head, adapter, guides, losses)

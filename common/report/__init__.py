@@ -1,0 +1,1 @@
+"""The results of a study, as data and as a page."""

@@ -1,0 +1,106 @@
+"""A study: the source, the sites in their order, and the settings of every stage."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from locum.common.config import read_toml, validate
+from locum.common.data.text import fold
+from locum.common.method.settings import (
+    Architecture,
+    RapSettings,
+    Record,
+    SapSettings,
+    Share,
+    TrainSettings,
+)
+
+BUILT_IN_WEIGHTS = ("pretrained", "none")
+
+
+def check_site_name(name: str) -> str:
+    """A site's name becomes a folder's name."""
+    if not (name[:1].isalnum() and len(name) <= 64 and all(c.isalnum() or c in "-_" for c in name)):
+        raise ValueError(f"{name!r} is no site name: use up to 64 letters, digits, '-' and '_'")
+    return name
+
+
+SiteName = Annotated[str, AfterValidator(check_site_name)]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class Recipe(Record):
+    """How a model is trained and adapted."""
+
+    seed: Seed = 0
+    model: Architecture = Architecture()
+    train: TrainSettings = TrainSettings()
+    rap: RapSettings = RapSettings()
+    sap: SapSettings = SapSettings()
+
+
+class Source(Record):
+    name: SiteName = "source"
+    data: str
+
+
+class Site(Record):
+    name: SiteName
+    data: str | None = None  # by default, a folder of the site's name
+    rap: bool = True
+
+
+class Federation(Record):
+    """What the server accepts from the sites."""
+
+    max_update: float = Field(0.05, gt=0)  # an update's norm, over that of the weights it changes
+    head_tolerance: Share = 0.05  # the source validation that a returned head may lose
+
+
+class Study(Recipe):
+    name: str = "study"
+    synthetic: bool = False  # makes the report say so
+    score_on: Literal["val", "test"] = "test"
+    federation: Federation = Federation()
+    source: Source
+    sites: tuple[Site, ...] = Field(min_length=1, max_length=10_000)
+
+    @model_validator(mode="after")
+    def _names_differ(self) -> Self:
+        seen = {fold(self.source.name)}
+        for site in self.sites:
+            if fold(site.name) in seen:
+                raise ValueError(f"the name {site.name!r} is used twice")
+            seen.add(fold(site.name))
+        return self
+
+    @property
+    def rap_sites(self) -> list[str]:
+        return [site.name for site in self.sites if site.rap]
+
+    @property
+    def rounds(self) -> int:
+        return self.rap.rounds if self.rap_sites else 0
+
+
+def read_study(path: Path) -> Study:
+    study = validate(Study, {"name": path.stem, **read_toml(path)}, path)
+    return study.model_copy(update={"train": _locate_weights(study.train, path)})
+
+
+def read_recipe(path: Path | None) -> Recipe:
+    """The settings of a file, which may be a whole study. With no file, the defaults."""
+    if path is None:
+        return Recipe()
+    study_only = Study.model_fields.keys() - Recipe.model_fields.keys()
+    recipe = validate(
+        Recipe, {k: v for k, v in read_toml(path).items() if k not in study_only}, path
+    )
+    return recipe.model_copy(update={"train": _locate_weights(recipe.train, path)})
+
+
+def _locate_weights(train: TrainSettings, file: Path) -> TrainSettings:
+    if train.weights in BUILT_IN_WEIGHTS:
+        return train
+    return train.model_copy(update={"weights": str((file.parent / train.weights).resolve())})

@@ -1,0 +1,78 @@
+"""Writing a bundle as one ONNX file, which is checked against PyTorch before it is kept."""
+
+import logging
+import warnings
+from copy import deepcopy
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from locum.common.bundle import Bundle
+from locum.common.errors import LocumError
+from locum.common.files import replacing
+from locum.common.manifest import MANIFEST_KEY, NOTICE
+from locum.common.method.seeding import seeded
+from locum.common.network import Network
+from locum.export.predictor import INPUT, OUTPUTS, Predictor
+
+OPSET = 18
+TOLERANCE = 1e-3
+
+
+def export_onnx(bundle: Bundle, path: Path) -> float:
+    """Write the model, and return the largest difference from PyTorch's probabilities."""
+    network = deepcopy(Network(bundle)).cpu()
+    probes = _probe_images(bundle.manifest.model.image_size)
+    model = _to_onnx(network, probes[:2])
+    onnx.helper.set_model_props(model, {MANIFEST_KEY: bundle.manifest.model_dump_json()})
+    model.doc_string = NOTICE
+    with replacing(path) as scratch:
+        scratch.write_bytes(model.SerializeToString())
+        return check_agreement(network, Predictor(scratch), probes)
+
+
+@torch.no_grad()
+def check_agreement(network: Network, predictor: Predictor, images: Tensor) -> float:
+    probabilities, distances = (output.numpy() for output in network(images))
+    outputs = predictor.run(images.numpy())
+    difference = float(np.abs(outputs.probabilities - probabilities).max())
+    # Probabilities can saturate and so hide a fault, which the distances would show.
+    if not (difference <= TOLERANCE and np.allclose(outputs.distances, distances, TOLERANCE)):
+        raise LocumError(
+            f"The ONNX model disagrees with PyTorch (probabilities by {difference:.2g}), so it was "
+            "not kept. Check that torch, onnx and onnxruntime are the versions that Locum asks for."
+        )
+    return difference
+
+
+def _to_onnx(network: Network, example: Tensor) -> onnx.ModelProto:
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        program = torch.onnx.export(
+            network,
+            (example,),
+            input_names=[INPUT],
+            output_names=list(OUTPUTS),
+            dynamic_shapes=({0: "batch"},),
+            opset_version=OPSET,
+            verbose=False,
+        )
+    assert program is not None
+    model: onnx.ModelProto = program.model_proto
+    graph = model.graph
+    # The exporter notes stack traces, with the exporting machine's paths.
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
+        part.ClearField("metadata_props")
+    return model
+
+
+def _probe_images(size: int) -> Tensor:
+    """Random colour fields, from smooth to noisy. A bundle holds no real image."""
+    with seeded(0):
+        fields = [torch.rand(1, 3, cells, cells) for cells in (2, 4, 8, 16, size)]
+    images = torch.cat([functional.interpolate(field, size, mode="bilinear") for field in fields])
+    return (255 * images).to(torch.uint8).permute(0, 2, 3, 1).contiguous()

@@ -1,0 +1,1 @@
+"""The coordinator: source training, RAP aggregation and the relay of the head."""

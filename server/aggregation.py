@@ -1,0 +1,91 @@
+"""The server's half of a RAP round: average, learn from the source, refit the guides."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from locum.common.bundle import Bundle
+from locum.common.method.extractor import Extractor
+from locum.common.method.rap import average, step_quantizer
+from locum.common.network import in_batches
+from locum.common.study import Recipe
+from locum.common.tensors import Tensors
+from locum.server.fitting import SourceFeatures, validate
+from locum.server.learner import Learner
+from locum.server.source import SourceData
+
+
+@dataclass(frozen=True)
+class Candidate:
+    bundle: Bundle
+    validation: float
+    source_loss: float | None
+
+
+def apply_updates(
+    bundle: Bundle, stages: Sequence[Tensors], quantizers: Sequence[Tensors], quantizer_step: float
+) -> Bundle:
+    """A copy moved by the sites' mean update. Its guides are still the old extractor's."""
+    extractor, quantizer = deepcopy(bundle.extractor), deepcopy(bundle.quantizer)
+    with torch.no_grad():
+        for name, change in average(stages).items():
+            extractor.stage.get_parameter(name).add_(change.to(extractor.device))
+    step_quantizer(quantizer, average(quantizers), quantizer_step)
+    return replace(bundle, extractor=extractor, head=deepcopy(bundle.head), quantizer=quantizer)
+
+
+class Aggregator:
+    def __init__(self, data: SourceData, extractor: Extractor, recipe: Recipe) -> None:
+        self._data = data
+        self._trunk = extractor.early  # RAP never changes the trunk
+        self._recipe = recipe
+
+    @cached_property
+    def _train_activations(self) -> Tensor:
+        return in_batches(self._trunk, self._data.train.images)
+
+    @cached_property
+    def _val_activations(self) -> Tensor:
+        return in_batches(self._trunk, self._data.val.images)
+
+    def validate(self, bundle: Bundle) -> float:
+        features = in_batches(bundle.extractor.late, self._val_activations)
+        return validate(bundle, features, self._data.val.labels)
+
+    def aggregate(
+        self, bundle: Bundle, stages: Sequence[Tensors], quantizers: Sequence[Tensors]
+    ) -> Candidate:
+        recipe, before = self._recipe, bundle.manifest
+        moved = apply_updates(bundle, stages, quantizers, recipe.rap.quantizer_step)
+        moved.extractor.trunk.requires_grad_(False)
+        learner = Learner(moved.extractor, moved.head, self._data.train, recipe.train)
+        steps = recipe.rap.source_steps
+        losses = [
+            learner.step(bundle.guides, recipe.rap.source_rate * (1 - step / steps))
+            .losses[0]
+            .item()
+            for step in range(steps)
+        ]
+        features = SourceFeatures(
+            self._data,
+            in_batches(moved.extractor.late, self._train_activations),
+            in_batches(moved.extractor.late, self._val_activations),
+        )
+        fitted = features.fit(
+            moved.extractor, moved.head, moved.quantizer, before.model, recipe.train
+        )
+        # The priors stay the source bundle's, so that every stage is compared at the same prior.
+        temperature = {"temperature": fitted.manifest.calibration.temperature}
+        manifest = fitted.manifest.model_copy(
+            update={
+                "calibration": before.calibration.model_copy(update=temperature),
+                "rap_rounds": before.rap_rounds + 1,
+            }
+        )
+        fitted = replace(fitted, manifest=manifest)
+        validation = validate(fitted, features.val, self._data.val.labels)
+        return Candidate(fitted, validation, sum(losses) / steps if steps else None)

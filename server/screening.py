@@ -1,0 +1,42 @@
+"""Checks of what a site returns, before any of it is used. Each raises TensorError."""
+
+from locum.common.bundle import Bundle
+from locum.common.messages import RoundReply, VisitReply
+from locum.common.method.rap import norm
+from locum.common.tensors import TensorError, check_like
+
+# A site's head and guides lie near the server's. Ten times their size is damage, not adaptation.
+_MAX_GROWTH = 10
+
+
+def screen_update(reply: RoundReply, bundle: Bundle, round_number: int, max_update: float) -> None:
+    if (reply.round, reply.extractor_hash) != (round_number, bundle.manifest.extractor_hash):
+        raise TensorError("it belongs to another round")
+    stage = dict(bundle.extractor.stage.named_parameters())
+    check_like(reply.stage, stage, "the extractor's update")
+    check_like(reply.quantizer, bundle.quantizer.state_dict(), "the quantizer's update")
+    if norm(reply.stage) > max_update * norm(stage):
+        raise TensorError("the extractor's update has an outsize norm")
+    if norm(reply.quantizer) > _MAX_GROWTH:
+        raise TensorError("the quantizer's update has an outsize norm")
+    _screen_head_and_guides(reply, bundle)
+
+
+def screen_visit(reply: VisitReply, bundle: Bundle, visit: int) -> None:
+    if reply.visit != visit:
+        raise TensorError("it belongs to another visit")
+    _screen_head_and_guides(reply, bundle)
+
+
+def _screen_head_and_guides(reply: RoundReply | VisitReply, bundle: Bundle) -> None:
+    if reply.head:
+        check_like(reply.head, bundle.head.state_dict(), "the head")
+        if norm(reply.head) > _MAX_GROWTH * norm(bundle.head.state_dict()):
+            raise TensorError("the head has an outsize norm")
+    if reply.guides:
+        guides = bundle.site_guides_from(reply.guides)
+        if guides.extractor != bundle.manifest.extractor_hash:
+            raise TensorError("the guides describe another extractor's features")
+        reach = max(guides.means.norm(), guides.variances.sum().sqrt())
+        if reach > _MAX_GROWTH * (bundle.guides.means.norm() + bundle.guides.cholesky.norm()):
+            raise TensorError("the guides have an outsize norm")

@@ -1,0 +1,74 @@
+"""The labelled source images, which stay at the server."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from locum.common.data.datasets import Dataset
+from locum.common.errors import InputError
+from locum.common.labelled import read_labelled
+from locum.common.metrics import match_classes
+
+log = logging.getLogger(__name__)
+
+MIN_TRAINING_IMAGES = 2
+
+
+@dataclass(frozen=True)
+class Examples:
+    images: Tensor  # (N, size, size, 3), uint8
+    labels: Tensor  # (N,), indices into the classes
+
+
+@dataclass(frozen=True)
+class SourceData:
+    """The train and val splits. The test split is never read."""
+
+    classes: tuple[str, ...]
+    train: Examples
+    val: Examples
+
+    def digest(self) -> str:
+        digest = hashlib.sha256(ascii(self.classes).encode())
+        for examples in (self.train, self.val):
+            digest.update(examples.images.numpy().data)
+            digest.update(examples.labels.numpy().data)
+        return digest.hexdigest()
+
+
+def load_source(dataset: Dataset, size: int, classes: Sequence[str] | None = None) -> SourceData:
+    """Read the source. With the `classes` of an existing model, labels are matched to them."""
+    classes = tuple(classes or dataset.classes)
+    if len(classes) < 2:
+        raise InputError(f"{dataset.origin} has one class, '{classes[0]}'. Training needs two.")
+    if foreign := set(match_classes(dataset.classes, classes)) - set(classes):
+        raise InputError(
+            f"{dataset.origin} has classes that the bundle lacks: {', '.join(sorted(foreign))}. "
+            "Give the data that the bundle was trained on."
+        )
+    if straddling := dataset.straddling_groups():
+        log.warning(
+            "%d patients or lesions have images in two splits, which flatters the figures. "
+            "`locum inspect` lists them.",
+            len(straddling),
+        )
+
+    def read(split: str) -> Examples:
+        found = read_labelled(dataset.split(split), size, f"Reading {split} images")
+        labels = [classes.index(label) for label in match_classes(found.labels, classes)]
+        return Examples(torch.from_numpy(found.pixels), torch.tensor(labels, dtype=torch.long))
+
+    data = SourceData(classes, read("train"), read("val"))
+    counts = data.train.labels.bincount(minlength=len(classes)).tolist()
+    if rare := [name for name, n in zip(classes, counts, strict=True) if n < MIN_TRAINING_IMAGES]:
+        raise InputError(
+            f"{dataset.origin}: fewer than {MIN_TRAINING_IMAGES} readable training images of "
+            f"{', '.join(rare)}. Add images, mend the label's spelling, or remove the class."
+        )
+    if not len(data.val.labels):
+        raise InputError(f"{dataset.origin} has no readable image in its val split. Add some.")
+    return data

@@ -1,0 +1,164 @@
+"""Stage 1: training the source model, in a way that survives an interruption."""
+
+import hashlib
+import logging
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from locum.common.bundle import Bundle
+from locum.common.errors import InputError, LocumError
+from locum.common.method.extractor import Extractor, build_extractor
+from locum.common.method.guides import SourceGuides
+from locum.common.method.head import Head
+from locum.common.method.quantizer import Quantizer
+from locum.common.method.seeding import seeded
+from locum.common.method.settings import Record, TrainSettings
+from locum.common.network import in_batches
+from locum.common.progress import track
+from locum.common.study import Recipe
+from locum.common.tensors import (
+    guide_tensors,
+    nest,
+    read_tensors,
+    source_guides_from,
+    unnest,
+    write_tensors,
+)
+from locum.server.fitting import SourceFeatures, validate
+from locum.server.learner import Learner, Step
+from locum.server.pretrained import locate_weights
+from locum.server.source import SourceData
+
+log = logging.getLogger(__name__)
+
+# Steps between two refits of the guides, and between two checkpoints.
+PERIOD = 50
+_WARM_UP_SHARE = 0.05
+
+
+class _CheckpointHeader(Record):
+    format_version: int = 1
+    run: str  # a digest of the data and the settings
+    step: int
+    losses: dict[str, list[float]]
+
+
+@dataclass
+class _Run:
+    identity: str
+    learner: Learner
+    step: int = 0
+    guides: SourceGuides | None = None
+    losses: dict[str, list[float]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Training:
+    bundle: Bundle
+    losses: dict[str, list[float]]  # each term's mean over each period
+    validation: float  # balanced accuracy
+
+
+def train_source(data: SourceData, recipe: Recipe, device: torch.device, out: Path) -> Training:
+    """Train and write the bundle `out`. A checkpoint beside it lets the same call go on."""
+    settings, widths = recipe.train, recipe.model.bottleneck
+    with seeded(recipe.seed):
+        extractor = _initial_extractor(recipe).to(device)
+        head = Head(extractor.width, widths, len(data.classes))
+    described = recipe.model_dump_json(include={"seed", "model", "train"}) + data.digest()
+    run = _Run(
+        hashlib.sha256(described.encode()).hexdigest(),
+        Learner(extractor, head, data.train, settings),
+    )
+    checkpoint = out.with_name(out.name + ".checkpoint")
+    if checkpoint.exists():
+        _resume(run, checkpoint, len(data.classes))
+
+    extractor.train()
+    recent: list[Step] = []
+    for step in track(
+        range(run.step, settings.steps), "Training", settings.steps, "step", run.step
+    ):
+        with seeded(recipe.seed, step):
+            recent.append(run.learner.step(run.guides, learning_rate(step, settings)))
+        if len(recent) == PERIOD or step + 1 == settings.steps:
+            _end_period(run, recent, len(data.classes), settings)
+            _save(run, checkpoint)
+            recent = []
+    extractor.eval()
+
+    log.info("Fitting the guides and calibrating")
+    features = SourceFeatures(
+        data, in_batches(extractor, data.train.images), in_batches(extractor, data.val.images)
+    )
+    bundle = features.fit(
+        extractor, head, Quantizer(extractor.width, widths), recipe.model, settings
+    )
+    bundle.save(out)
+    checkpoint.unlink()
+    return Training(bundle, run.losses, validate(bundle, features.val, data.val.labels))
+
+
+def learning_rate(step: int, settings: TrainSettings) -> float:
+    """A linear warm-up, then half a cosine."""
+    warm_up = min(1.0, (step + 1) / (_WARM_UP_SHARE * settings.steps))
+    return settings.learning_rate * warm_up * (1 + math.cos(math.pi * step / settings.steps)) / 2
+
+
+def _initial_extractor(recipe: Recipe) -> Extractor:
+    path = locate_weights(recipe)
+    try:
+        return build_extractor(recipe.model.backbone, load_file(path) if path else None)
+    except (SafetensorError, RuntimeError, OSError) as error:
+        raise InputError(
+            f"{path} is not a safetensors file of {recipe.model.backbone} weights under "
+            "torchvision's names."
+        ) from error
+
+
+def _end_period(run: _Run, recent: list[Step], classes: int, settings: TrainSettings) -> None:
+    """Refit the guides to the period's features, of which a quarter is held out for the radius."""
+    losses = torch.stack([step.losses for step in recent]).mean(dim=0)
+    if not losses.isfinite().all():
+        raise LocumError("Training diverged. Lower train.learning_rate.")
+    for term, loss in zip(Learner.TERMS, losses.tolist(), strict=True):
+        run.losses.setdefault(term, []).append(loss)
+    features = torch.cat([step.features for step in recent])
+    labels = torch.cat([step.labels for step in recent])
+    fitted = torch.arange(len(labels)) % 4 > 0
+    # These guides follow a moving extractor, and belong to no version of it.
+    guides = SourceGuides.fit(features[fitted], labels[fitted], classes, extractor="0" * 64)
+    run.guides = guides.with_radius(features[~fitted], settings.radius_quantile)
+    run.step += len(recent)
+
+
+def _save(run: _Run, path: Path) -> None:
+    moments = run.learner.optimiser.state_dict()["state"]
+    groups = {
+        "extractor": run.learner.extractor.state_dict(),
+        "head": run.learner.head.state_dict(),
+        "optimiser": nest({str(index): values for index, values in moments.items()}),
+        "guides": guide_tensors(run.guides) if run.guides else {},
+    }
+    header = _CheckpointHeader(run=run.identity, step=run.step, losses=run.losses)
+    write_tensors(path, header, nest(groups))
+
+
+def _resume(run: _Run, path: Path, classes: int) -> None:
+    header, tensors = read_tensors(path, _CheckpointHeader)
+    if header.run != run.identity:
+        log.warning("%s is of other data or settings, so training starts afresh.", path)
+        return
+    groups, learner = unnest(tensors), run.learner
+    learner.extractor.load_state_dict(groups["extractor"])
+    learner.head.load_state_dict(groups["head"])
+    moments = {int(index): values for index, values in unnest(groups["optimiser"]).items()}
+    learner.optimiser.load_state_dict({**learner.optimiser.state_dict(), "state": moments})
+    run.guides = source_guides_from(groups["guides"], classes, learner.extractor.width)
+    run.step, run.losses = header.step, header.losses
+    log.info("Resuming after step %d", run.step)

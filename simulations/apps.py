@@ -1,0 +1,54 @@
+"""The server's ServerApp and the sites' ClientApp, each told where its folder is."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from flwr.app import Context, Message
+from flwr.clientapp import ClientApp
+from flwr.serverapp import Grid, ServerApp
+
+from locum.common.errors import InputError
+from locum.common.offline import is_offline
+from locum.common.processes import exclusive
+from locum.common.progress import log_to_console
+from locum.simulations.simulation import Simulation
+
+if not is_offline():
+    # Flower loads the apps before it starts Ray, so this is the last moment to stop its probes.
+    raise InputError("Flower and Ray would call outside addresses. Use `locum flwr run`.")
+
+
+def build_apps(run_config: Mapping[str, object]) -> tuple[ServerApp, ClientApp]:
+    """`run_config` stands in for Flower's, which is empty outside `flwr run`."""
+    server, client = ServerApp(), ClientApp()
+
+    @server.main()
+    def run_study(grid: Grid, context: Context) -> None:
+        from locum.common.report.page import write_report
+        from locum.server.app import app
+        from locum.simulations.preparation import prepare
+        from locum.simulations.scoring import score_simulation
+
+        log_to_console()
+        simulation = Simulation.from_run_config({**context.run_config, **run_config})
+        with exclusive(simulation.out):
+            prepare(simulation)
+            app(grid, replace(context, run_config={"dir": str(simulation.out)}))
+            write_report(score_simulation(simulation), simulation.results, simulation.report)
+
+    @client.query()
+    @client.train()
+    def act_as_site(message: Message, context: Context) -> Message:
+        from locum.client.app import app
+
+        simulation = Simulation.from_run_config({**context.run_config, **run_config})
+        sites = simulation.plan.sites
+        if context.node_config["num-partitions"] != len(sites):
+            raise InputError(f"The study has {len(sites)} sites: set num-supernodes={len(sites)}.")
+        folder = simulation.site_folder(sites[int(context.node_config["partition-id"])])
+        return app(message, replace(context, node_config={"dir": str(folder.root)}))
+
+    return server, client
+
+
+server_app, client_app = build_apps({})

@@ -1,0 +1,100 @@
+"""Laying out the server's and the sites' folders, as a deployment would have them."""
+
+import hashlib
+import json
+import logging
+from pathlib import Path
+
+from locum.client.adaptation import MIN_IMAGES
+from locum.client.folder import SiteConfig
+from locum.common.bundle import Bundle
+from locum.common.data.datasets import Dataset, open_dataset
+from locum.common.data.errors import ImageError
+from locum.common.data.images import read_images
+from locum.common.errors import InputError
+from locum.common.files import write_file
+from locum.common.network import choose_device
+from locum.common.progress import track
+from locum.common.study import Site
+from locum.server.folder import ServerConfig
+from locum.server.source import load_source
+from locum.server.training import train_source
+from locum.simulations.simulation import Simulation
+
+log = logging.getLogger(__name__)
+
+
+def prepare(simulation: Simulation) -> None:
+    """Check every input first, then train the source model unless there is one."""
+    study, server = simulation.plan, simulation.server
+    device = choose_device(simulation.device)
+    given = _source_bundle(simulation.source) if simulation.source else None
+    source = open_dataset(simulation.source_data)
+    if not source.split(study.score_on):
+        raise InputError(f"{source.origin} has no {study.score_on} split to score.")
+    datasets = {site: open_dataset(simulation.site_data(site)) for site in study.sites}
+    _claim(simulation, [source, *datasets.values()])
+    for site, dataset in datasets.items():
+        _prepare_site(simulation, site, dataset)
+    server.write_config(
+        ServerConfig(study=study, source_data=simulation.source_data, device=simulation.device)
+    )
+
+    if server.source.exists():
+        return
+    if given:
+        given.save(server.source)
+        return
+    log.info("Training the source model on %s", device)
+    training = train_source(
+        load_source(source, study.model.image_size), study, device, server.source
+    )
+    write_file(simulation.training_losses, json.dumps(training.losses))
+    log.info("Source validation: %.1f%% balanced accuracy", training.validation)
+
+
+def _source_bundle(path: Path) -> Bundle:
+    bundle = Bundle.load(path)
+    if bundle.manifest.sites:
+        raise InputError(
+            f"{path} has visited sites. Start from the bundle that `locum train` wrote."
+        )
+    return bundle
+
+
+def _claim(simulation: Simulation, datasets: list[Dataset]) -> None:
+    """Resume the same study on the same data, and nothing else."""
+    digest = hashlib.sha256(simulation.plan.model_dump_json(exclude={"name", "score_on"}).encode())
+    digest.update(ascii([dataset.samples for dataset in datasets]).encode())
+    digest.update(simulation.source.read_bytes() if simulation.source else b"")
+    marker, server = simulation.out / "inputs.sha256", simulation.server
+    same = marker.exists() and marker.read_text() == digest.hexdigest()
+    if not same and (server.source.exists() or server.checkpoint.exists()):
+        raise InputError(
+            f"{simulation.out} holds a run with other settings or data. Choose another --out. "
+            f"To keep its source model, add --source {server.source}."
+        )
+    write_file(marker, digest.hexdigest())
+
+
+def _prepare_site(simulation: Simulation, site: Site, dataset: Dataset) -> None:
+    """A site is given a bare list of its training images. Its labels stay with the scorer."""
+    if not dataset.split(simulation.plan.score_on):
+        raise InputError(f"{dataset.origin} has no {simulation.plan.score_on} split to score.")
+    paths = [sample.path for sample in dataset.split("train")]
+    images = track(read_images(paths, size=32), f"Checking {site.name}", len(paths))
+    readable = []
+    for image, path in zip(images, paths, strict=True):
+        if isinstance(image, ImageError):
+            log.warning("Left out %s", image)
+        else:
+            readable.append(path)
+    if len(readable) < MIN_IMAGES:
+        raise InputError(
+            f"{dataset.origin} has {len(readable)} readable training images, and a site needs "
+            f"{MIN_IMAGES}."
+        )
+    folder = simulation.site_folder(site)
+    listing = (folder.root / "images.txt").resolve()
+    write_file(listing, "".join(f"{path}\n" for path in readable))
+    folder.write_config(SiteConfig(name=site.name, images=listing, device=simulation.device))

@@ -1,0 +1,139 @@
+"""The scorer: the only part of a simulation that is given the target sites' labels."""
+
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from sklearn.manifold import TSNE
+from torch import Tensor
+
+from locum.common.bundle import Bundle
+from locum.common.data.datasets import open_dataset
+from locum.common.errors import InputError
+from locum.common.history import VisitRecord
+from locum.common.labelled import read_labelled
+from locum.common.metrics import Metrics, match_classes, score, score_majority
+from locum.common.network import Network, choose_device, in_batches
+from locum.common.report.results import Embedding, Results, SiteResult, Travel
+from locum.common.tensors import read_tensors
+from locum.server.checkpoint import Checkpoint
+from locum.simulations.simulation import Simulation
+
+log = logging.getLogger(__name__)
+
+_TSNE_POINTS = 900
+
+
+@dataclass(frozen=True)
+class _HeldOut:
+    """A site's scored images, as the extractor sees them before and after RAP."""
+
+    name: str
+    labels: list[str]
+    before: Tensor
+    after: Tensor
+
+    @torch.no_grad()
+    def score(self, bundle: Bundle, features: Tensor) -> Metrics:
+        return score(self.labels, Network(bundle).probabilities(features).numpy(), bundle.manifest)
+
+
+@torch.no_grad()
+def score_simulation(simulation: Simulation) -> Results:
+    study, server = simulation.plan, simulation.server
+    log.info("Scoring on the %s splits", study.score_on)
+    source, federated = Bundle.load(server.source), Bundle.load(server.federated)
+    final = Checkpoint.load(server.checkpoint)
+    for bundle in (source, federated):
+        bundle.extractor.to(choose_device(simulation.device))
+
+    held_out, sites, adapted = [], [], []
+    for site in (None, *study.sites):
+        name = site.name if site else study.source.name
+        data = simulation.site_data(site) if site else simulation.source_data
+        own = Bundle.load(simulation.site_folder(site).adapted) if site else final.bundle
+        images = _hold_out(name, data, study.score_on, source, federated)
+        stages = {
+            "always_majority": score_majority(images.labels),
+            "source_only": images.score(source, images.before),
+            "after_rap": images.score(federated, images.after),
+            "after_sap": images.score(own, images.after),
+        }
+        role = "source" if site is None else "meta-training" if site.rap else "joins later"
+        held_out.append(images)
+        sites.append(SiteResult(name=name, role=role, stages=stages))
+        adapted.append(own.adapter(images.after) if own.adapter else images.after)
+
+    training = simulation.training_losses
+    return Results(
+        study=study.name,
+        synthetic=study.synthetic,
+        split=study.score_on,
+        seed=study.seed,
+        history=final.history,
+        sites=tuple(sites),
+        travel=_travel(simulation, federated, held_out, final.history.visited),
+        training_losses=json.loads(training.read_text()) if training.exists() else {},
+        embedding=_embed(
+            held_out,
+            [source.head(images.before).embedding for images in held_out],
+            [final.bundle.head(features).embedding for features in adapted],
+        ),
+    )
+
+
+def _hold_out(name: str, data: Path, split: str, source: Bundle, federated: Bundle) -> _HeldOut:
+    manifest = source.manifest
+    found = read_labelled(
+        open_dataset(data).split(split), manifest.model.image_size, f"Reading {name}"
+    )
+    if not found.labels:
+        raise InputError(f"{data} has no readable image in its {split} split.")
+    labels = match_classes(found.labels, manifest.classes)
+    if foreign := sorted(set(labels) - set(manifest.classes)):
+        log.warning("%s has classes that the model lacks, scored as errors: %s", name, foreign)
+    before, after = (
+        in_batches(b.extractor, torch.from_numpy(found.pixels)) for b in (source, federated)
+    )
+    return _HeldOut(name, labels, before, after)
+
+
+def _travel(
+    simulation: Simulation, federated: Bundle, held_out: Sequence[_HeldOut], order: Sequence[str]
+) -> Travel:
+    """The head as it travels, with no site's adapter, on the source and on every site."""
+    rows = []
+    for visit in range(len(order) + 1):
+        bundle = federated
+        if visit:
+            _, weights = read_tensors(simulation.server.head_after(visit), VisitRecord)
+            bundle = replace(federated, head=federated.head_from(weights))
+        rows.append({h.name: h.score(bundle, h.after).balanced_accuracy for h in held_out})
+    return Travel(order=tuple(order), balanced_accuracy=tuple(rows))
+
+
+def _embed(held_out: Sequence[_HeldOut], before: list[Tensor], after: list[Tensor]) -> Embedding:
+    random = np.random.default_rng(0)
+    each = max(1, _TSNE_POINTS // len(held_out))
+    chosen = [random.permutation(len(images.labels))[:each] for images in held_out]
+
+    def project(parts: list[Tensor]) -> list[tuple[float, float]]:
+        points = np.concatenate(
+            [part.numpy()[rows] for part, rows in zip(parts, chosen, strict=True)]
+        )
+        tsne = TSNE(
+            perplexity=min(30, len(points) / 3), max_iter=500, init="random", random_state=0
+        )
+        return [(round(x, 2), round(y, 2)) for x, y in tsne.fit_transform(points).tolist()]
+
+    members = [(h, row) for h, rows in zip(held_out, chosen, strict=True) for row in rows]
+    return Embedding(
+        sites=[images.name for images, _ in members],
+        labels=[images.labels[row] for images, row in members],
+        before=project(before),
+        after=project(after),
+    )

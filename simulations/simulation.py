@@ -1,0 +1,67 @@
+"""One simulation: what it is given, and where it writes."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from locum.client.folder import SiteFolder
+from locum.common.config import validate
+from locum.common.method.settings import Record
+from locum.common.study import Seed, Site, Study, read_study
+from locum.server.folder import ServerFolder
+
+
+class Simulation(Record):
+    """The fields are also the keys of `flwr run --run-config`."""
+
+    study: Path
+    out: Path
+    data: Path | None = None  # by default, the study file's folder
+    source: Path | None = None  # a bundle to start from, in place of source training
+    seed: Seed | None = None
+    device: str = "auto"
+
+    @classmethod
+    def from_run_config(cls, config: Mapping[str, object]) -> Self:
+        return validate(
+            cls, {k: v for k, v in config.items() if v != ""}, "the run's configuration"
+        )
+
+    @cached_property
+    def plan(self) -> Study:
+        study = read_study(self.study)
+        return study if self.seed is None else study.model_copy(update={"seed": self.seed})
+
+    @property
+    def server(self) -> ServerFolder:
+        return ServerFolder(self.out)
+
+    @property
+    def source_data(self) -> Path:
+        return self._locate(self.plan.source.data)
+
+    @property
+    def training_losses(self) -> Path:
+        return self.out / "training.json"
+
+    @property
+    def results(self) -> Path:
+        return self.out / "results.json"
+
+    @property
+    def report(self) -> Path:
+        return self.out / "report.html"
+
+    @property
+    def log(self) -> Path:
+        return self.out / "engine.log"
+
+    def site_data(self, site: Site) -> Path:
+        return self._locate(site.data or site.name)
+
+    def site_folder(self, site: Site) -> SiteFolder:
+        return SiteFolder(self.out / "sites" / site.name)
+
+    def _locate(self, data: str) -> Path:
+        return ((self.data or self.study.parent) / data.replace("\\", "/")).resolve()

@@ -1,0 +1,65 @@
+"""Running the command line as a user does."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+SHARED = ROOT.parent / "shared"
+LOCUM = Path(sys.executable).with_name("locum")
+
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the folder ../shared")
+
+TINY_STUDY = """
+name = "<b>tiny</b> & $x^$"
+synthetic = true
+source = { data = "source" }
+sites = [{ name = "warm" }, { name = "cool" }, { name = "dim", rap = false }]
+model = { backbone = "small", image_size = 32, bottleneck = [32, 32, 16] }
+train = { steps = 200, batch_size = 32, learning_rate = 0.005, augmentation = "geometric" }
+rap = { rounds = 3, local_steps = 2, source_steps = 5, tolerance = 0.2 }
+sap = { steps = 60, batch_size = 64, min_guide_images = 5, margin = 0.2 }
+federation = { head_tolerance = 0.2 }
+"""
+
+
+def locum(*arguments, status=0, timeout=300, **options):
+    """Run a command, and demand its exit status and no traceback."""
+    command = [LOCUM, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
+    assert done.returncode == status, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def start(*arguments, log, mark):
+    """Start a command whose whole process tree `marked(mark)` can find."""
+    with log.open("ab") as output:
+        return subprocess.Popen(
+            [LOCUM, *map(str, arguments)],
+            stdout=output,
+            stderr=output,
+            # Ray overwrites its workers' environment with their titles, unless told not to.
+            env={**os.environ, "LOCUM_TEST_MARK": str(mark), "SPT_NOENV": "1"},
+        )
+
+
+def marked(mark):
+    return [
+        process
+        for process in psutil.process_iter(["environ"])
+        if (process.info["environ"] or {}).get("LOCUM_TEST_MARK") == str(mark)
+    ]
+
+
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
+    return result
