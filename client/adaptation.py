@@ -4,13 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+from torch import Tensor
+
 from locum.client.cache import Encoder, FeatureCache, SiteFeatures
 from locum.common.bundle import Bundle
 from locum.common.errors import InputError, LocumError
 from locum.common.method.guides import SiteGuides
+from locum.common.method.moments import estimate_mix
 from locum.common.method.sap import adapt_head
 from locum.common.method.seeding import seeded
 from locum.common.method.settings import SapSettings
+from locum.common.network import Network
 
 MIN_IMAGES = 16
 
@@ -37,6 +42,15 @@ def site_features(bundle: Bundle, images: Sequence[Path], cache: FeatureCache) -
     return cache.encode(images, encoder)
 
 
+@torch.no_grad()
+def site_mix(bundle: Bundle, features: Tensor, settings: SapSettings) -> Tensor:
+    """The class shares that the site is taken to have."""
+    if settings.mix == "source":
+        return bundle.guides.shares
+    probabilities = Network(bundle.travelling()).probabilities(features)
+    return estimate_mix(bundle.guides, features, probabilities)
+
+
 def adapt(
     bundle: Bundle, features: SiteFeatures, site: str, settings: SapSettings, seed: int
 ) -> Visit:
@@ -44,9 +58,10 @@ def adapt(
     if len(features.values) < MIN_IMAGES:
         raise TooFewImagesError(len(features.values))
     earlier = [guides for name, guides in bundle.site_guides.items() if name != site]
+    mix = site_mix(bundle, features.values, settings)
     with seeded(seed):
         result = adapt_head(
-            features.values, bundle.head, bundle.quantizer, bundle.guides, earlier, settings
+            features.values, bundle.head, bundle.quantizer, bundle.guides, earlier, mix, settings
         )
     if not all(
         p.isfinite().all() for p in (*result.head.parameters(), *result.adapter.parameters())

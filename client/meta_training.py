@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from locum.client.adaptation import MIN_IMAGES, TooFewImagesError
+from locum.client.adaptation import MIN_IMAGES, TooFewImagesError, site_mix
 from locum.client.cache import Encoder, FeatureCache
 from locum.common.bundle import Bundle
 from locum.common.messages import RoundReply, RoundRequest
@@ -35,8 +35,8 @@ def take_round(
     if len(activations) < MIN_IMAGES:
         raise TooFewImagesError(len(activations))
 
-    task = rap_task(request, bundle)
     features = in_batches(extractor.late, activations)
+    task = rap_task(request, bundle, site_mix(bundle, features, request.sap))
     guides = fit_site_guides(features, features, bundle.head, bundle.guides, request.sap)
     with seeded(request.seed):
         stage = dict(extractor.stage.named_parameters())
@@ -54,12 +54,13 @@ def take_round(
     )
 
 
-def rap_task(request: RoundRequest, bundle: Bundle) -> RapTask:
+def rap_task(request: RoundRequest, bundle: Bundle, mix: torch.Tensor) -> RapTask:
     """Other sites' guides are one round old, so here alone their extractor may differ."""
     earlier = unnest(request.earlier)
     return RapTask(
         head=bundle.head_from(request.head) if request.head else bundle.head,
         source=bundle.guides,
+        mix=mix,
         earlier=[bundle.site_guides_from(earlier[key]) for key in sorted(earlier, key=int)],
         neighbour=bundle.site_guides_from(request.neighbour) if request.neighbour else None,
         sites=request.sites,

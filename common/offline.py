@@ -8,6 +8,7 @@ from pathlib import Path
 from locum.common.files import write_file
 
 SETTINGS = {
+    "ORT_DISABLE_TELEMETRY": "1",
     "FLWR_TELEMETRY_ENABLED": "0",
     "FLWR_DISABLE_UPDATE_CHECK": "1",
     "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
@@ -44,4 +45,5 @@ def offline_environment(home: Path) -> dict[str, str]:
 
 def is_offline() -> bool:
     """Whether this process runs in such an environment."""
-    return SETTINGS.items() <= os.environ.items() and (Path.home() / _RAY_BOOTSTRAP).is_file()
+    wanted = {item for item in SETTINGS.items() if item[0].startswith(("FLWR", "RAY"))}
+    return wanted <= os.environ.items() and (Path.home() / _RAY_BOOTSTRAP).is_file()

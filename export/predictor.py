@@ -45,7 +45,7 @@ class Predictor:
         path = Path(model)
         if not path.is_file():
             raise InputError(f"{path} does not exist, or is not a file.")
-        onnxruntime.disable_telemetry_events()
+        onnxruntime.disable_telemetry_events()  # for the builds that log to Windows
         try:
             self._session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
         except Exception as error:  # ONNX Runtime's errors have no narrower base class.

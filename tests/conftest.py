@@ -19,7 +19,9 @@ def sites(tmp_path_factory):
     from locum.simulations.synthetic import CAMERAS, write_site
 
     root = tmp_path_factory.mktemp("sites")
-    for index, (name, images) in enumerate({"source": 400, "warm": 240, "cool": 240, "dim": 240}.items()):
+    for index, (name, images) in enumerate(
+        {"source": 400, "warm": 240, "cool": 240, "dim": 240}.items()
+    ):
         write_site(root / name, CAMERAS[name], images, np.random.default_rng(index))
     (root / "study.toml").write_text(TINY_STUDY)
     return root

@@ -57,9 +57,8 @@ class SourceGuides:
         means = self.means[labels]
         return means + torch.randn_like(means) @ self.cholesky.T
 
-    def draw_mix(self, count: int) -> Tensor:
-        """Draws in the source's own class shares."""
-        return self.draw(torch.multinomial(self.shares, count, replacement=True))
+    def draw_mix(self, count: int, mix: Tensor) -> Tensor:
+        return self.draw(torch.multinomial(mix, count, replacement=True))
 
     def draw_negatives(self, count: int) -> Tensor:
         """Up to `count` points around and between the classes, beyond every guide's radius."""

@@ -35,17 +35,22 @@ class Head(nn.Module):
 
 
 class Adapter(nn.Module):
-    """A(f) = f + scale * f + shift + U V f, the identity at the start."""
+    """A(f) = g + shift + U V g, with g = f T + b. It is the identity at the start.
+
+    T and b are set in closed form. Only the small residual is trained.
+    """
 
     RANK = 16
 
     def __init__(self, features: int) -> None:
         super().__init__()
-        self.scale = nn.Parameter(torch.zeros(features))
+        self.matrix = nn.Buffer(torch.eye(features))
+        self.offset = nn.Buffer(torch.zeros(features))
         self.shift = nn.Parameter(torch.zeros(features))
         self.down = nn.Linear(features, self.RANK, bias=False)
         self.up = nn.Linear(self.RANK, features, bias=False)
         nn.init.zeros_(self.up.weight)
 
     def forward(self, features: Tensor) -> Tensor:
-        return features + self.scale * features + self.shift + self.up(self.down(features))
+        moved = features @ self.matrix + self.offset
+        return moved + self.shift + self.up(self.down(moved))

@@ -29,6 +29,7 @@ class RapTask:
 
     head: Head  # its predecessor's
     source: SourceGuides
+    mix: Tensor  # the class shares in which the site is compared with the source
     earlier: Sequence[SiteGuides]
     neighbour: SiteGuides | None  # set at the two sites of the most distant consecutive pair
     sites: int  # M
@@ -53,7 +54,10 @@ class Episode:
         count = min(task.rap.batch_size, len(activations) // 2)
         support, query = subsample(activations, 2 * count).split(count)
         *inner, outer = [
-            (draw_replay(task.source, [], task.sap.batch_size), task.source.draw_mix(count))
+            (
+                draw_replay(task.source, [], task.sap.batch_size),
+                task.source.draw_mix(count, task.mix),
+            )
             for _ in range(task.rap.inner_steps + 1)
         ]
         earlier = draw_site_replay(task.earlier, task.sap.batch_size)
@@ -144,7 +148,7 @@ def local_update(
         episode = Episode.draw(activations, task)
         support, query = encode(episode.support), encode(episode.query)
         for _ in range(_KERNEL_STEPS):
-            reference = task.source.draw_mix(len(support))
+            reference = task.source.draw_mix(len(support), task.mix)
             trainer.step(task.head(reference).embedding, task.head(support).embedding)
         weights = sap_steps(objective, support, episode, task)
         terms = upper_bound(weights, query, episode, task)

@@ -12,6 +12,7 @@ from torch.nn import functional
 from locum.common.method.guides import SiteGuides, SourceGuides, confident_labels
 from locum.common.method.head import Activations, Adapter, Head
 from locum.common.method.mmd import Kernel, KernelTrainer, discrepancy
+from locum.common.method.moments import mixture_moments, transport
 from locum.common.method.quantizer import Quantizer, drift_penalty
 from locum.common.method.replay import Replay, draw_replay
 from locum.common.method.seeding import subsample
@@ -89,16 +90,19 @@ def adapt_head(
     quantizer: Quantizer,
     source: SourceGuides,
     earlier: Sequence[SiteGuides],
+    mix: Tensor,
     settings: SapSettings,
 ) -> Adaptation:
     """Adapt a copy of `previous`, and a new adapter, to a site's unlabelled features.
 
-    Halfway, the site's own guides join the replay, so that the head that travels on knows
-    this site without its adapter.
+    The site is aligned with the source's guides in the class shares `mix`. Halfway, its own
+    guides join the replay, so that the head that travels on knows it without its adapter.
     """
     if any(guides.extractor != source.extractor for guides in earlier):
         raise ValueError("An earlier site's guides describe another extractor's features.")
     head, adapter = deepcopy(previous), Adapter(features.shape[1])
+    if settings.match_moments:
+        adapter.matrix, adapter.offset = transport(features, *mixture_moments(source, mix))
     trainer = KernelTrainer(head.classifier.in_features, settings.kernel_rate)
     objective = SapObjective(previous, deepcopy(quantizer).requires_grad_(False), trainer.kernel)
     optimiser = torch.optim.Adam(
@@ -114,7 +118,7 @@ def adapt_head(
         if step == settings.steps // 2:
             replayed.append(fit_site_guides(features, adapter(features), head, source, settings))
         site = adapter(subsample(features, settings.batch_size))
-        reference = source.draw_mix(len(site))
+        reference = source.draw_mix(len(site), mix)
         trainer.step(head(reference).embedding, head(site).embedding)
         replay = draw_replay(source, replayed, settings.batch_size)
         terms = objective.terms(head, replay, reference, site)

@@ -51,10 +51,12 @@ class TrainSettings(Record):
 class SapSettings(Record):
     """Stages 2 and 4: adaptation at a site."""
 
-    steps: int = Field(300, ge=2, le=100_000)
+    steps: int = Field(200, ge=2, le=100_000)
     batch_size: BatchSize = 128
+    mix: Literal["estimated", "source"] = "estimated"
+    match_moments: bool = True
     head_rate: Rate = 1e-4
-    adapter_rate: Rate = 1e-3
+    adapter_rate: Rate = 1e-4
     kernel_rate: Rate = 1e-3
     alignment: Weight = 1.0
     quantizer: Weight = 1.0

@@ -22,7 +22,12 @@ def test_the_estimator_and_its_variance_match_naive_loops(n):
     a, b = x.tolist(), y.tolist()
 
     def m(i, j):
-        return gaussian(a[i], a[j]) + gaussian(b[i], b[j]) - gaussian(a[i], b[j]) - gaussian(b[i], a[j])
+        return (
+            gaussian(a[i], a[j])
+            + gaussian(b[i], b[j])
+            - gaussian(a[i], b[j])
+            - gaussian(b[i], a[j])
+        )
 
     estimate = sum(m(i, j) for i in range(n) for j in range(n) if i != j) / (n * (n - 1))
     rows = [sum(m(i, j) for j in range(n)) for i in range(n)]

@@ -31,7 +31,8 @@ def _double_precision():
 
 def second_sites_task(sap, rap):
     """The head has been to the first site, whose guides the inner steps do not see."""
-    return RapTask(toy.trained_head(FIRST), toy.source_guides(), [toy.site_guides(FIRST)], None, 2, sap, rap)
+    source, earlier = toy.source_guides(), [toy.site_guides(FIRST)]
+    return RapTask(toy.trained_head(FIRST), source, source.shares, earlier, None, 2, sap, rap)
 
 
 def test_the_penalty_matches_a_naive_sum():
@@ -76,7 +77,15 @@ def test_the_gradient_through_the_sap_steps_matches_finite_differences():
 
 @pytest.mark.parametrize("seed", [0, 1, 2])
 def test_the_learned_quantizer_forgets_less_than_uniform_weights(seed):
-    sap = SapSettings(steps=40, head_rate=3e-3, alignment=5, quantizer=5, distillation=0, batch_size=64)
+    sap = SapSettings(
+        steps=40,
+        head_rate=3e-3,
+        alignment=5,
+        quantizer=5,
+        distillation=0,
+        batch_size=64,
+        match_moments=False,
+    )
     with seeded(seed):
         task = second_sites_task(sap, RapSettings(local_steps=1, inner_steps=8, inner_rate=0.02))
         second, _ = toy.draw(400, SECOND)
@@ -93,7 +102,7 @@ def test_the_learned_quantizer_forgets_less_than_uniform_weights(seed):
     def forgetting(quantizer):
         """With no replay of the first site, only the quantizer protects it."""
         with seeded(seed, 1):
-            head = adapt_head(second, task.head, quantizer, task.source, [], sap).head
+            head = adapt_head(second, task.head, quantizer, task.source, [], task.mix, sap).head
         return loss_at_first_site(head) - loss_at_first_site(task.head)
 
     print(forgetting(learned), forgetting(uniform))

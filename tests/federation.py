@@ -1,0 +1,30 @@
+"""A server and its sites in one process, with every message passed through its envelope."""
+
+import shutil
+
+from locum.client.folder import SiteConfig, SiteFolder
+from locum.client.site import answer
+from locum.common.config import override
+from locum.common.envelope import seal, unseal
+from locum.common.study import read_study
+from locum.server.coordinator import Coordinator
+from locum.server.folder import ServerConfig, ServerFolder
+
+
+class Federation:
+    def __init__(self, root, sites, source_bundle, **settings):
+        study = override(read_study(sites / "study.toml"), **settings)
+        self.server = ServerFolder(root / "server")
+        self.server.write_config(ServerConfig(study=study, source_data=sites / "source"))
+        shutil.copy(source_bundle, self.server.source)
+        self.coordinator = Coordinator(self.server)
+        self.sites = {site.name: SiteFolder(root / site.name) for site in study.sites}
+        for name, folder in self.sites.items():
+            folder.write_config(SiteConfig(name=name, images=sites / name))
+
+    def ask(self, site, request):
+        return unseal(seal(answer(self.sites[site], unseal(seal(request)))))
+
+    def round_replies(self):
+        requests = self.coordinator.round_requests(self.coordinator.study.rap_sites)
+        return {site: self.ask(site, request) for site, request in requests.items()}

@@ -1,0 +1,196 @@
+"""inspect, train, adapt, export, predict and evaluate, as processes."""
+
+import csv
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from locum.common.bundle import Bundle
+from locum.common.data.images import read_image
+from locum.common.network import BundleRunner
+from tests.support import SHARED, locum, needs_shared, start, wait_until
+
+
+def rows_of(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def balanced_accuracy(model, data):
+    return json.loads(locum("evaluate", model, data, "--split", "test", "--json").stdout)[
+        "balanced_accuracy"
+    ]
+
+
+@pytest.fixture(scope="module")
+def adapted(sites, source_bundle, tmp_path_factory):
+    """A folder that holds a bundle and bare images alone, after `locum adapt` and `export`."""
+    root = tmp_path_factory.mktemp("hospital")
+    shutil.copy(source_bundle, root / "in.safetensors")
+    (root / "images").mkdir()
+    for row in rows_of(sites / "dim/labels.csv"):
+        if row["split"] == "train":
+            shutil.copy(sites / "dim" / row["image"], root / "images")
+    (root / "images/broken.jpg").write_text("not a picture")
+    flags = [
+        "--out",
+        "own.safetensors",
+        "--onward",
+        "next.safetensors",
+        "--site",
+        "dim",
+        "--cache",
+        "cache",
+    ]
+    done = locum("adapt", "in.safetensors", "images", *flags, cwd=root, status=1)
+    assert "broken.jpg: not a JPEG" in done.stderr
+    locum("export", "own.safetensors", "--out", "model.onnx", cwd=root)
+    return root
+
+
+def test_inspect_lists_what_is_wrong(sites, tmp_path):
+    for name in ("a.jpg", "b.jpg"):
+        shutil.copy(sites / "warm/images/0000.jpg", tmp_path / name)
+    rows = ["image,label,lesion_id,split", "a.jpg,x,L1,train", "b.jpg,y,L1,val", "c.jpg,y,L2,test"]
+    (tmp_path / "labels.csv").write_text("\n".join(rows))
+    printed = locum("inspect", ".", cwd=tmp_path, status=1).stdout
+    for line in (
+        "3 images, 2 classes",
+        "64 x 64: 2",
+        "a.jpg = b.jpg",
+        "lesion l1",
+        "c.jpg: No such",
+    ):
+        assert line in printed
+
+
+def test_interrupted_training_resumes_to_the_same_model(sites, bundle, tmp_path):
+    out, checkpoint = tmp_path / "b.safetensors", tmp_path / "b.safetensors.checkpoint"
+    command = ["train", sites / "source", "--config", sites / "study.toml", "--out", out]
+    process = start(*command, log=tmp_path / "log", mark=tmp_path)
+    wait_until(checkpoint.exists)
+    process.send_signal(signal.SIGINT)
+    assert process.wait() == 130
+    assert not out.exists()
+
+    assert "Resuming after step" in locum(*command).stderr
+    torch.testing.assert_close(Bundle.load(out).tensors(), bundle.tensors(), atol=1e-4, rtol=1e-4)
+    assert not checkpoint.exists()
+
+
+def test_adaptation_helps_with_no_label_and_no_source_image(adapted, sites, source_model):
+    before = balanced_accuracy(source_model, sites / "dim")
+    assert balanced_accuracy(adapted / "model.onnx", sites / "dim") > before + 10
+
+
+def test_a_bundle_holds_no_images_feature_and_the_adapter_stays_home(adapted, bundle):
+    own, onward = (Bundle.load(adapted / f"{name}.safetensors") for name in ("own", "next"))
+    assert (own.manifest.adapted_to, onward.manifest.adapted_to) == ("dim", None)
+    assert onward.manifest.sites == ("dim",)
+    assert set(onward.tensors()) - set(bundle.tensors()) == {
+        f"sites/dim/{name}" for name in ("extractor", "counts", "means", "variances")
+    }
+    images = np.stack([read_image(path, 32) for path in (adapted / "images").glob("0*")])
+    features, width = bundle.extractor(torch.from_numpy(images)), bundle.extractor.width
+    stored = torch.cat(
+        [t.view(-1, width) for t in own.tensors().values() if t.shape[-1:] == (width,)]
+    )
+    assert torch.cdist(features, stored).min() > 0.01 * features.norm(dim=1).mean()
+
+
+def test_onnx_agrees_with_pytorch_on_the_same_files(adapted, sites, tmp_path):
+    shutil.copy(adapted / "model.onnx", tmp_path)
+    locum("predict", tmp_path / "model.onnx", sites / "dim", "--out", tmp_path / "p.csv")
+    rows, runner = (
+        rows_of(tmp_path / "p.csv"),
+        BundleRunner(Bundle.load(adapted / "own.safetensors")),
+    )
+    columns = [f"p_{name}" for name in runner.manifest.classes]
+    assert list(rows[0]) == ["path", "prediction", "confidence", *columns, "flag", "error"]
+    expected, _ = runner.run(np.stack([read_image(sites / row["path"], 32) for row in rows]))
+    np.testing.assert_allclose([[float(r[c]) for c in columns] for r in rows], expected, atol=1e-3)
+    assert os.fsencode(sys.prefix) not in (tmp_path / "model.onnx").read_bytes()
+
+
+def test_evaluate_gives_a_bundle_and_its_onnx_model_the_same_score(adapted, sites):
+    scores = [
+        balanced_accuracy(adapted / name, sites / "dim")
+        for name in ("own.safetensors", "model.onnx")
+    ]
+    assert scores[0] == pytest.approx(scores[1])
+
+
+def test_a_bad_file_gets_a_row_and_a_name_stays_text(source_model, sites, tmp_path):
+    shutil.copy(sites / "source/images/0000.jpg", tmp_path / "=1+1.jpg")
+    (tmp_path / "empty.png").touch()
+    locum("predict", source_model, ".", "--out", "p.csv", cwd=tmp_path, status=1)
+    good, bad = rows_of(tmp_path / "p.csv")
+    assert (good["path"], good["error"]) == ("./=1+1.jpg", "")
+    assert (bad["prediction"], bad["error"]) == ("", "the file is empty")
+
+
+def test_classes_are_matched_by_name_at_a_site_that_lacks_some(source_model, sites, tmp_path):
+    for row in rows_of(sites / "source/labels.csv"):
+        if row["label"] in ("ringed", "speckled"):
+            (tmp_path / row["label"].upper()).mkdir(exist_ok=True)
+            shutil.copy(sites / "source" / row["image"], tmp_path / row["label"].upper())
+    figures = json.loads(locum("evaluate", source_model, tmp_path, "--json").stdout)
+    assert set(figures["sensitivity"]) == {"ringed", "speckled"}
+    assert figures["balanced_accuracy"] > 80
+
+
+@needs_shared
+def test_evaluate_agrees_with_the_independent_scorer(source_model, sites, tmp_path):
+    """One class is renamed to one that the model lacks, and one has too few images to count."""
+    shutil.copytree(sites / "cool", tmp_path / "site")
+    table = tmp_path / "site/labels.csv"
+    table.write_text(
+        table.read_text().replace("ringed", "mel").replace("even,test", "rare,test", 3)
+    )
+    locum("predict", source_model, tmp_path / "site", "--out", tmp_path / "p.csv")
+    scorer = [
+        sys.executable,
+        SHARED / "tools/score.py",
+        tmp_path / "p.csv",
+        table,
+        "--split",
+        "test",
+    ]
+    expected = json.loads(subprocess.check_output(scorer))
+    found = json.loads(locum("evaluate", source_model, table, "--split", "test", "--json").stdout)
+    assert {key: found[key] for key in expected} == pytest.approx(expected, abs=0.05)
+
+
+@pytest.mark.parametrize("command", ["predict", "evaluate"])
+def test_the_workstation_imports_no_torch_and_starts_no_telemetry(
+    command, source_model, sites, tmp_path
+):
+    environment = {"PYTHONPROFILEIMPORTTIME": "1", "HOME": str(tmp_path)}
+    imports = locum(command, source_model, sites / "warm", env=environment).stderr
+    assert "onnxruntime" in imports
+    assert "torch" not in imports
+    assert not list(tmp_path.iterdir())  # ONNX Runtime's uploader would keep its queue here
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("inspect nowhere", "does not exist"),
+        ("train source --out x --steps 0", "train.steps"),
+        ("train source --out warm", "not a file"),
+        ("predict source.safetensors warm", "locum export"),
+        ("predict source.onnx warm --out source.onnx", "also an input"),
+        ("export study.toml --out x.onnx", "not a whole safetensors file"),
+        ("adapt source.safetensors warm --out x --device gpu", "not a device"),
+        ("simulate warm/labels.csv --out x", "not valid TOML"),
+    ],
+)
+def test_a_mistake_gets_one_message(arguments, cause, sites, source_model):
+    assert cause in locum(*arguments.split(), cwd=sites, status=2).stderr

@@ -1,0 +1,38 @@
+import pytest
+
+from locum.common.errors import InputError
+from locum.common.study import read_recipe, read_study
+from tests.support import ROOT
+
+STUDY = '[source]\ndata = "a"\n[[sites]]\nname = "b"\n'
+
+
+@pytest.mark.parametrize(
+    "path", (ROOT / "simulations/studies").glob("*.toml"), ids=lambda p: p.name
+)
+def test_a_shipped_study_also_serves_as_settings(path):
+    assert read_recipe(path).model == read_study(path).model
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_study_saved_on_windows_reads_the_same(tmp_path, encoding):
+    path = tmp_path / "study.toml"
+    path.write_text(STUDY.replace('"b"', '"Zürich"'), encoding=encoding, newline="\r\n")
+    assert read_study(path).rap_sites == ["Zürich"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (STUDY + "[rap]\nruonds = 3\n", "rap: unknown key 'ruonds'; the nearest is 'rounds'"),
+        (STUDY + "[rap]\ninner_steps = 1\n", "rap.inner_steps: .* greater than or equal to 2"),
+        (STUDY + '[[sites]]\nname = "B"\n', "used twice"),
+        (STUDY.replace('"b"', '"../b"'), "sites.1.name: .* no site name"),
+        (STUDY.replace('"a"', '"C:\\data"'), "Windows path"),
+        ("x = " + "[" * 5000, "not valid TOML"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, text, cause):
+    (tmp_path / "study.toml").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        read_study(tmp_path / "study.toml")

@@ -1,0 +1,90 @@
+import json
+
+import pytest
+import torch
+from flwr.app import ConfigRecord
+from safetensors.torch import load, save
+
+from locum.common.envelope import seal, unseal
+from locum.common.messages import MessageError, decode, encode
+from locum.common.tensors import TensorError
+from locum.server.screening import screen_update
+from tests.federation import Federation
+
+GUIDES = {f"guides/{name}" for name in ("extractor", "counts", "means", "variances")}
+
+
+@pytest.fixture(scope="module")
+def federation(sites, source_bundle, tmp_path_factory):
+    return Federation(tmp_path_factory.mktemp("federation"), sites, source_bundle)
+
+
+@pytest.fixture(scope="module")
+def update(federation):
+    return federation.round_replies()["warm"]
+
+
+def names(group, tensors):
+    return {f"{group}/{name}" for name in tensors}
+
+
+def test_an_update_holds_only_what_the_schema_lists(update, bundle):
+    header, body = encode(update)
+    listed = {"kind", "round", "extractor_hash", "distance_to_predecessor", "losses"}
+    assert set(json.loads(header)) == listed
+    assert set(load(body)) == (
+        names("stage", dict(bundle.extractor.stage.named_parameters()))
+        | names("quantizer", bundle.quantizer.state_dict())
+        | names("head", bundle.head.state_dict())
+        | GUIDES
+    )
+
+
+def test_a_visit_returns_a_head_and_guides_and_no_adapter(federation, bundle):
+    header, body = encode(federation.ask("warm", federation.coordinator.visit_request()))
+    assert set(json.loads(header)) == {"kind", "visit", "losses"}
+    assert set(load(body)) == names("head", bundle.head.state_dict()) | GUIDES
+
+
+def test_anything_beside_the_schema_is_refused(update):
+    header, body = encode(update)
+    for extra in ({"file": "patient.jpg"}, {"losses": {"patient.jpg": 1.0}}):
+        with pytest.raises(MessageError):
+            decode(json.dumps({**json.loads(header), **extra}), body)
+    with pytest.raises(MessageError):
+        decode(header, save({**load(body), "features/all": torch.zeros(3)}))
+    records = seal(update)
+    records["note"] = ConfigRecord({"file": "patient.jpg"})
+    with pytest.raises(MessageError):
+        unseal(records)
+
+
+def changed(update, group, name, change):
+    tensors = getattr(update, group)
+    return update.model_copy(update={group: {**tensors, name: change(tensors.get(name))}})
+
+
+@pytest.mark.parametrize(
+    ("group", "name", "change", "cause"),
+    [
+        ("stage", "0.weight", lambda t: t[1:], "wrong shape"),
+        ("stage", "0.weight", lambda t: t.double(), "wrong shape or type"),
+        ("stage", "0.weight", lambda t: t * torch.nan, "NaN"),
+        ("stage", "0.weight", lambda t: t + 1, "outsize"),
+        ("stage", "features", lambda _: torch.zeros(3), "unexpected"),
+        ("quantizer", "layers.0.bias", lambda t: t + 100, "outsize"),
+        ("head", "classifier.bias", lambda t: t + 1e4, "outsize"),
+        ("guides", "means", lambda t: t + 1e4, "outsize"),
+        ("guides", "variances", lambda t: t - 1e4, "negative"),
+        ("guides", "extractor", lambda t: t + 1, "another extractor"),
+    ],
+)
+def test_a_bad_update_is_refused(update, bundle, group, name, change, cause):
+    screen_update(update, bundle, 1, max_update=0.05)
+    with pytest.raises(TensorError, match=cause):
+        screen_update(changed(update, group, name, change), bundle, 1, max_update=0.05)
+
+
+def test_a_stale_update_is_refused(update, bundle):
+    with pytest.raises(TensorError, match="another round"):
+        screen_update(update, bundle, 2, max_update=0.05)

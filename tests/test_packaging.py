@@ -1,0 +1,53 @@
+import json
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from tests.support import ROOT, locum
+
+FOLDERS = ("cli", "client", "common", "export", "server", "simulations")
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    copy = tmp_path_factory.mktemp("checkout")
+    for folder in FOLDERS:
+        shutil.copytree(ROOT / folder, copy / folder)
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, copy)
+    subprocess.run(
+        [sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", copy, copy], check=True
+    )
+    return next(copy.glob("*.whl"))
+
+
+def test_the_wheel_holds_every_file_under_locum(wheel):
+    files = (path for folder in FOLDERS for path in (ROOT / folder).rglob("*.*"))
+    expected = {f"locum/{path.relative_to(ROOT)}" for path in files if path.suffix != ".pyc"}
+    assert {
+        name for name in zipfile.ZipFile(wheel).namelist() if "dist-info" not in name
+    } == expected
+
+
+@pytest.mark.slow
+def test_the_base_install_predicts_and_names_a_missing_extra(wheel, source_model, sites, tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", tmp_path], check=True)
+    subprocess.run([tmp_path / "bin/pip", "install", wheel], check=True)
+    program = tmp_path / "bin/locum"
+    assert "0000.jpg" in subprocess.check_output(
+        [program, "predict", source_model, sites / "warm"], text=True
+    )
+    refused = subprocess.run([program, "demo"], capture_output=True, text=True, cwd=tmp_path)
+    assert refused.returncode == 2
+    assert "pip install '.[simulation]'" in refused.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_the_demo_gains_ten_points(seed, tmp_path):
+    assert "report.html" in locum("demo", "--out", tmp_path, "--seed", seed).stdout
+    mean = json.loads((tmp_path / "results.json").read_text())["mean"]
+    assert mean["after_sap"]["balanced_accuracy"] > mean["source_only"]["balanced_accuracy"] + 10

@@ -1,0 +1,80 @@
+from copy import deepcopy
+from dataclasses import replace
+
+import pytest
+import torch
+
+from locum.common.method import rap
+from locum.server.aggregation import apply_updates
+from locum.server.coordinator import Coordinator
+from tests.federation import Federation
+
+
+def test_one_federated_step_equals_the_objective_in_one_process(
+    sites, source_bundle, tmp_path, monkeypatch
+):
+    federation = Federation(
+        tmp_path, sites, source_bundle, rap={"local_steps": 1, "outer_rate": 0.1}
+    )
+    coordinator = federation.coordinator
+    for _ in range(2):  # Then every term of the bound is in play.
+        coordinator.finish_round(federation.round_replies())
+
+    draws, sap_steps = [], rap.sap_steps
+
+    def note_draws(objective, support, episode, task):
+        draws.append((objective, episode, task))
+        return sap_steps(objective, support, episode, task)
+
+    monkeypatch.setattr(rap, "sap_steps", note_draws)
+    replies, bundle = federation.round_replies().values(), coordinator.state.bundle
+    federated = apply_updates(
+        bundle, [r.stage for r in replies], [r.quantizer for r in replies], 1.0
+    )
+
+    extractor, quantizer = deepcopy(bundle.extractor), deepcopy(bundle.quantizer)
+    shares = []
+    for objective, episode, task in draws:
+        support, query = extractor.late(episode.support), extractor.late(episode.query)
+        weights = sap_steps(replace(objective, quantizer=quantizer), support, episode, task)
+        shares.append(rap.upper_bound(weights, query, episode, task))
+    assert len(shares) == 2
+    assert all(shares[1])
+    mean = sum(share.source + share.distance + share.earlier for share in shares) / 2
+    bound = mean + sum(share.neighbour for share in shares)
+
+    stage = list(extractor.stage.parameters())
+    gradients = torch.autograd.grad(bound, stage, retain_graph=True)
+    for before, gradient, after in zip(
+        stage, gradients, federated.extractor.stage.parameters(), strict=True
+    ):
+        assert gradient.abs().max() > 1e-4
+        torch.testing.assert_close(after - before, -0.1 * gradient, atol=3e-7, rtol=1e-3)
+    flat = torch.nn.utils.parameters_to_vector
+    gradient = flat(torch.autograd.grad(bound, list(quantizer.parameters())))
+    change = flat(federated.quantizer.parameters()) - flat(quantizer.parameters())
+    torch.testing.assert_close(change, -gradient / gradient.norm(), atol=1e-4, rtol=1e-2)
+
+
+def test_a_round_that_harms_the_source_changes_no_weight(sites, source_bundle, bundle, tmp_path):
+    federation = Federation(tmp_path, sites, source_bundle)
+    harmful = {name: -weight.detach() for name, weight in bundle.extractor.stage.named_parameters()}
+    replies = {
+        s: r.model_copy(update={"stage": harmful}) for s, r in federation.round_replies().items()
+    }
+    assert not federation.coordinator.finish_round(replies).accepted
+
+    resumed = Coordinator(federation.server)
+    assert resumed.next_round == 2
+    torch.testing.assert_close(resumed.state.bundle.tensors(), bundle.tensors(), atol=0, rtol=0)
+
+
+def test_a_head_that_fails_on_the_source_does_not_travel(sites, source_bundle, bundle, tmp_path):
+    federation = Federation(tmp_path, sites, source_bundle, rap={"rounds": 0})
+    coordinator = federation.coordinator
+    reply = federation.ask("warm", coordinator.visit_request())
+    head = {**reply.head, "classifier.weight": reply.head["classifier.weight"].roll(1, dims=0)}
+    record = coordinator.finish_visit("warm", reply.model_copy(update={"head": head}))
+    assert not record.accepted
+    assert record.validation == pytest.approx(0, abs=30)
+    torch.testing.assert_close(coordinator.state.bundle.tensors(), bundle.tensors(), atol=0, rtol=0)

@@ -1,0 +1,137 @@
+import json
+import re
+import shutil
+import signal
+import subprocess
+
+import pytest
+import torch
+
+from locum.common.bundle import Bundle
+from locum.common.method.rap import norm
+from locum.export import Predictor
+from tests.support import LOCUM, ROOT, locum, marked, start, wait_until
+
+
+def results_of(out):
+    return json.loads((out / "results.json").read_text())
+
+
+def assert_same_models(first, second):
+    for name in ("federated.safetensors", "sites/dim/adapted.safetensors"):
+        tensors = (Bundle.load(out / name).tensors() for out in (first, second))
+        torch.testing.assert_close(*tensors, atol=1e-4, rtol=1e-4)
+
+
+def test_rap_trains_the_last_stage_and_the_quantizer(simulated, bundle):
+    federated = Bundle.load(simulated / "federated.safetensors")
+    torch.testing.assert_close(
+        federated.extractor.trunk.state_dict(), bundle.extractor.trunk.state_dict()
+    )
+    before, after = bundle.extractor.stage.state_dict(), federated.extractor.stage.state_dict()
+    assert not torch.equal(before["0.weight"], after["0.weight"])
+    assert torch.equal(before["1.running_mean"], after["1.running_mean"])
+    assert norm(bundle.quantizer.state_dict()) == 0 < norm(federated.quantizer.state_dict())
+
+
+def test_later_rounds_use_the_earlier_sites_and_the_max_term(simulated):
+    first, second, third = results_of(simulated)["history"]["rounds"]
+    assert first["distant_pair"] is None
+    assert second["losses"]["warm"]["earlier"] == 0 < second["losses"]["cool"]["earlier"]
+    assert second["distant_pair"] == ["warm", "cool"]
+    assert all(terms["neighbour"] for terms in third["losses"].values())
+
+
+def test_each_site_gets_a_model_that_scores_as_reported(simulated, sites):
+    results = results_of(simulated)
+    assert results["travel"]["order"] == ["warm", "cool", "dim"]
+    for count, site in enumerate(results["sites"][1:], 1):
+        model = simulated / "sites" / site["name"] / "model.onnx"
+        assert list(Predictor(model).manifest.sites) == results["travel"]["order"][:count]
+        scored = locum("evaluate", model, sites / site["name"], "--split", "test", "--json")
+        reported = site["stages"]["after_sap"]["balanced_accuracy"]
+        assert json.loads(scored.stdout)["balanced_accuracy"] == pytest.approx(reported, abs=0.01)
+    matrix = results["travel"]["balanced_accuracy"]
+    assert results["forgetting"]["warm"] == matrix[1]["warm"] - matrix[3]["warm"]
+
+
+def test_the_report_stands_alone_and_keeps_names_as_text(simulated):
+    page = (simulated / "report.html").read_text()
+    assert "&lt;b&gt;tiny&lt;/b&gt;" in page
+    assert "synthetic" in page
+    links = re.findall(r'(?:src|href)="([^"]*)"', page)
+    assert [link[:19] for link in links] == ["data:image/svg+xml;"] * 2
+
+
+def test_ctrl_c_leaves_no_process_and_the_run_resumes_blind_to_labels(
+    simulated, sites, source_bundle, tmp_path
+):
+    """Wrong labels on the sites' train and val images must change nothing."""
+    shutil.copytree(sites, tmp_path / "data")
+    for table in tmp_path.glob("data/[wcd]*/labels.csv"):
+        table.write_text(re.sub(r",\w+,(train|val)", r",even,\1", table.read_text()))
+    out, log = tmp_path / "out", tmp_path / "log"
+    command = ["simulate", tmp_path / "data/study.toml", "--source", source_bundle, "--out", out]
+    process = start(*command, log=log, mark=tmp_path)
+    wait_until(lambda: "RAP round 1" in log.read_text())
+    assert any("ray" in p.name() for p in marked(tmp_path))
+    process.send_signal(signal.SIGINT)
+    assert process.wait() == 130
+    assert not marked(tmp_path)
+
+    printed = locum(*command).stderr
+    assert "Resuming after" in printed
+    assert "RAP round 1" not in printed
+    assert_same_models(out, simulated)
+
+
+def test_a_failing_site_fails_the_run(sites, source_bundle, tmp_path):
+    (tmp_path / "sites/cool/cache.sqlite").mkdir(parents=True)
+    command = ["simulate", sites / "study.toml", "--source", source_bundle, "--out", tmp_path]
+    assert "cool could not do its part" in locum(*command, status=1).stderr
+    assert "feature cache" in (tmp_path / "sites/cool/site.log").read_text()
+    assert "other settings" in locum(*command, "--seed", "1", status=2).stderr
+
+
+@pytest.mark.slow
+def test_flwr_run_gives_the_same_models(simulated, sites, source_bundle, tmp_path):
+    config = f"study='{sites}/study.toml' source='{source_bundle}' out='{tmp_path}'"
+    locum(
+        "flwr",
+        "run",
+        ROOT,
+        "--stream",
+        "--run-config",
+        config,
+        "--federation-config",
+        "num-supernodes=3",
+    )
+    assert_same_models(tmp_path, simulated)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+def test_a_simulation_connects_to_loopback_alone(sites, source_bundle, tmp_path):
+    """In a network namespace of its own, so that a failure reaches nobody."""
+    trace = [
+        "strace",
+        "-f",
+        "--seccomp-bpf",
+        "-e",
+        "trace=connect,sendto",
+        "-o",
+        tmp_path / "trace",
+    ]
+    command = [
+        LOCUM,
+        "simulate",
+        sites / "study.toml",
+        "--source",
+        source_bundle,
+        "--out",
+        tmp_path,
+    ]
+    script = 'ip link set lo up && exec "$@"'
+    subprocess.run(["unshare", "-rn", "sh", "-c", script, "sh", *trace, *command], check=True)
+    found = re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', (tmp_path / "trace").read_text())
+    assert {address.removeprefix("::ffff:") for address in found} - {"::1"} == {"127.0.0.1"}
