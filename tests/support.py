@@ -1,6 +1,7 @@
 """Running the command line as a user does."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -21,7 +22,7 @@ synthetic = true
 source = { data = "source" }
 sites = [{ name = "warm" }, { name = "cool" }, { name = "dim", rap = false }]
 model = { backbone = "small", image_size = 32, bottleneck = [32, 32, 16] }
-train = { steps = 200, batch_size = 32, learning_rate = 0.005, augmentation = "geometric" }
+train = { steps = 400, batch_size = 32, learning_rate = 0.008, augmentation = "geometric", radius_quantile = 1 }
 rap = { rounds = 3, local_steps = 2, source_steps = 5, tolerance = 0.2 }
 sap = { steps = 60, batch_size = 64, min_guide_images = 5, margin = 0.2 }
 federation = { head_tolerance = 0.2 }
@@ -44,6 +45,8 @@ def start(*arguments, log, mark):
             [LOCUM, *map(str, arguments)],
             stdout=output,
             stderr=output,
+            # A shell makes its background jobs, and so their children, ignore Ctrl-C.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             # Ray overwrites its workers' environment with their titles, unless told not to.
             env={**os.environ, "LOCUM_TEST_MARK": str(mark), "SPT_NOENV": "1"},
         )

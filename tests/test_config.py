@@ -8,7 +8,7 @@ STUDY = '[source]\ndata = "a"\n[[sites]]\nname = "b"\n'
 
 
 @pytest.mark.parametrize(
-    "path", (ROOT / "simulations/studies").glob("*.toml"), ids=lambda p: p.name
+    "path", sorted(ROOT.glob("simulations/studies/*.toml")), ids=lambda p: p.name
 )
 def test_a_shipped_study_also_serves_as_settings(path):
     assert read_recipe(path).model == read_study(path).model

@@ -1,6 +1,7 @@
 """The one reader and the one resize, shared by training, adaptation and prediction."""
 
 import os
+import warnings
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
@@ -19,6 +20,9 @@ MAX_PIXELS = 80_000_000
 MAX_FILE_BYTES = 512 * 2**20
 _TOO_LARGE = f"the image has more than {MAX_PIXELS // 10**6} million pixels"
 _READ_AHEAD = 64
+
+# Pillow's warning comes above our own limit, where the file gets an error of its own.
+warnings.simplefilter("ignore", Image.DecompressionBombWarning)
 
 
 def read_image(path: Path, size: int) -> Pixels:

@@ -29,7 +29,9 @@ class SourceGuides:
         pooled = residuals.T @ residuals / len(residuals)
         sphere = (pooled.diagonal().mean() + 1e-8) * torch.eye(len(pooled))
         cholesky = torch.linalg.cholesky((1 - SHRINKAGE) * pooled + SHRINKAGE * sphere)
-        return cls(extractor, counts, means, cholesky.to(features.dtype), torch.zeros(()))
+        # Laid out as after loading, so that a resumed run rounds alike.
+        cholesky = cholesky.to(features.dtype).contiguous()
+        return cls(extractor, counts, means, cholesky, torch.zeros(()))
 
     def with_radius(self, held_out: Tensor, quantile: float) -> Self:
         """In many dimensions every sample lies beyond 3 sigma, so held-out data sets the radius."""

@@ -26,6 +26,10 @@ class Head(nn.Module):
         super().__init__()
         self.bottleneck = nn.ModuleList(nn.Linear(*pair) for pair in pairwise([features, *widths]))
         self.classifier = nn.Linear(widths[-1], classes + 1)
+        for name, parameter in self.bottleneck.named_parameters():
+            if name.endswith("weight"):
+                # The default initialisation shrinks the signal at each of the three layers.
+                nn.init.kaiming_normal_(parameter)
 
     def forward(self, features: Tensor) -> Activations:
         layers = [features]

@@ -13,7 +13,7 @@ from locum.common.method.rap import (
     step_quantizer,
     upper_bound,
 )
-from locum.common.method.sap import SapObjective, adapt_head
+from locum.common.method.sap import SapObjective
 from locum.common.method.seeding import seeded
 from locum.common.method.settings import RapSettings, SapSettings
 from tests.method import toy
@@ -77,34 +77,26 @@ def test_the_gradient_through_the_sap_steps_matches_finite_differences():
 
 @pytest.mark.parametrize("seed", [0, 1, 2])
 def test_the_learned_quantizer_forgets_less_than_uniform_weights(seed):
-    sap = SapSettings(
-        steps=40,
-        head_rate=3e-3,
-        alignment=5,
-        quantizer=5,
-        distillation=0,
-        batch_size=64,
-        match_moments=False,
-    )
-    with seeded(seed):
-        task = second_sites_task(sap, RapSettings(local_steps=1, inner_steps=8, inner_rate=0.02))
-        second, _ = toy.draw(400, SECOND)
-        uniform, learned = (Quantizer(toy.WIDTH, toy.WIDTHS) for _ in range(2))
-        for _ in range(20):
-            stage = {"shift": torch.zeros(toy.WIDTH, requires_grad=True)}
-            update = local_update(second, stage["shift"].add, stage, learned, task)
-            step_quantizer(learned, update.quantizer, length=1.0)
-        first, labels = toy.draw(2000, FIRST)
+    """The second site's SAP steps replay nothing of the first, so only D_Q protects it."""
+    sap = SapSettings(alignment=5, quantizer=2, distillation=0, batch_size=64)
+    uniform, learned = (Quantizer(toy.WIDTH, toy.WIDTHS) for _ in range(2))
+
+    def visit_second_site(quantizer):
+        stage = {"shift": torch.zeros(toy.WIDTH, requires_grad=True)}
+        return local_update(second, stage["shift"].add, stage, quantizer, task)
 
     def loss_at_first_site(head):
         return functional.cross_entropy(head(first).logits, labels).item()
 
     def forgetting(quantizer):
-        """With no replay of the first site, only the quantizer protects it."""
         with seeded(seed, 1):
-            head = adapt_head(second, task.head, quantizer, task.source, [], task.mix, sap).head
-        return loss_at_first_site(head) - loss_at_first_site(task.head)
+            losses = [loss_at_first_site(visit_second_site(quantizer).head) for _ in range(4)]
+        return sum(losses) / 4 - loss_at_first_site(task.head)
 
-    print(forgetting(learned), forgetting(uniform))
-    assert forgetting(uniform) > 0
-    assert forgetting(learned) < forgetting(uniform)
+    with seeded(seed):
+        task = second_sites_task(sap, RapSettings(local_steps=1, inner_steps=8, inner_rate=0.05))
+        second, _ = toy.draw(400, SECOND)
+        for _ in range(15):
+            step_quantizer(learned, visit_second_site(learned).quantizer, length=1.0)
+        first, labels = toy.draw(2000, FIRST)
+    assert 0 < forgetting(learned) < 0.8 * forgetting(uniform)
