@@ -1,16 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 FOLDERS := cli client common export server simulations
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow lint nginx
 
 demo: .venv/installed
 	$(BIN)/locum demo --out out/demo
 
-test: lint
+test: lint nginx
 	$(BIN)/pytest
 
-test-slow: .venv/installed
+test-slow: .venv/installed nginx
 	$(BIN)/pytest -m slow
 
 lint: .venv/installed build/lint/locum
@@ -18,6 +19,11 @@ lint: .venv/installed build/lint/locum
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	PYTHONPATH=build/lint $(BIN)/lint-imports
+
+# The deployment tests run the server behind Debian's nginx.
+nginx:
+	@PATH="$$PATH:/usr/sbin" command -v nginx > /dev/null || \
+		{ $(SUDO) apt-get update && $(SUDO) apt-get install --yes --no-install-recommends nginx; }
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

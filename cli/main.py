@@ -1,10 +1,11 @@
 """The entry point."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
-from locum.cli import adapt, evaluate, export, inspect, predict, simulate, train
+from locum.cli import adapt, evaluate, export, inspect, predict, server, simulate, site, train
 from locum.cli.parsing import require
 from locum.common.errors import report_failures
 
@@ -17,7 +18,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="store_true", help="print the version")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for module in (simulate, inspect, train, adapt, export, predict, evaluate):
+    for module in (simulate, inspect, train, adapt, export, predict, evaluate, server, site):
         module.register(commands)
     return parser
 
@@ -38,7 +39,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         from locum.common.progress import log_to_console
 
         log_to_console()
+        # PyTorch's threads spin while they wait. At the default length, two busy processes on
+        # the same cores slow each other down many times over.
+        os.environ.setdefault("GOMP_SPINCOUNT", "5000")
         require(arguments.extra)
+        if "private" in arguments:
+            os.umask(0o077)  # for this process's files, and its children's
         return arguments.run(arguments) or 0
 
     return report_failures(run)

@@ -9,6 +9,7 @@ from typing import TypeAlias
 from locum.common.errors import InputError
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+Command = Callable[[argparse.Namespace], int | None]
 
 DATA_HELP = "a folder of class folders, a folder with a labels.csv, or a label table"
 _EXTRAS = {
@@ -21,7 +22,7 @@ _EXTRAS = {
 def add_command(
     commands: Commands,
     name: str,
-    run: Callable[[argparse.Namespace], int | None],
+    run: Command,
     extra: str | None = None,
 ) -> argparse.ArgumentParser:
     """Add a command whose help is the docstring of `run`, and which needs an `extra`."""
@@ -29,6 +30,27 @@ def add_command(
     parser = commands.add_parser(name, help=summary, description=run.__doc__, allow_abbrev=False)
     parser.set_defaults(run=run, extra=extra)
     return parser
+
+
+def add_state_commands(
+    commands: Commands, name: str, summary: str
+) -> Callable[[Command], argparse.ArgumentParser]:
+    """Add a family of commands that work on one private state folder. Returns how to add each."""
+    family = commands.add_parser(name, help=summary, description=summary)
+    members = family.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def add(run: Command) -> argparse.ArgumentParser:
+        parser = add_command(members, run.__name__, run, "federation")
+        parser.add_argument(
+            "--dir",
+            type=Path,
+            default=Path(f"locum-{name}"),
+            help=f"the state folder (default: locum-{name})",
+        )
+        parser.set_defaults(private=True)
+        return parser
+
+    return add
 
 
 def require(extra: str | None) -> None:

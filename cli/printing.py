@@ -1,6 +1,12 @@
 """Tables on standard output."""
 
+import json
 from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from locum.common.audit import AuditLog
 
 
 def print_table(
@@ -11,6 +17,42 @@ def print_table(
     cells = [[_cell(value) for value in row] for row in rows]
     sides = ["left"] * text_columns + ["right"] * (len(header) - text_columns)
     print(tabulate(cells, header, disable_numparse=True, colalign=sides if cells else None))
+
+
+def print_results(results_file: Path, report: Path) -> None:
+    from locum.common.manifest import NOTICE
+    from locum.common.report.results import STAGE_TITLES
+
+    results = json.loads(results_file.read_bytes())
+    if not results["sites"]:
+        print(f"No site shared any figures.\nReport: {report}")
+        return
+    rows = [(site["name"], site["stages"]) for site in results["sites"]]
+    kind = "synthetic " if results["synthetic"] else ""
+    print(f"\nBalanced accuracy on {kind}{results['split']} images, in per cent:\n")
+    print_table(
+        ["site", *(STAGE_TITLES[stage] for stage in results["mean"])],
+        [
+            [name, *(figures["balanced_accuracy"] for figures in stages.values())]
+            for name, stages in [*rows, ("mean of targets", results["mean"])]
+        ],
+    )
+    print(f"\n{NOTICE}\nReport: {report}")
+
+
+def print_lines(title: str, lines: Sequence[str]) -> None:
+    if lines:
+        print(f"\n{title}:", *map(_cell, lines), sep="\n  ")
+
+
+def print_audit(log: "AuditLog") -> None:
+    """Line by line, so that the entries before a break are still shown."""
+    count, last = 0, "none"
+    for entry in log.entries():
+        count, last = count + 1, entry.hash
+        what = f"{entry.event:9}{entry.kind:14}{entry.size:>10} B  {entry.digest[:16]}"
+        print(f"{entry.time:%Y-%m-%d %H:%M:%S}  {what}  {entry.peer}")
+    print(f"The chain of {count} entries is intact. Last hash: {last}")
 
 
 def _cell(value: object) -> str:

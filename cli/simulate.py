@@ -1,12 +1,11 @@
 """`locum demo`, `locum simulate` and `locum flwr`."""
 
 import argparse
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from locum.cli.parsing import Commands, add_command, add_device, add_seed
-from locum.cli.printing import print_table
+from locum.cli.printing import print_results
 
 if TYPE_CHECKING:
     from locum.simulations.simulation import Simulation
@@ -63,28 +62,10 @@ def flwr(arguments: argparse.Namespace) -> int:
     return run_flwr(arguments.arguments)
 
 
-def print_results(results_file: Path, report: Path) -> None:
-    from locum.common.manifest import NOTICE
-    from locum.common.report.results import STAGE_TITLES
-
-    results = json.loads(results_file.read_bytes())
-    rows = [(site["name"], site["stages"]) for site in results["sites"]]
-    kind = "synthetic " if results["synthetic"] else ""
-    print(f"\nBalanced accuracy on {kind}{results['split']} images, in per cent:\n")
-    print_table(
-        ["site", *(STAGE_TITLES[stage] for stage in results["mean"])],
-        [
-            [name, *(figures["balanced_accuracy"] for figures in stages.values())]
-            for name, stages in [*rows, ("mean of targets", results["mean"])]
-        ],
-    )
-    print(f"\n{NOTICE}\nReport: {report}")
-
-
 def _run(simulation: "Simulation") -> int:
     from locum.simulations import launch
 
     status = launch.simulate(simulation)
     if status == 0:
-        print_results(simulation.results, simulation.report)
+        print_results(simulation.server.results, simulation.server.report)
     return status

@@ -13,7 +13,7 @@ def register(commands: Commands) -> None:
     add_config(parser)
     parser.add_argument("--backbone", metavar="NAME", help="resnet18 (the default) or small")
     parser.add_argument("--image-size", type=int, metavar="PIXELS", help="default: 128")
-    parser.add_argument("--steps", type=int, metavar="N", help="default: 1000")
+    parser.add_argument("--steps", type=int, metavar="N", help="default: 1600")
     parser.add_argument(
         "--weights",
         metavar="FILE",

@@ -1,1 +1,7 @@
 """The hospital: cached features, adaptation and the ClientApp."""
+
+import os
+
+from locum.common.offline import FLOWER_SETTINGS
+
+os.environ.update(FLOWER_SETTINGS)  # Flower reads them when it is imported.

@@ -48,7 +48,8 @@ def site_mix(bundle: Bundle, features: Tensor, settings: SapSettings) -> Tensor:
     if settings.mix == "source":
         return bundle.guides.shares
     probabilities = Network(bundle.travelling()).probabilities(features)
-    return estimate_mix(bundle.guides, features, probabilities)
+    predictions = torch.from_numpy(bundle.manifest.calibration.decide(probabilities.numpy()))
+    return estimate_mix(bundle.guides, features, predictions)
 
 
 def adapt(

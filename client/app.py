@@ -1,5 +1,6 @@
 """The ClientApp."""
 
+import logging
 from pathlib import Path
 
 from flwr.app import Context, Message
@@ -8,7 +9,9 @@ from flwr.clientapp import ClientApp
 from locum.client.folder import SiteFolder
 from locum.client.site import answer
 from locum.common.envelope import seal, unseal
-from locum.common.progress import logging_to
+from locum.common.messages import MessageError, Refusal
+
+log = logging.getLogger(__name__)
 
 app = ClientApp()
 
@@ -17,5 +20,9 @@ app = ClientApp()
 @app.train()
 def handle(message: Message, context: Context) -> Message:
     folder = SiteFolder(Path(str(context.node_config["dir"])))
-    with logging_to(folder.log):
-        return Message(seal(answer(folder, unseal(message.content))), reply_to=message)
+    try:
+        reply = answer(folder, unseal(message.content, folder.audit, "server"))
+    except MessageError as error:
+        log.error("Refused a message from the server: %s", error)
+        reply = Refusal(problem="failed")
+    return Message(seal(reply, folder.audit, "server"), reply_to=message)

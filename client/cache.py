@@ -53,6 +53,7 @@ class SiteFeatures:
     """One row for each distinct image, in an order that does not depend on the files' names."""
 
     values: Tensor
+    digests: list[str]
     unreadable: list[ImageError]
     copies: int
 
@@ -88,14 +89,11 @@ class FeatureCache:
 
             (files,) = database.execute("SELECT count(*) FROM files").fetchone()
             (images,) = database.execute("SELECT count(DISTINCT image) FROM files").fetchone()
-            query = "SELECT value FROM features WHERE kind = ? ORDER BY image LIMIT ?"
-            rows = [
-                load(blob)["value"]
-                for (blob,) in database.execute(query, [encoder.kind, limit or -1])
-            ]
-        return SiteFeatures(
-            torch.stack(rows) if rows else torch.empty(0), unreadable, files - images
-        )
+            query = "SELECT image, value FROM features WHERE kind = ? ORDER BY image LIMIT ?"
+            rows = database.execute(query, [encoder.kind, limit or -1])
+            found = {image: load(blob)["value"] for image, blob in rows}
+        values = torch.stack(list(found.values())) if found else torch.empty(0)
+        return SiteFeatures(values, list(found), unreadable, files - images)
 
     def keep_only(self, paths: Sequence[Path]) -> None:
         """Forget every image that is not in `paths`."""

@@ -1,56 +1,95 @@
 """A site's state folder."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
 
-import tomli_w
+from pydantic import AfterValidator, Field
 
-from locum.common.config import read_toml, validate
+from locum.client.policy import Policy
+from locum.common.audit import AuditLog
+from locum.common.config import read_toml, validate, write_toml
+from locum.common.enrolment import Host, Port
 from locum.common.errors import InputError
-from locum.common.files import write_file
 from locum.common.method.settings import Record
 from locum.common.study import SiteName
+
+
+def _check_proxy(url: str) -> str:
+    parts = urlsplit(url if "://" in url else f"http://{url}")
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("a proxy is written http://HOST:PORT")
+    return parts.geturl()
+
+
+class Connection(Record):
+    host: Host
+    port: Port
+    proxy: Annotated[str, AfterValidator(_check_proxy)] | None = None
+    extra_ca: Path | None = None  # of a proxy that inspects TLS
 
 
 class SiteConfig(Record):
     format_version: int = 1
     name: SiteName
     images: Path
+    eval_labels: Path | None = None
     device: str = "auto"
+    promote: Literal["manual", "auto"] = "manual"
+    readapt_after: int = Field(50, ge=1)  # new images
+    scan_seconds: float = Field(30, gt=0)
+    settle_seconds: float = Field(5, ge=0, le=600)
+    server: Connection | None = None  # None in a simulation
 
 
-@dataclass(frozen=True)
 class SiteFolder:
-    root: Path
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.config_file = root / "site.toml"
+        self.policy_file = root / "policy.toml"
+        self.key = root / "site.key"
+        self.ca = root / "ca.pem"
+        self.cache = root / "cache.sqlite"
+        self.received = root / "received.safetensors"
+        self.adapted = root / "adapted.safetensors"
+        self.adapted_images = root / "adapted.json"
+        self.model = root / "model.onnx"
+        self.models = root / "models"
+        self.evaluation = root / "evaluation.json"
+        self.audit = AuditLog(root / "audit.jsonl")
+        self.log = root / "site.log"
+        self.run = root / "run"  # scratch files of the running client
+        self.activity = self.run / "activity.json"
 
-    @property
-    def config_file(self) -> Path:
-        return self.root / "site.toml"
-
-    @property
-    def cache(self) -> Path:
-        return self.root / "cache.sqlite"
-
-    @property
-    def adapted(self) -> Path:
-        return self.root / "adapted.safetensors"
-
-    @property
-    def model(self) -> Path:
-        return self.root / "model.onnx"
-
-    @property
-    def log(self) -> Path:
-        return self.root / "site.log"
+    @classmethod
+    def open(cls, root: Path) -> Self:
+        folder = cls(root.absolute())
+        if not folder.config_file.is_file():
+            raise InputError(
+                f"{root} is not a site's folder. Name one with --dir, or make one with "
+                "`locum site init`."
+            )
+        return folder
 
     @cached_property
     def config(self) -> SiteConfig:
-        if not self.config_file.is_file():
-            raise InputError(f"{self.root} is not a site's folder. Run `locum site init` first.")
-        return validate(SiteConfig, read_toml(self.config_file), self.config_file)
+        config = validate(SiteConfig, read_toml(self.config_file), self.config_file)
+        paths = {"images": config.images, "eval_labels": config.eval_labels}
+        return config.model_copy(update={k: self.root / v for k, v in paths.items() if v})
 
-    def write_config(self, config: SiteConfig) -> None:
-        write_file(
-            self.config_file, tomli_w.dumps(config.model_dump(mode="json", exclude_none=True))
-        )
+    @property
+    def server(self) -> Connection:
+        if self.config.server is None:
+            raise InputError(f"{self.config_file} names no server. `locum site init` writes one.")
+        return self.config.server
+
+    def policy(self) -> Policy:
+        """Read anew for every message, so that a change holds at once. No file allows nothing."""
+        if not self.policy_file.exists():
+            return Policy()
+        return validate(Policy, read_toml(self.policy_file), self.policy_file)
+
+    def write_settings(self, config: SiteConfig, policy: Policy) -> None:
+        write_toml(self.config_file, config, "Restart `locum site start` after a change.")
+        write_toml(self.policy_file, policy, "What may leave this site: `locum site preview`.")

@@ -4,12 +4,15 @@ import logging
 
 import numpy as np
 
-from locum.client.adaptation import TooFewImagesError, adapt, site_features
+from locum.client import inbox, upkeep
+from locum.client.adaptation import TooFewImagesError
 from locum.client.cache import FeatureCache
+from locum.client.disclosure import withhold
 from locum.client.folder import SiteFolder
 from locum.client.meta_training import take_round
+from locum.client.policy import Policy
+from locum.client.scoring import score_models
 from locum.common.bundle import Bundle
-from locum.common.data.folders import list_images
 from locum.common.messages import (
     Content,
     Hello,
@@ -18,12 +21,13 @@ from locum.common.messages import (
     Refusal,
     Reply,
     RoundRequest,
+    ScoreRequest,
     VisitReply,
     VisitRequest,
 )
+from locum.common.method.settings import SapSettings
 from locum.common.network import choose_device
 from locum.common.tensors import guide_tensors
-from locum.export.writer import export_onnx
 
 log = logging.getLogger(__name__)
 
@@ -32,39 +36,53 @@ _CURVE_POINTS = 30
 
 def answer(folder: SiteFolder, request: Content) -> Reply:
     """A failure is logged here, and reaches the server as a code alone."""
-    config = folder.config
     try:
-        match request:
-            case HelloRequest():
-                return Hello(site=config.name)
-            case RoundRequest():
-                images, cache = list_images(config.images), FeatureCache(folder.cache)
-                return take_round(request, images, cache, choose_device(config.device))
-            case VisitRequest():
-                return _receive_head(folder, request)
-        raise MessageError("the message is not a request")
+        reply = _work(folder, request, folder.policy())
+        return withhold(reply, folder.policy())  # It may have changed during the work.
     except TooFewImagesError as error:
         log.error("%s", error)
         return Refusal(problem="too_few_images")
-    except Exception:
-        log.exception("The server's request failed")
+    except inbox.ImagesUnavailableError as error:
+        log.error("The images are not available: %s", error)
+        return Refusal(problem="images_unavailable")
+    except Exception as error:
+        log.exception("The server's request failed: %s", error)
         return Refusal(problem="failed")
 
 
-def _receive_head(folder: SiteFolder, request: VisitRequest) -> VisitReply:
+def _work(folder: SiteFolder, request: Content, policy: Policy) -> Reply:
     config = folder.config
-    bundle = Bundle.from_tensors(request.manifest, request.bundle)
-    bundle.extractor.to(choose_device(config.device))
-    features = site_features(bundle, list_images(config.images), FeatureCache(folder.cache))
-    visit = adapt(bundle, features, config.name, request.sap, request.seed)
-    visit.bundle.save(folder.adapted)
-    export_onnx(visit.bundle, folder.model)
-    return VisitReply(
-        visit=request.visit,
-        head=visit.bundle.head.state_dict(),
-        guides=guide_tensors(visit.guides),
-        losses={term: _thin(curve) for term, curve in visit.losses.items()},
-    )
+    match request:
+        case HelloRequest():
+            has_model = folder.model.exists()
+            return Hello(site=config.name, sends_updates=policy.updates, has_model=has_model)
+        case RoundRequest() if not policy.updates:
+            return Refusal(problem="not_shared")
+        case RoundRequest():
+            log.info("Taking part in RAP round %d", request.round)
+            request = request.model_copy(update={"sap": _within(policy, request.sap)})
+            images, cache = list(inbox.scan(config)), FeatureCache(folder.cache)
+            return take_round(request, images, cache, choose_device(config.device))
+        case VisitRequest():
+            log.info("Adapting the travelling head (visit %d)", request.visit)
+            bundle = Bundle.from_tensors(request.manifest, request.bundle)
+            images, sap = list(inbox.scan(config)), _within(policy, request.sap)
+            visit = upkeep.receive(folder, bundle, images, sap, request.seed)
+            return VisitReply(
+                visit=request.visit,
+                head=visit.bundle.head.state_dict(),
+                guides=guide_tensors(visit.guides),
+                losses={term: _thin(curve) for term, curve in visit.losses.items()},
+            )
+        case ScoreRequest():
+            return score_models(folder, request, policy.min_scored_images)
+    raise MessageError("the message is not a request")
+
+
+def _within(policy: Policy, sap: SapSettings) -> SapSettings:
+    """The server may ask for more images behind a guide than the policy does, never for fewer."""
+    floor = max(sap.min_guide_images, policy.min_guide_images)
+    return sap.model_copy(update={"min_guide_images": floor})
 
 
 def _thin(curve: list[float]) -> list[float]:

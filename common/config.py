@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from locum.common.data.text import read_text
 from locum.common.errors import InputError
+from locum.common.files import write_file
 from locum.common.method.settings import Record
 
 R = TypeVar("R", bound=Record)
@@ -28,6 +29,13 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def validate(kind: type[R], values: object, origin: object) -> R:
     """Build a record, or list every problem of `origin` at once."""
+    version = values.get("format_version") if isinstance(values, dict) else None
+    known = kind.model_fields.get("format_version")
+    if known and isinstance(version, int) and version > known.default:
+        raise InputError(
+            f"{origin} has format version {version}, and this Locum reads up to version "
+            f"{known.default}. Upgrade Locum."
+        )
     try:
         return kind.model_validate(values)
     except ValidationError as error:
@@ -51,16 +59,26 @@ def override(record: R, **flags: Any) -> R:
     return validate(type(record), values, "the command line")
 
 
+def read_stored(kind: type[R], path: Path) -> R:
+    return parse_stored(kind, read_text(path), path)
+
+
+def write_stored(path: Path, record: Record, mode: int = 0o666) -> None:
+    write_file(path, record.model_dump_json(indent=2) + "\n", mode)
+
+
+def write_toml(path: Path, record: Record, heading: str) -> None:
+    import tomli_w  # not part of the base install
+
+    values = record.model_dump(mode="json", exclude_none=True)
+    write_file(path, f"# {heading}\n{tomli_w.dumps(values)}")
+
+
 def parse_stored(kind: type[R], text: str | bytes, origin: object) -> R:
-    """Read a record that Locum wrote. One from a newer format version is refused by name."""
+    """Read a record that Locum wrote."""
     try:
         values = json.loads(text)
-        version = int(values["format_version"])
+        int(values["format_version"])
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise InputError(f"{origin} is damaged, or was not written by Locum.") from error
-    if version > (known := kind.model_fields["format_version"].default):
-        raise InputError(
-            f"{origin} has format version {version}, and this Locum reads up to version {known}. "
-            "Upgrade Locum."
-        )
     return validate(kind, values, origin)

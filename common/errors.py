@@ -20,7 +20,11 @@ class InputError(LocumError):
     exit_status = 2
 
 
-def report_failures(work: Callable[[], int]) -> int:
+def _complain(message: str) -> None:
+    print(f"locum: {message}", file=sys.stderr)
+
+
+def report_failures(work: Callable[[], int], report: Callable[[str], None] = _complain) -> int:
     """The exit status of `work`. A failure that the user can mend gets no traceback."""
     try:
         return work()
@@ -34,5 +38,5 @@ def report_failures(work: Callable[[], int]) -> int:
         message, status = str(error), LocumError.exit_status
     except KeyboardInterrupt:
         message, status = "Interrupted.", INTERRUPTED
-    print(f"locum: {message}", file=sys.stderr)
+    report(message)
     return status

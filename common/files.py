@@ -1,5 +1,6 @@
 """Files that are written whole or not at all."""
 
+import errno
 import os
 import uuid
 from collections.abc import Iterator
@@ -36,6 +37,15 @@ def check_writable(path: Path, *inputs: Path) -> None:
     _new_scratch(path, 0o600).unlink()
 
 
+def tail(path: Path, length: int) -> bytes:
+    """The last bytes of a file, or none if there is no such file."""
+    if not path.exists():
+        return b""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - length))
+        return file.read()
+
+
 def _new_scratch(path: Path, mode: int) -> Path:
     if path.exists() and not path.is_file():
         raise InputError(f"Cannot write {path}: it is not a file. Give a file's name.")
@@ -44,5 +54,6 @@ def _new_scratch(path: Path, mode: int) -> Path:
         path.parent.mkdir(parents=True, exist_ok=True)
         scratch.touch(mode, exist_ok=False)
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+        kind = LocumError if error.errno == errno.ENOSPC else InputError
+        raise kind(f"Cannot write {path}: {error.strerror}.") from error
     return scratch

@@ -18,7 +18,7 @@ class VisitRecord(Record):
     format_version: int = 1
     site: str
     accepted: bool  # whether the site's head travels on
-    validation: float | None
+    validation: float | None  # None when the site did not share its head
     losses: dict[str, list[float]]
 
 
@@ -27,6 +27,7 @@ class History(Record):
     manifest: Manifest  # the current bundle's
     source_validation: float
     rounds: tuple[RoundRecord, ...] = ()
+    rap_ended: bool = False
     visits: tuple[VisitRecord, ...] = ()
 
     @property

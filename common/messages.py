@@ -9,14 +9,15 @@ from safetensors.torch import load
 
 from locum.common.manifest import Manifest
 from locum.common.method.settings import RapSettings, Record, SapSettings
+from locum.common.metrics import Metrics
+from locum.common.protocol import PROTOCOL
 from locum.common.study import Seed, SiteName
 from locum.common.tensors import Tensors, nest, serialise, unnest
 
-PROTOCOL = 1
-
 SapTerm = Literal["replay", "alignment", "quantizer", "distillation"]
 BoundTerm = Literal["source", "distance", "earlier", "neighbour"]
-Problem = Literal["too_few_images", "failed"]
+ScoredStage = Literal["always_majority", "source_only", "after_sap", "travelling"]
+Problem = Literal["too_few_images", "images_unavailable", "not_shared", "foreign_code", "failed"]
 
 
 class MessageError(ValueError):
@@ -34,9 +35,13 @@ class HelloRequest(Content):
 
 
 class Hello(Content):
+    """The one reply that every protocol version must spell alike."""
+
     kind: Literal["hello"] = "hello"
     protocol: int = PROTOCOL
-    site: SiteName
+    site: SiteName  # believed in a simulation only: a deployment knows a site by its key
+    sends_updates: bool
+    has_model: bool
 
 
 class RoundRequest(Content):
@@ -82,6 +87,19 @@ class VisitReply(Content):
     losses: dict[SapTerm, Annotated[list[float], Field(max_length=100)]] = {}
 
 
+class ScoreRequest(Content):
+    kind: Literal["score_request"] = "score_request"
+    source_manifest: Manifest
+    source: Tensors
+    final_manifest: Manifest
+    final: Tensors
+
+
+class ScoreReply(Content):
+    kind: Literal["score_reply"] = "score_reply"
+    stages: dict[ScoredStage, Metrics] = {}
+
+
 class Refusal(Content):
     """A code, never an exception's text: that could hold a patient's file name."""
 
@@ -89,8 +107,8 @@ class Refusal(Content):
     problem: Problem
 
 
-Request = HelloRequest | RoundRequest | VisitRequest
-Reply = Hello | RoundReply | VisitReply | Refusal
+Request = HelloRequest | RoundRequest | VisitRequest | ScoreRequest
+Reply = Hello | RoundReply | VisitReply | ScoreReply | Refusal
 C = TypeVar("C", bound=Content)
 
 _ANY: TypeAdapter[Request | Reply] = TypeAdapter(

@@ -7,11 +7,13 @@ from pathlib import Path
 
 from locum.common.files import write_file
 
-SETTINGS = {
-    "ORT_DISABLE_TELEMETRY": "1",
+FLOWER_SETTINGS = {
     "FLWR_TELEMETRY_ENABLED": "0",
     "FLWR_DISABLE_UPDATE_CHECK": "1",
     "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+}
+SETTINGS = {
+    **FLOWER_SETTINGS,
     "RAY_USAGE_STATS_ENABLED": "0",
     # Despite its name, this makes Ray bind 127.0.0.1 on Linux too, with no outside look-up.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -43,7 +45,13 @@ def offline_environment(home: Path) -> dict[str, str]:
     }
 
 
+def go_offline(home: Path) -> None:
+    """Give this process that environment, and so also the programs that it starts."""
+    environment = offline_environment(home)
+    os.environ.clear()
+    os.environ.update(environment)
+
+
 def is_offline() -> bool:
     """Whether this process runs in such an environment."""
-    wanted = {item for item in SETTINGS.items() if item[0].startswith(("FLWR", "RAY"))}
-    return wanted <= os.environ.items() and (Path.home() / _RAY_BOOTSTRAP).is_file()
+    return SETTINGS.items() <= os.environ.items() and (Path.home() / _RAY_BOOTSTRAP).is_file()

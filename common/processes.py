@@ -2,15 +2,14 @@
 
 import ctypes
 import signal
+import socket
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import IO
 
 import psutil
-from filelock import FileLock, Timeout
 
 from locum.common.errors import InputError
 
@@ -44,32 +43,25 @@ def supervising() -> Iterator[None]:
 
 
 def spawn(
-    command: Sequence[str | Path], environment: Mapping[str, str], output: IO[bytes] | None = None
+    command: Sequence[str | Path],
+    environment: Mapping[str, str],
+    log: Path | None = None,
+    death_signal: int = signal.SIGKILL,
 ) -> subprocess.Popen[bytes]:
-    """Start a program that Ctrl-C does not reach, and that dies when this process is killed."""
+    """Start a program that Ctrl-C does not reach, and that is signalled when this process dies."""
     prctl = ctypes.CDLL(None).prctl
-    return subprocess.Popen(
-        command,
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        stdout=output,
-        stderr=output,
-        start_new_session=True,
-        preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
-    )
+    with log.open("wb") if log else nullcontext() as output:
+        return subprocess.Popen(
+            command,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, death_signal),
+        )
 
 
-@contextmanager
-def exclusive(folder: Path) -> Iterator[None]:
-    """Hold a folder for this process alone."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / "lock", mode=0o600).acquire(timeout=0)
-    except Timeout as error:
-        raise InputError(
-            f"Another Locum is using {folder}. Stop it, or use another folder."
-        ) from error
-    except OSError as error:
-        raise InputError(f"Cannot use the folder {folder}: {error.strerror}.") from error
-    with lock:
-        yield
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]

@@ -9,13 +9,15 @@ from typing import TypeVar
 
 from tqdm import tqdm
 
+from locum.common.files import tail
+
 T = TypeVar("T")
 
 
 class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + self.format(record), file=sys.stderr)
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)  # A traceback is for the file.
 
 
 def log_to_console() -> None:
@@ -38,6 +40,12 @@ def logging_to(path: Path) -> Iterator[None]:
     finally:
         logger.removeHandler(handler)
         handler.close()
+
+
+def last_warnings(log: Path, count: int = 5) -> list[str]:
+    """The latest warnings and errors of a file that `logging_to` wrote."""
+    lines = tail(log, 2**18).decode(errors="replace").splitlines()
+    return [line for line in lines if line.split(" ")[2:3] in (["WARNING"], ["ERROR"])][-count:]
 
 
 def track(

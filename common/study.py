@@ -49,11 +49,15 @@ class Site(Record):
     name: SiteName
     data: str | None = None  # by default, a folder of the site's name
     rap: bool = True
+    required: bool | None = None  # whether the study waits for it; by default, the same as `rap`
 
 
 class Federation(Record):
-    """What the server accepts from the sites."""
+    """How long the server waits for the sites, and what it accepts from them."""
 
+    quorum: float = Field(0.5, gt=0, le=1)  # the share of the RAP sites that a round needs
+    patience: float = Field(90, ge=0)  # seconds to wait for a site that is not connected
+    reply_timeout: float = Field(3600, gt=0, le=7 * 86400)  # and for one that is at work
     max_update: float = Field(0.05, gt=0)  # an update's norm, over that of the weights it changes
     head_tolerance: Share = 0.05  # the source validation that a returned head may lose
 
@@ -80,6 +84,10 @@ class Study(Recipe):
         return [site.name for site in self.sites if site.rap]
 
     @property
+    def required_sites(self) -> list[str]:
+        return [s.name for s in self.sites if (s.rap if s.required is None else s.required)]
+
+    @property
     def rounds(self) -> int:
         return self.rap.rounds if self.rap_sites else 0
 
@@ -87,6 +95,11 @@ class Study(Recipe):
 def read_study(path: Path) -> Study:
     study = validate(Study, {"name": path.stem, **read_toml(path)}, path)
     return study.model_copy(update={"train": _locate_weights(study.train, path)})
+
+
+def locate(data: str, study: Path, root: Path | None) -> Path:
+    """A study's paths start at `root`, or else in the study file's folder."""
+    return ((root or study.parent) / data.replace("\\", "/")).resolve()
 
 
 def read_recipe(path: Path | None) -> Recipe:

@@ -3,14 +3,14 @@
 import time
 from pathlib import Path
 
-from flwr.app import ArrayRecord, Context
+from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from locum.common.messages import VisitReply
+from locum.server import relay
 from locum.server.coordinator import Coordinator
-from locum.server.fleet import REPLY_TIMEOUT, Fleet
+from locum.server.fleet import POLL_SECONDS, Fleet
 from locum.server.folder import ServerFolder
-from locum.server.screening import screen_visit
+from locum.server.outcome import finish_study
 from locum.server.strategy import RapStrategy
 
 app = ServerApp()
@@ -18,18 +18,35 @@ app = ServerApp()
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
-    coordinator = Coordinator(ServerFolder(Path(str(context.run_config["dir"]))))
-    fleet = Fleet(grid)
-    while len(fleet.present()) < len(coordinator.study.sites):
-        time.sleep(0.2)
-    strategy = RapStrategy(coordinator, fleet)
-    while coordinator.next_round:
-        strategy.start(grid, ArrayRecord(), num_rounds=1, timeout=REPLY_TIMEOUT)
-    coordinator.end_rap()
-    for site in coordinator.study.sites:
-        if site.name not in coordinator.state.history.visited:
-            request = fleet.message(fleet.present()[site.name], coordinator.visit_request())
-            replies = grid.send_and_receive([request], timeout=REPLY_TIMEOUT)
-            reply = fleet.read(replies, VisitReply)[site.name]
-            screen_visit(reply, coordinator.state.bundle, coordinator.next_visit)
-            coordinator.finish_visit(site.name, reply)
+    folder = ServerFolder(Path(str(context.run_config["dir"])))
+    coordinator, fleet = Coordinator(folder), Fleet(grid, folder)
+    while _advance(coordinator, fleet):
+        time.sleep(POLL_SECONDS)
+
+
+def _advance(coordinator: Coordinator, fleet: Fleet) -> bool:
+    """Take the study's next step, which follows from the checkpoint alone. False at its end."""
+    fleet.refresh()
+    coordinator.forget(fleet.registry.revoked)
+    history, strategy = coordinator.state.history, RapStrategy(coordinator, fleet)
+    finishing = coordinator.folder.finish_request.exists()
+    arrived = fleet.hellos.keys() | fleet.registry.revoked
+    missing = [site for site in coordinator.study.required_sites if site not in arrived]
+    unvisited = relay.unvisited(coordinator, fleet)
+
+    if missing and not (history.rounds or history.visits or finishing):
+        fleet.announce("Waiting for the required sites", missing)
+    elif coordinator.next_round and strategy.sites and not finishing:
+        strategy.try_round(coordinator.next_round)
+    elif not history.rap_ended:
+        coordinator.end_rap()
+    elif site := next(filter(fleet.is_expected, unvisited), None):
+        relay.visit(coordinator, fleet, site)
+    elif fleet.simulated:
+        return False
+    elif finishing:
+        finish_study(coordinator, fleet)
+        return False
+    else:
+        fleet.announce("Open to sites that join later", unvisited)
+    return True

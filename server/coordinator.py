@@ -1,7 +1,7 @@
 """What the server asks of each site, and what it makes of the answers. No Flower."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from functools import cached_property
 from itertools import pairwise
 
@@ -49,7 +49,7 @@ class Coordinator:
     def next_round(self) -> int | None:
         """Counted from 1. None once RAP has ended."""
         done = len(self.state.history.rounds)
-        return done + 1 if done < self.study.rounds else None
+        return None if self.state.history.rap_ended or done >= self.study.rounds else done + 1
 
     @property
     def next_visit(self) -> int:
@@ -114,8 +114,13 @@ class Coordinator:
 
     def end_rap(self) -> None:
         """Keep the bundle from which the head sets out."""
-        if not self.state.history.visits:
-            self.state.bundle.save(self.folder.federated)
+        self.state.bundle.save(self.folder.federated)
+        history = self.state.history.model_copy(update={"rap_ended": True})
+        self._commit(Checkpoint(history, self.state.bundle))
+
+    def forget(self, sites: Set[str]) -> None:
+        if (state := self.state.without(sites)) is not self.state:
+            self._commit(state)
 
     def visit_request(self) -> VisitRequest:
         return VisitRequest(

@@ -1,14 +1,28 @@
 """The server's state folder."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
-from locum.common.config import parse_stored
+from pydantic import Field, IPvAnyAddress
+from safetensors import SafetensorError, safe_open
+
+from locum.common.audit import AuditLog
+from locum.common.config import parse_stored, read_stored
+from locum.common.enrolment import Host, Port
 from locum.common.errors import InputError
-from locum.common.files import write_file
+from locum.common.history import History
+from locum.common.manifest import MANIFEST_KEY
 from locum.common.method.settings import Record
 from locum.common.study import Study
+
+
+class Endpoint(Record):
+    """The one open port."""
+
+    hosts: tuple[Host, ...] = Field(min_length=1)  # sites dial the first
+    port: Port
+    listen: IPvAnyAddress
 
 
 class ServerConfig(Record):
@@ -16,39 +30,59 @@ class ServerConfig(Record):
     study: Study
     source_data: Path
     device: str = "auto"
+    endpoint: Endpoint | None = None  # None in a simulation
 
 
-@dataclass(frozen=True)
 class ServerFolder:
-    root: Path
-
-    @property
-    def config_file(self) -> Path:
-        return self.root / "server.json"
-
-    @property
-    def source(self) -> Path:
-        return self.root / "source.safetensors"
-
-    @property
-    def federated(self) -> Path:
-        return self.root / "federated.safetensors"
-
-    @property
-    def checkpoint(self) -> Path:
-        return self.root / "checkpoint.safetensors"
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.config_file = root / "server.json"
+        self.source = root / "source.safetensors"
+        self.federated = root / "federated.safetensors"
+        self.checkpoint = root / "checkpoint.safetensors"
+        self.results = root / "results.json"
+        self.report = root / "report.html"
+        self.audit = AuditLog(root / "audit.jsonl")
+        self.log = root / "server.log"
+        self.registry = root / "sites.json"
+        self.finish_request = root / "finish-requested"
+        self.tls = root / "tls"
+        self.run = root / "run"  # scratch files of the running server
+        self.activity = self.run / "activity.json"
 
     def head_after(self, visit: int) -> Path:
         """The travelling head after a visit, counted from 1."""
         return self.root / "heads" / f"{visit}.safetensors"
 
+    @classmethod
+    def open(cls, root: Path) -> Self:
+        folder = cls(root.absolute())
+        if not folder.config_file.is_file() or folder.config.endpoint is None:
+            raise InputError(
+                f"{root} is not a server's folder. Name one with --dir, or make one with "
+                "`locum server init`."
+            )
+        return folder
+
     @cached_property
     def config(self) -> ServerConfig:
-        if not self.config_file.is_file():
-            raise InputError(
-                f"{self.root} is not a server's folder. Run `locum server init` first."
-            )
-        return parse_stored(ServerConfig, self.config_file.read_bytes(), self.config_file)
+        return read_stored(ServerConfig, self.config_file)
 
-    def write_config(self, config: ServerConfig) -> None:
-        write_file(self.config_file, config.model_dump_json(indent=2))
+    @property
+    def endpoint(self) -> Endpoint:
+        assert self.config.endpoint is not None
+        return self.config.endpoint
+
+    @property
+    def is_finished(self) -> bool:
+        return self.finish_request.exists() and self.report.exists()
+
+    def history(self) -> History | None:
+        """The checkpoint's header, which can be read without torch."""
+        if not self.checkpoint.exists():
+            return None
+        try:
+            with safe_open(self.checkpoint, "np") as file:
+                return parse_stored(History, file.metadata()[MANIFEST_KEY], self.checkpoint)
+        except SafetensorError as error:
+            raise InputError(f"{self.checkpoint} is damaged. Restore it from a backup.") from error

@@ -1,7 +1,10 @@
 """Checks of what a site returns, before any of it is used. Each raises TensorError."""
 
+from collections.abc import Sequence
+from typing import get_args
+
 from locum.common.bundle import Bundle
-from locum.common.messages import RoundReply, VisitReply
+from locum.common.messages import RoundReply, ScoredStage, ScoreReply, VisitReply
 from locum.common.method.rap import norm
 from locum.common.tensors import TensorError, check_like
 
@@ -26,6 +29,18 @@ def screen_visit(reply: VisitReply, bundle: Bundle, visit: int) -> None:
     if reply.visit != visit:
         raise TensorError("it belongs to another visit")
     _screen_head_and_guides(reply, bundle)
+
+
+def screen_scores(reply: ScoreReply, classes: Sequence[str]) -> None:
+    if reply.stages and set(reply.stages) != set(get_args(ScoredStage)):
+        raise TensorError("a stage is missing")
+    for metrics in reply.stages.values():
+        counted = reply.stages["source_only"].counts.keys()
+        if not (
+            metrics.counts.keys() == metrics.sensitivity.keys() == counted
+            and metrics.class_auroc.keys() <= counted <= set(classes)
+        ):
+            raise TensorError("its classes are not the model's")
 
 
 def _screen_head_and_guides(reply: RoundReply | VisitReply, bundle: Bundle) -> None:

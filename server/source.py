@@ -4,10 +4,12 @@ import hashlib
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from locum.common.bundle import Bundle
 from locum.common.data.datasets import Dataset
 from locum.common.errors import InputError
 from locum.common.labelled import read_labelled
@@ -40,16 +42,27 @@ class SourceData:
         return digest.hexdigest()
 
 
+def load_source_bundle(path: Path) -> Bundle:
+    bundle = Bundle.load(path)
+    if bundle.manifest.sites:
+        raise InputError(f"{path} has visited sites. Start from one that `locum train` wrote.")
+    return bundle
+
+
+def check_classes(dataset: Dataset, classes: Sequence[str]) -> None:
+    if odd := set(match_classes(dataset.classes, classes)) ^ set(classes):
+        raise InputError(
+            f"{dataset.origin} and the bundle differ in the classes {', '.join(sorted(odd))}. "
+            "Give the data that the bundle was trained on."
+        )
+
+
 def load_source(dataset: Dataset, size: int, classes: Sequence[str] | None = None) -> SourceData:
     """Read the source. With the `classes` of an existing model, labels are matched to them."""
     classes = tuple(classes or dataset.classes)
     if len(classes) < 2:
         raise InputError(f"{dataset.origin} has one class, '{classes[0]}'. Training needs two.")
-    if foreign := set(match_classes(dataset.classes, classes)) - set(classes):
-        raise InputError(
-            f"{dataset.origin} has classes that the bundle lacks: {', '.join(sorted(foreign))}. "
-            "Give the data that the bundle was trained on."
-        )
+    check_classes(dataset, classes)
     if straddling := dataset.straddling_groups():
         log.warning(
             "%d patients or lesions have images in two splits, which flatters the figures. "

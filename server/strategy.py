@@ -1,53 +1,54 @@
-"""RAP as a Flower strategy."""
+"""RAP's strategy: who takes part in a round, and when a round counts.
 
-from collections.abc import Iterable
+It stands on Flower's Grid, and not on Flower's Strategy class, whose loop can neither resume at
+a later round, nor ask a restarted site again, nor repeat a round that missed its quorum.
+"""
 
-from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
-from flwr.serverapp import Grid
-from flwr.serverapp.strategy import Strategy
+import logging
+import math
 
 from locum.common.messages import RoundReply
 from locum.server.coordinator import Coordinator
 from locum.server.fleet import Fleet
 from locum.server.screening import screen_update
 
+log = logging.getLogger(__name__)
 
-class RapStrategy(Strategy):
-    """The weights and the round's number live in the coordinator's checkpoint, not in Flower."""
 
+class RapStrategy:
     def __init__(self, coordinator: Coordinator, fleet: Fleet) -> None:
         self._coordinator = coordinator
         self._fleet = fleet
+        self._study = coordinator.study
 
-    def configure_train(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        nodes = self._fleet.present()
-        requests = self._coordinator.round_requests(self._coordinator.study.rap_sites)
-        return [self._fleet.message(nodes[site], request) for site, request in requests.items()]
+    @property
+    def sites(self) -> list[str]:
+        """The study's RAP sites, less those that are revoked or send no updates."""
+        silent = {site for site, hello in self._fleet.hellos.items() if not hello.sends_updates}
+        excused = silent | self._fleet.registry.revoked
+        return [site for site in self._study.rap_sites if site not in excused]
 
-    def aggregate_train(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[None, MetricRecord | None]:
-        coordinator = self._coordinator
-        updates = self._fleet.read(replies, RoundReply)
-        for update in updates.values():
-            screen_update(
-                update,
-                coordinator.state.bundle,
-                coordinator.next_round or 0,
-                coordinator.study.federation.max_update,
-            )
-        record = coordinator.finish_round(updates)
-        return None, MetricRecord({"source-validation": record.validation})
+    @property
+    def quorum(self) -> int:
+        return max(1, math.ceil(self._study.federation.quorum * len(self.sites)))
 
-    def configure_evaluate(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        return []  # The sites have no labels.
-
-    def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> None:
-        return None
-
-    def summary(self) -> None:
-        """The coordinator logs each round."""
+    def try_round(self, number: int) -> None:
+        """Run a round if enough sites are there. It counts only with a quorum of good updates."""
+        fleet, coordinator = self._fleet, self._coordinator
+        title = f"RAP round {number} of {self._study.rounds}"
+        asked = [site for site in self.sites if fleet.is_expected(site)]
+        if len(asked) < self.quorum:
+            fleet.announce(f"{title} lacks its quorum", [s for s in self.sites if s not in asked])
+            return
+        fleet.announce(title, asked)
+        bundle, limit = coordinator.state.bundle, self._study.federation.max_update
+        updates = fleet.gather(
+            coordinator.round_requests(asked),
+            RoundReply,
+            lambda update: screen_update(update, bundle, number, limit),
+        )
+        if len(updates) < self.quorum:
+            log.warning("%s got %d of the %d updates it needs", title, len(updates), self.quorum)
+            return
+        fleet.announce(title, quietly=True)
+        coordinator.finish_round(updates)

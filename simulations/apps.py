@@ -9,8 +9,8 @@ from flwr.serverapp import Grid, ServerApp
 
 from locum.common.errors import InputError
 from locum.common.offline import is_offline
-from locum.common.processes import exclusive
-from locum.common.progress import log_to_console
+from locum.common.progress import log_to_console, logging_to
+from locum.common.state import exclusive
 from locum.simulations.simulation import Simulation
 
 if not is_offline():
@@ -34,7 +34,9 @@ def build_apps(run_config: Mapping[str, object]) -> tuple[ServerApp, ClientApp]:
         with exclusive(simulation.out):
             prepare(simulation)
             app(grid, replace(context, run_config={"dir": str(simulation.out)}))
-            write_report(score_simulation(simulation), simulation.results, simulation.report)
+            write_report(
+                score_simulation(simulation), simulation.server.results, simulation.server.report
+            )
 
     @client.query()
     @client.train()
@@ -46,7 +48,8 @@ def build_apps(run_config: Mapping[str, object]) -> tuple[ServerApp, ClientApp]:
         if context.node_config["num-partitions"] != len(sites):
             raise InputError(f"The study has {len(sites)} sites: set num-supernodes={len(sites)}.")
         folder = simulation.site_folder(sites[int(context.node_config["partition-id"])])
-        return app(message, replace(context, node_config={"dir": str(folder.root)}))
+        with logging_to(folder.log):
+            return app(message, replace(context, node_config={"dir": str(folder.root)}))
 
     return server, client
 

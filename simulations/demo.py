@@ -15,7 +15,7 @@ STUDY = Path(__file__).with_name("studies") / "demo.toml"
 def prepare_demo(out: Path, seed: int, device: str) -> Simulation:
     """Draw the images, unless `out` already holds a run that was made from them."""
     simulation = Simulation(study=STUDY, data=out / "data", out=out, seed=seed, device=device)
-    check_writable(simulation.results)
+    check_writable(simulation.server.results)
     if not simulation.server.source.exists():
         log.info("Drawing synthetic images in %s", out / "data")
         write_sites(out / "data", seed)

@@ -17,7 +17,7 @@ from locum.simulations.simulation import Simulation
 def simulate(simulation: Simulation) -> int:
     """Run a study, and return the exit status. The child has already told of a failure."""
     study = simulation.plan
-    check_writable(simulation.results)
+    check_writable(simulation.server.results)
     if not (simulation.source or simulation.server.source.exists()):
         locate_weights(study)  # The one download happens here, where a proxy still applies.
     with _sandbox() as environment:

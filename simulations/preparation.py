@@ -3,11 +3,11 @@
 import hashlib
 import json
 import logging
-from pathlib import Path
 
 from locum.client.adaptation import MIN_IMAGES
 from locum.client.folder import SiteConfig
-from locum.common.bundle import Bundle
+from locum.client.policy import Policy
+from locum.common.config import write_stored
 from locum.common.data.datasets import Dataset, open_dataset
 from locum.common.data.errors import ImageError
 from locum.common.data.images import read_images
@@ -17,7 +17,7 @@ from locum.common.network import choose_device
 from locum.common.progress import track
 from locum.common.study import Site
 from locum.server.folder import ServerConfig
-from locum.server.source import load_source
+from locum.server.source import load_source, load_source_bundle
 from locum.server.training import train_source
 from locum.simulations.simulation import Simulation
 
@@ -28,7 +28,7 @@ def prepare(simulation: Simulation) -> None:
     """Check every input first, then train the source model unless there is one."""
     study, server = simulation.plan, simulation.server
     device = choose_device(simulation.device)
-    given = _source_bundle(simulation.source) if simulation.source else None
+    given = load_source_bundle(simulation.source) if simulation.source else None
     source = open_dataset(simulation.source_data)
     if not source.split(study.score_on):
         raise InputError(f"{source.origin} has no {study.score_on} split to score.")
@@ -36,8 +36,9 @@ def prepare(simulation: Simulation) -> None:
     _claim(simulation, [source, *datasets.values()])
     for site, dataset in datasets.items():
         _prepare_site(simulation, site, dataset)
-    server.write_config(
-        ServerConfig(study=study, source_data=simulation.source_data, device=simulation.device)
+    write_stored(
+        server.config_file,
+        ServerConfig(study=study, source_data=simulation.source_data, device=simulation.device),
     )
 
     if server.source.exists():
@@ -51,15 +52,6 @@ def prepare(simulation: Simulation) -> None:
     )
     write_file(simulation.training_losses, json.dumps(training.losses))
     log.info("Source validation: %.1f%% balanced accuracy", training.validation)
-
-
-def _source_bundle(path: Path) -> Bundle:
-    bundle = Bundle.load(path)
-    if bundle.manifest.sites:
-        raise InputError(
-            f"{path} has visited sites. Start from the bundle that `locum train` wrote."
-        )
-    return bundle
 
 
 def _claim(simulation: Simulation, datasets: list[Dataset]) -> None:
@@ -97,4 +89,9 @@ def _prepare_site(simulation: Simulation, site: Site, dataset: Dataset) -> None:
     folder = simulation.site_folder(site)
     listing = (folder.root / "images.txt").resolve()
     write_file(listing, "".join(f"{path}\n" for path in readable))
-    folder.write_config(SiteConfig(name=site.name, images=listing, device=simulation.device))
+    config = SiteConfig(
+        name=site.name, images=listing, device=simulation.device, promote="auto", settle_seconds=0
+    )
+    floor = simulation.plan.sap.min_guide_images
+    policy = Policy.sharing(["all"]).model_copy(update={"min_guide_images": floor})
+    folder.write_settings(config, policy)

@@ -8,7 +8,7 @@ from typing import Self
 from locum.client.folder import SiteFolder
 from locum.common.config import validate
 from locum.common.method.settings import Record
-from locum.common.study import Seed, Site, Study, read_study
+from locum.common.study import Seed, Site, Study, locate, read_study
 from locum.server.folder import ServerFolder
 
 
@@ -39,29 +39,18 @@ class Simulation(Record):
 
     @property
     def source_data(self) -> Path:
-        return self._locate(self.plan.source.data)
+        return locate(self.plan.source.data, self.study, self.data)
 
     @property
     def training_losses(self) -> Path:
         return self.out / "training.json"
 
     @property
-    def results(self) -> Path:
-        return self.out / "results.json"
-
-    @property
-    def report(self) -> Path:
-        return self.out / "report.html"
-
-    @property
     def log(self) -> Path:
         return self.out / "engine.log"
 
     def site_data(self, site: Site) -> Path:
-        return self._locate(site.data or site.name)
+        return locate(site.data or site.name, self.study, self.data)
 
     def site_folder(self, site: Site) -> SiteFolder:
         return SiteFolder(self.out / "sites" / site.name)
-
-    def _locate(self, data: str) -> Path:
-        return ((self.data or self.study.parent) / data.replace("\\", "/")).resolve()

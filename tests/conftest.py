@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from locum.common.offline import SETTINGS
+from tests.deployment import Deployment
 from tests.support import TINY_STUDY, locum
 
 # Before any test imports Flower. Ray starts only inside the commands, which set up their own.
@@ -54,3 +55,10 @@ def bundle(source_bundle):
     from locum.common.bundle import Bundle
 
     return Bundle.load(source_bundle)
+
+
+@pytest.fixture
+def deployment(sites, tmp_path):
+    deployment = Deployment(tmp_path, sites)
+    yield deployment
+    deployment.close()

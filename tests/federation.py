@@ -3,8 +3,9 @@
 import shutil
 
 from locum.client.folder import SiteConfig, SiteFolder
+from locum.client.policy import Policy
 from locum.client.site import answer
-from locum.common.config import override
+from locum.common.config import override, write_stored
 from locum.common.envelope import seal, unseal
 from locum.common.study import read_study
 from locum.server.coordinator import Coordinator
@@ -15,15 +16,19 @@ class Federation:
     def __init__(self, root, sites, source_bundle, **settings):
         study = override(read_study(sites / "study.toml"), **settings)
         self.server = ServerFolder(root / "server")
-        self.server.write_config(ServerConfig(study=study, source_data=sites / "source"))
+        config = ServerConfig(study=study, source_data=sites / "source")
+        write_stored(self.server.config_file, config)
         shutil.copy(source_bundle, self.server.source)
         self.coordinator = Coordinator(self.server)
         self.sites = {site.name: SiteFolder(root / site.name) for site in study.sites}
         for name, folder in self.sites.items():
-            folder.write_config(SiteConfig(name=name, images=sites / name))
+            config = SiteConfig(name=name, images=sites / name, settle_seconds=0)
+            folder.write_settings(config, Policy.sharing(["all"]))
 
-    def ask(self, site, request):
-        return unseal(seal(answer(self.sites[site], unseal(seal(request)))))
+    def ask(self, name, request):
+        server, site = self.server.audit, self.sites[name].audit
+        reply = answer(self.sites[name], unseal(seal(request, server, name), site, "server"))
+        return unseal(seal(reply, site, "server"), server, name)
 
     def round_replies(self):
         requests = self.coordinator.round_requests(self.coordinator.study.rap_sites)

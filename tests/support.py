@@ -9,6 +9,8 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
+from safetensors.torch import load_file
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
@@ -22,10 +24,16 @@ synthetic = true
 source = { data = "source" }
 sites = [{ name = "warm" }, { name = "cool" }, { name = "dim", rap = false }]
 model = { backbone = "small", image_size = 32, bottleneck = [32, 32, 16] }
-train = { steps = 400, batch_size = 32, learning_rate = 0.008, augmentation = "geometric", radius_quantile = 1 }
 rap = { rounds = 3, local_steps = 2, source_steps = 5, tolerance = 0.2 }
-sap = { steps = 60, batch_size = 64, min_guide_images = 5, margin = 0.2 }
+sap = { steps = 60, batch_size = 64, margin = 0.2 }
 federation = { head_tolerance = 0.2 }
+
+[train]
+steps = 400
+batch_size = 32
+learning_rate = 0.008
+augmentation = "geometric"
+radius_quantile = 1
 """
 
 
@@ -38,11 +46,16 @@ def locum(*arguments, status=0, timeout=300, **options):
     return done
 
 
-def start(*arguments, log, mark):
-    """Start a command whose whole process tree `marked(mark)` can find."""
+def start(*arguments, log, mark, prelude=""):
+    """Start a command whose whole process tree `marked(mark)` can find.
+
+    A `prelude` is Python that runs first, to make the command misbehave.
+    """
+    script = f"{prelude}\nimport locum.cli.__main__"
+    program = [sys.executable, "-P", "-c", script] if prelude else [LOCUM]
     with log.open("ab") as output:
         return subprocess.Popen(
-            [LOCUM, *map(str, arguments)],
+            [*program, *map(str, arguments)],
             stdout=output,
             stderr=output,
             # A shell makes its background jobs, and so their children, ignore Ctrl-C.
@@ -66,3 +79,12 @@ def wait_until(condition, seconds=180):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.05)
     return result
+
+
+def assert_same_bundle(first, second):
+    """Within float tolerance, so the extractors' hashes may differ."""
+    tensors = [
+        {name: t for name, t in load_file(path).items() if not name.endswith("/extractor")}
+        for path in (first, second)
+    ]
+    torch.testing.assert_close(*tensors, atol=1e-4, rtol=1e-4)

@@ -46,17 +46,17 @@ def test_a_visit_returns_a_head_and_guides_and_no_adapter(federation, bundle):
     assert set(load(body)) == names("head", bundle.head.state_dict()) | GUIDES
 
 
-def test_anything_beside_the_schema_is_refused(update):
+def test_anything_beside_the_schema_is_refused(update, federation):
     header, body = encode(update)
     for extra in ({"file": "patient.jpg"}, {"losses": {"patient.jpg": 1.0}}):
         with pytest.raises(MessageError):
             decode(json.dumps({**json.loads(header), **extra}), body)
     with pytest.raises(MessageError):
         decode(header, save({**load(body), "features/all": torch.zeros(3)}))
-    records = seal(update)
+    records = seal(update, federation.server.audit, "server")
     records["note"] = ConfigRecord({"file": "patient.jpg"})
     with pytest.raises(MessageError):
-        unseal(records)
+        unseal(records, federation.server.audit, "warm")
 
 
 def changed(update, group, name, change):

@@ -10,17 +10,13 @@ import torch
 from locum.common.bundle import Bundle
 from locum.common.method.rap import norm
 from locum.export import Predictor
-from tests.support import LOCUM, ROOT, locum, marked, start, wait_until
+from tests.support import LOCUM, ROOT, assert_same_bundle, locum, marked, start, wait_until
+
+LAST_SITE = "sites/dim/adapted.safetensors"
 
 
 def results_of(out):
     return json.loads((out / "results.json").read_text())
-
-
-def assert_same_models(first, second):
-    for name in ("federated.safetensors", "sites/dim/adapted.safetensors"):
-        tensors = (Bundle.load(out / name).tensors() for out in (first, second))
-        torch.testing.assert_close(*tensors, atol=1e-4, rtol=1e-4)
 
 
 def test_rap_trains_the_last_stage_and_the_quantizer(simulated, bundle):
@@ -82,7 +78,7 @@ def test_ctrl_c_leaves_no_process_and_the_run_resumes_blind_to_labels(
     printed = locum(*command).stderr
     assert "Resuming after" in printed
     assert "RAP round 1" not in printed
-    assert_same_models(out, simulated)
+    assert_same_bundle(out / LAST_SITE, simulated / LAST_SITE)
 
 
 def test_a_failing_site_fails_the_run(sites, source_bundle, tmp_path):
@@ -106,7 +102,7 @@ def test_flwr_run_gives_the_same_models(simulated, sites, source_bundle, tmp_pat
         "--federation-config",
         "num-supernodes=3",
     )
-    assert_same_models(tmp_path, simulated)
+    assert_same_bundle(tmp_path / LAST_SITE, simulated / LAST_SITE)
 
 
 @pytest.mark.slow

@@ -1,13 +1,14 @@
 """Labelled images, from class folders or a label table."""
 
 import logging
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from locum.common.data.errors import DataError
-from locum.common.data.folders import IMAGE_SUFFIXES, walk_images
+from locum.common.data.folders import walk_images
+from locum.common.data.locator import Locator
 from locum.common.data.splits import VAL_FROM_TRAIN, Split, parse_split, split_groups
 from locum.common.data.tables import Row, read_table
 from locum.common.data.text import fold
@@ -80,7 +81,7 @@ def _from_table(table: Path) -> Iterator[Sample]:
         )
     rows = [row for row in rows if row.image and row.label]
     has_splits = any(row.split for row in rows)
-    locator = _Locator(table)
+    locator = Locator(table)
     seen: dict[Path, Row] = {}
     for row in rows:
         split = parse_split(row.split)
@@ -102,41 +103,6 @@ def _from_table(table: Path) -> Iterator[Sample]:
             f"None of the images that {table} names was found, such as {rows[0].image}. "
             "Put the table in the folder that holds them, or in a folder above it."
         )
-
-
-class _Locator:
-    """Finds the file that a cell means: a path from the table, or a name anywhere below it."""
-
-    def __init__(self, table: Path) -> None:
-        self._table = table
-        self._by_stem: dict[str, list[Path]] | None = None
-
-    def locate(self, row: Row) -> Path:
-        written = PurePosixPath(row.image.replace("\\", "/"))
-        exact = self._table.parent / written
-        if exact.is_file():
-            return exact
-        has_suffix = written.suffix.lower() in IMAGE_SUFFIXES
-        tail = "/" + fold(str(written))
-        matches = [
-            path
-            for path in self._index().get(fold(written.stem if has_suffix else written.name), [])
-            if f"/{fold((path if has_suffix else path.with_suffix('')).as_posix())}".endswith(tail)
-        ]
-        if len(matches) > 1:
-            raise DataError(
-                f"{self._table}, line {row.line}: {row.image} could be {matches[0]} or "
-                f"{matches[1]}. Write its path from the table's folder."
-            )
-        # A missing file stays in the data set, to be named when it is read.
-        return matches[0] if matches else exact
-
-    def _index(self) -> dict[str, list[Path]]:
-        if self._by_stem is None:
-            self._by_stem = defaultdict(list)
-            for path in walk_images(self._table.parent):
-                self._by_stem[fold(path.stem)].append(path)
-        return self._by_stem
 
 
 def _with_one_spelling(samples: list[Sample]) -> list[Sample]:

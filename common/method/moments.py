@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from locum.common.method.guides import SourceGuides
 
@@ -10,14 +11,15 @@ from locum.common.method.guides import SourceGuides
 RIDGE = 0.2
 
 
-def estimate_mix(guides: SourceGuides, features: Tensor, probabilities: Tensor) -> Tensor:
-    """A site's class shares: the model's view of familiar images, and the source's for the rest.
+def estimate_mix(guides: SourceGuides, features: Tensor, predictions: Tensor) -> Tensor:
+    """A site's class shares: those predicted for familiar images, and the source's for the rest.
 
     Aligning to the wrong mix moves images into classes that the site lacks. But far from the
-    guides the model's view is an artefact of the camera, and following it would change nothing.
+    guides a prediction is an artefact of the camera, and following it would change nothing.
     """
     familiar = guides.distances(features).amin(dim=1) <= guides.radius
-    return probabilities.where(familiar[:, None], guides.shares).mean(dim=0)
+    votes = functional.one_hot(predictions, len(guides.means)).to(features.dtype)
+    return votes.where(familiar[:, None], guides.shares).mean(dim=0)
 
 
 def mixture_moments(guides: SourceGuides, mix: Tensor) -> tuple[Tensor, Tensor]:

@@ -37,9 +37,9 @@ class TrainSettings(Record):
     """Stage 1: source training."""
 
     weights: str = "pretrained"
-    steps: int = Field(1000, ge=1, le=10**7)
+    steps: int = Field(1600, ge=1, le=10**7)
     batch_size: BatchSize = 40
-    learning_rate: Rate = 1e-3
+    learning_rate: Rate = 2e-3
     weight_decay: Weight = 0.05
     augmentation: Literal["strong", "geometric", "none"] = "strong"
     separability: Weight = 0.05

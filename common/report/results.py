@@ -14,6 +14,7 @@ STAGE_TITLES = {
     "source_only": "source only",
     "after_rap": "after RAP",
     "after_sap": "after SAP",
+    "travelling": "travelling head",
 }
 FIGURE_TITLES = {"balanced_accuracy": "Balanced accuracy", "accuracy": "Accuracy", "auroc": "AUROC"}
 

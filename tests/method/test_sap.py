@@ -78,6 +78,6 @@ def test_transport_gives_features_the_moments_of_the_guides(monkeypatch):
 
 def test_the_mix_follows_the_model_only_near_the_guides():
     guides = toy.source_guides()
-    near, certain = guides.means[0].expand(10, -1), torch.tensor([1.0, 0.0]).expand(10, -1)
+    near, certain = guides.means[0].expand(10, -1), torch.zeros(10, dtype=torch.long)
     assert estimate_mix(guides, near, certain).tolist() == [1, 0]
     assert estimate_mix(guides, near + 50, certain).tolist() == [0.5, 0.5]

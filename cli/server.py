@@ -1,0 +1,213 @@
+"""`locum server`: the coordinator's commands."""
+
+import argparse
+import logging
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from locum.cli.parsing import Commands, add_device, add_seed, add_state_commands
+from locum.cli.printing import print_audit, print_lines, print_results, print_table
+from locum.common.errors import InputError, LocumError
+
+if TYPE_CHECKING:
+    from locum.server.certificates import OwnCertificate
+    from locum.server.folder import ServerFolder
+
+log = logging.getLogger(__name__)
+
+
+def register(commands: Commands) -> None:
+    add = add_state_commands(commands, "server", "Run a study between real hospitals.")
+
+    parser = add(init)
+    parser.add_argument("--study", type=Path, required=True, metavar="STUDY.toml")
+    parser.add_argument("--source", type=Path, required=True, metavar="BUNDLE")
+    parser.add_argument(
+        "--data",
+        type=Path,
+        metavar="ROOT",
+        help="where the study's paths start (default: its folder)",
+    )
+    parser.add_argument(
+        "--host",
+        action="append",
+        required=True,
+        metavar="NAME",
+        help="a name or address of this machine; repeatable, and sites dial the first",
+    )
+    parser.add_argument("--port", type=int, default=8443, metavar="N", help="default: 8443")
+    parser.add_argument(
+        "--listen", metavar="ADDRESS", help="default: all, or loopback for a loopback host"
+    )
+    _add_own_certificate(parser)
+    add_seed(parser)
+    add_device(parser)
+
+    parser = add(invite)
+    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE")
+    add(admit).add_argument("request", type=Path, metavar="REQUEST")
+    add(revoke).add_argument("name", metavar="NAME")
+    add(start)
+    add(status).add_argument("--json", action="store_true", help="print JSON")
+    add(audit)
+    add(export).add_argument("--out", type=Path, required=True, metavar="BUNDLE")
+    add(finish).add_argument("--no-wait", action="store_true", help="only leave the request")
+    _add_own_certificate(add(renew))
+
+
+def init(arguments: argparse.Namespace) -> None:
+    """Make the coordinator's state folder, with a CA and a certificate."""
+    from locum.common.config import override
+    from locum.common.study import locate, read_study
+    from locum.server.folder import ServerConfig
+    from locum.server.provisioning import endpoint_for, provision
+
+    study = override(read_study(arguments.study), seed=arguments.seed)
+    config = ServerConfig(
+        study=study,
+        source_data=locate(study.source.data, arguments.study, arguments.data),
+        device=arguments.device,
+        endpoint=endpoint_for(arguments.host, arguments.port, arguments.listen),
+    )
+    provision(arguments.dir, config, arguments.source, _own_certificate(arguments))
+    print(f"Made {arguments.dir}. Next, `locum server invite` each site:")
+    print(" ", ", ".join(site.name for site in study.sites))
+
+
+def invite(arguments: argparse.Namespace) -> None:
+    """Write a single-use invitation for a hospital."""
+    from locum.server import registry
+
+    folder = _folder(arguments)
+    invitation = registry.invite(folder, arguments.name, arguments.out)
+    print(f"Wrote {arguments.out}. Send it to {invitation.site} privately.")
+    print(f"It works once, until {invitation.expires:%Y-%m-%d}.")
+    if invitation.site not in (site.name for site in folder.config.study.sites):
+        log.info("The study does not list %s, so it joins after the others.", invitation.site)
+
+
+def admit(arguments: argparse.Namespace) -> None:
+    """Register the key in a hospital's request. The server may be running."""
+    from locum.common.config import read_stored
+    from locum.common.enrolment import JoinRequest, key_fingerprint
+    from locum.server import registry
+
+    request = read_stored(JoinRequest, arguments.request)
+    registry.admit(_folder(arguments), request)
+    print(f"Admitted {request.site}. Fingerprint: {key_fingerprint(request.public_key)}")
+    print("Compare it with the hospital's. If they differ, revoke the site.")
+
+
+def revoke(arguments: argparse.Namespace) -> None:
+    """Shut a site out, also while it is connected, and drop its guides."""
+    from locum.server import registry
+
+    folder = _folder(arguments)
+    name = registry.revoke(folder, arguments.name)
+
+    from locum.server.checkpoint import drop_revoked_guides
+
+    drop_revoked_guides(folder)
+    print(f"Revoked {name}.")
+
+
+def start(arguments: argparse.Namespace) -> None:
+    """Run the study, or go on with it, until it is finished."""
+    from locum.server.supervisor import serve
+
+    folder = _folder(arguments)
+    serve(folder)
+    print(f"The study is finished. Report: {folder.report}")
+
+
+def status(arguments: argparse.Namespace) -> None:
+    """Show the sites, the rounds, whom the study awaits, and what went wrong."""
+    from locum.server.status import server_status
+
+    found = server_status(_folder(arguments))
+    if arguments.json:
+        print(found.model_dump_json())
+        return
+    print(f"{found.study}: {found.activity}")
+    print(f"RAP rounds: {found.rounds_done} of {found.rounds_planned}")
+    print(f"Awaiting: {', '.join(found.awaiting) or 'nobody'}\n")
+    print_table(
+        ["site", "state", "fingerprint", "rounds", "visits"],
+        [
+            [s.name, "connected" if s.connected else s.state, s.fingerprint, s.rounds, s.visits]
+            for s in found.sites
+        ],
+        text_columns=3,
+    )
+    print_lines("Certificates", found.warnings)
+    print_lines("Last errors", found.errors)
+
+
+def audit(arguments: argparse.Namespace) -> None:
+    """Show and verify the log of every message."""
+    print_audit(_folder(arguments).audit)
+
+
+def export(arguments: argparse.Namespace) -> None:
+    """Write the current bundle, for a site with no network."""
+    from locum.server.checkpoint import current_bundle
+
+    bundle = current_bundle(_folder(arguments))
+    bundle.save(arguments.out)
+    visited = ", ".join(bundle.manifest.sites) or "no site"
+    print(f"Wrote {arguments.out}: {bundle.manifest.rap_rounds} RAP rounds, visited {visited}.")
+
+
+def finish(arguments: argparse.Namespace) -> None:
+    """End the study: the sites score the models, and the server writes its report."""
+    from locum.common.files import write_file
+    from locum.common.state import is_in_use
+
+    folder = _folder(arguments)
+    write_file(folder.finish_request, "")
+    if not folder.is_finished and (arguments.no_wait or not is_in_use(folder.root)):
+        print("Noted. `locum server start` finishes the study.")
+        return
+    if not folder.is_finished:
+        log.info("Waiting for the sites' figures. `locum server status` shows whose.")
+    while is_in_use(folder.root) and not folder.is_finished:
+        time.sleep(0.5)
+    if not folder.is_finished:
+        raise LocumError("The server has stopped. `locum server start` finishes the study.")
+    print_results(folder.results, folder.report)
+
+
+def renew(arguments: argparse.Namespace) -> None:
+    """Replace the server's certificate. The server may be running."""
+    from locum.server.certificates import TlsFiles
+
+    folder = _folder(arguments)
+    tls = TlsFiles(folder.tls)
+    if own := _own_certificate(arguments):
+        tls.adopt(own, folder.endpoint.hosts)
+    else:
+        tls.issue(folder.endpoint.hosts)
+    print(f"The certificate is valid until {tls.expiries()['server']:%Y-%m-%d}.")
+
+
+def _folder(arguments: argparse.Namespace) -> "ServerFolder":
+    from locum.server.folder import ServerFolder
+
+    return ServerFolder.open(arguments.dir)
+
+
+def _add_own_certificate(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("your organisation's own certificate, in PEM")
+    for flag in ("--certificate", "--key", "--ca"):
+        group.add_argument(flag, type=Path, metavar="FILE")
+
+
+def _own_certificate(arguments: argparse.Namespace) -> "OwnCertificate | None":
+    from locum.server.certificates import OwnCertificate
+
+    files = (arguments.certificate, arguments.key, arguments.ca)
+    if any(files) and not all(files):
+        raise InputError("--certificate, --key and --ca go together.")
+    return OwnCertificate(*files) if all(files) else None

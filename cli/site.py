@@ -1,0 +1,214 @@
+"""`locum site`: a hospital's commands."""
+
+import argparse
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from locum.cli.parsing import Commands, add_device, add_state_commands
+from locum.cli.printing import print_audit, print_lines, print_table
+
+if TYPE_CHECKING:
+    from locum.client.folder import SiteFolder
+
+
+def register(commands: Commands) -> None:
+    add = add_state_commands(commands, "site", "Take part in a study as a hospital.")
+
+    parser = add(init)
+    parser.add_argument("invitation", type=Path, metavar="INVITE")
+    parser.add_argument("--images", type=Path, required=True, metavar="DIR")
+    parser.add_argument(
+        "--share",
+        required=True,
+        metavar="KINDS",
+        help="all, nothing, or some of updates,head,guides,metrics",
+    )
+    parser.add_argument(
+        "--request",
+        type=Path,
+        required=True,
+        metavar="FILE",
+        help="where to write the request to join",
+    )
+    parser.add_argument(
+        "--eval-labels",
+        type=Path,
+        metavar="TABLE",
+        help="patients to hold out, and to score the models on",
+    )
+    parser.add_argument("--proxy", metavar="URL", help="default: HTTPS_PROXY")
+    parser.add_argument(
+        "--extra-ca", type=Path, metavar="FILE", help="the CA of a proxy that inspects TLS"
+    )
+    parser.add_argument(
+        "--promote",
+        choices=["manual", "auto"],
+        default="manual",
+        help="how later models go into use (default: manual)",
+    )
+    add_device(parser)
+
+    add(check)
+    add(preview)
+    add(start)
+    add(status).add_argument("--json", action="store_true", help="print JSON")
+    add(audit)
+    add(models)
+    add(promote).add_argument(
+        "number", type=int, nargs="?", metavar="N", help="default: the newest"
+    )
+    add(rollback)
+
+
+def init(arguments: argparse.Namespace) -> None:
+    """Make the hospital's state folder, key and policy, and its request to join."""
+    from locum.client.folder import SiteConfig
+    from locum.client.policy import Policy
+    from locum.client.provisioning import provision
+    from locum.common.config import read_stored, validate
+    from locum.common.enrolment import Invitation, key_fingerprint
+
+    def absolute(path: Path | None) -> Path | None:
+        return path and path.absolute()
+
+    invitation = read_stored(Invitation, arguments.invitation)
+    policy = Policy.sharing(re.findall(r"[^\s,;]+", arguments.share))
+    server = {"host": invitation.host, "port": invitation.port, "proxy": arguments.proxy}
+    values = {
+        "name": invitation.site,
+        "images": absolute(arguments.images),
+        "eval_labels": absolute(arguments.eval_labels),
+        "device": arguments.device,
+        "promote": arguments.promote,
+        "server": {**server, "extra_ca": absolute(arguments.extra_ca)},
+    }
+    config = validate(SiteConfig, values, "the command line")
+    request = provision(arguments.dir, invitation, config, policy, arguments.request)
+    print(
+        f"Made {arguments.dir} for {config.name}, sharing {', '.join(policy.shared) or 'nothing'}."
+    )
+    print(f"Send {arguments.request} to the coordinator. It holds no secret.")
+    print(f"Fingerprint: {key_fingerprint(request.public_key)}")
+
+
+def check(arguments: argparse.Namespace) -> int:
+    """Test the images, the disk, the way to the server, the clock and the versions."""
+    folder = _folder(arguments)
+
+    from locum.client.checks import check_site
+
+    problems = 0
+    for subject, passed, detail in check_site(folder):
+        print(f"{'ok' if passed else 'PROBLEM':8}{subject:10}{detail}", flush=True)
+        problems += not passed
+    return 1 if problems else 0
+
+
+def preview(arguments: argparse.Namespace) -> None:
+    """Show every field that can leave, who receives it, and which files derive from patients."""
+    folder = _folder(arguments)
+
+    from locum.client.disclosure import FIELDS, PATIENT_FILES, is_allowed
+
+    policy = folder.policy()
+    print(f"{folder.config.name} talks to {folder.server.host} alone, under {folder.policy_file}.")
+    print("No image, file name, path, tag or error text is among the fields.\n")
+    print_table(
+        ["message", "field", "leaves", "policy", "what it is", "who receives it"],
+        [
+            [
+                message.model_fields["kind"].default,
+                name,
+                "yes" if is_allowed(field, policy) else "no",
+                field.needs or "always",
+                field.meaning,
+                field.receiver,
+            ]
+            for message, fields in FIELDS.items()
+            for name, field in fields.items()
+        ],
+        text_columns=6,
+    )
+    print(f"\nA guide rests on at least {policy.min_guide_images} images.")
+    print(f"Shared figures leave out any class with fewer than {policy.min_scored_images}.")
+    print("The server also sees this site's network address, when it is online, how long it works,")
+    print("and its Flower version. Weights and guides carry no formal privacy guarantee.")
+    print(f"\nFiles in {folder.root} that derive from patients:\n")
+    print_table(["file", "holds"], PATIENT_FILES.items(), text_columns=2)
+
+
+def start(arguments: argparse.Namespace) -> None:
+    """Run the edge client, until it is stopped."""
+    folder = _folder(arguments)
+
+    from locum.client import edge
+
+    edge.run(folder)
+
+
+def status(arguments: argparse.Namespace) -> None:
+    """Show the connection, the images, the model in use, and what went wrong."""
+    from locum.client.status import site_status
+
+    found = site_status(_folder(arguments))
+    if arguments.json:
+        print(found.model_dump_json())
+        return
+    print(f"{found.name}: {found.connection or 'Stopped'}")
+    if found.images:
+        print(f"Images: {found.images}")
+    print(f"Shares: {', '.join(found.shares) or 'nothing'}")
+    print(
+        f"Model in use: {f'{found.model_in_use}, as {found.model}' if found.model else 'none yet'}"
+    )
+    if found.newest_model != found.model_in_use:
+        print(f"Model {found.newest_model} waits for `locum site promote`.")
+    print_lines("Last errors", found.errors)
+
+
+def audit(arguments: argparse.Namespace) -> None:
+    """Show and verify the log of every message."""
+    print_audit(_folder(arguments).audit)
+
+
+def models(arguments: argparse.Namespace) -> None:
+    """List the site's models."""
+    from locum.client.models import ModelStore
+
+    store = ModelStore(_folder(arguments))
+    index = store.index()
+    print_table(
+        ["model", "state", "made (UTC)", "file", "images"],
+        [
+            [
+                v.number,
+                "in use" if v.number == index.in_use else "",
+                f"{v.created:%Y-%m-%d %H:%M}",
+                store.path(v.number),
+                v.images,
+            ]
+            for v in index.versions
+        ],
+        text_columns=4,
+    )
+
+
+def promote(arguments: argparse.Namespace) -> None:
+    """Put a model into use."""
+    from locum.client.models import ModelStore
+
+    print(f"Model {ModelStore(_folder(arguments)).promote(arguments.number)} is in use.")
+
+
+def rollback(arguments: argparse.Namespace) -> None:
+    """Go back to the model that was in use before."""
+    from locum.client.models import ModelStore
+
+    print(f"Model {ModelStore(_folder(arguments)).rollback()} is in use.")
+
+
+def _folder(arguments: argparse.Namespace) -> "SiteFolder":
+    from locum.client.folder import SiteFolder
+
+    return SiteFolder.open(arguments.dir)

@@ -1,0 +1,102 @@
+"""`site start`: the long-lived process that answers the server and follows the image folder."""
+
+import logging
+import time
+from pathlib import Path
+from typing import NoReturn
+
+from locum.client import inbox, upkeep
+from locum.client.folder import SiteFolder
+from locum.client.link import Link, LinkError
+from locum.client.models import ModelStore
+from locum.client.status import Activity
+from locum.client.supernode import SuperNode
+from locum.common.config import write_stored
+from locum.common.processes import supervising
+from locum.common.progress import logging_to
+from locum.common.state import exclusive, remove_leftovers
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.25
+_KNOCK_SECONDS = 5
+
+
+def run(folder: SiteFolder) -> NoReturn:
+    with exclusive(folder.root), logging_to(folder.log):
+        remove_leftovers(folder.root)
+        ModelStore(folder).repair()
+        link = Link(folder)
+        try:
+            with supervising():
+                edge = _Edge(folder, link)
+                while True:
+                    edge.step()
+        finally:
+            link.leave()
+
+
+class _Edge:
+    def __init__(self, folder: SiteFolder, link: Link) -> None:
+        self._folder = folder
+        self._link = link
+        self._node: SuperNode | None = None
+        self._images: dict[Path, inbox.Stamp] | None = None
+        self._next_knock = self._next_scan = 0.0
+        self._activity = Activity()
+        write_stored(folder.activity, self._activity)
+
+    def step(self) -> None:
+        """No fault ends the client: the share, the disk or the server may be back in a minute."""
+        try:
+            self._stay_connected()
+            if not (self._node and self._node.serve_one()):
+                self._follow_images()
+                time.sleep(_POLL_SECONDS)
+        except Exception as error:
+            log.exception("%s", error)
+            # A SuperNode whose task was dropped would wait for its reply for ever.
+            self._disconnect()
+            time.sleep(_KNOCK_SECONDS)
+
+    def _stay_connected(self) -> None:
+        if self._node and self._node.process.poll() is not None:
+            self._disconnect()
+        if self._node or time.monotonic() < self._next_knock:
+            return
+        try:
+            self._link.knock()
+        except LinkError as error:
+            self._report("connection", str(error), logging.WARNING)
+        else:
+            self._node = SuperNode(self._folder, self._link)
+            self._report("connection", f"Connected to {self._link.address}", logging.INFO)
+        self._next_knock = time.monotonic() + _KNOCK_SECONDS
+
+    def _disconnect(self) -> None:
+        if self._node:
+            self._node.stop()
+        self._node = None
+
+    def _follow_images(self) -> None:
+        if time.monotonic() < self._next_scan:
+            return
+        try:
+            images = inbox.scan(self._folder.config)
+            if images != self._images:
+                upkeep.refresh(self._folder, list(images))
+                self._images = images
+            if not images:
+                raise inbox.ImagesUnavailableError(f"{self._folder.config.images} is empty.")
+            self._report("images", f"{len(images)} images", logging.DEBUG)
+        except inbox.ImagesUnavailableError as error:
+            self._report("images", f"Paused: {error}", logging.WARNING)
+        finally:
+            self._next_scan = time.monotonic() + self._folder.config.scan_seconds
+
+    def _report(self, subject: str, text: str, level: int) -> None:
+        """Tell the log and `site status`, once for each change."""
+        if getattr(self._activity, subject) != text:
+            log.log(level, "%s", text)
+            self._activity = self._activity.model_copy(update={subject: text})
+            write_stored(self._folder.activity, self._activity)

@@ -1,0 +1,59 @@
+"""The patients whose labels score the models, and whose images therefore never train them."""
+
+import filecmp
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from locum.common.data.datasets import Sample
+from locum.common.data.locator import Locator
+from locum.common.data.splits import parse_split
+from locum.common.data.tables import read_table
+from locum.common.data.text import fold
+from locum.common.errors import InputError
+
+
+@dataclass(frozen=True)
+class Holdout:
+    scored: list[Sample]
+    withheld: list[Path]
+
+    def remove_from(self, images: Sequence[Path]) -> list[Path]:
+        """Leave out the withheld files, and any copy of one under another name."""
+        by_size = defaultdict(list)
+        for path in self.withheld:
+            with suppress(FileNotFoundError):
+                by_size[path.stat().st_size].append(path)
+
+        def is_withheld(path: Path) -> bool:
+            twins = by_size.get(path.stat().st_size, []) if path.exists() else []
+            return any(filecmp.cmp(path, twin, shallow=False) for twin in twins)
+
+        return [path for path in images if not is_withheld(path)]
+
+
+def read_holdout(table: Path, images: Path) -> Holdout:
+    """Every row is held out, and scored if it has a label.
+
+    In a table with splits, only test rows are scored, and train rows stay open to adaptation
+    unless their patient also has a held-out row.
+    """
+    rows = [row for row in read_table(table) if row.image]
+    locator = Locator(table, images if images.is_dir() else None)
+    paths = {row: locator.locate(row) for row in rows}
+    held = {row for row in rows if parse_split(row.split) != "train"}
+    patients = {fold(row.group) for row in held if row.group}
+    scored = {
+        paths[row]: Sample(paths[row], row.label, row.group)
+        for row in rows
+        if row.label and parse_split(row.split) not in ("train", "val")
+    }
+    if not any(path.exists() for path in scored):
+        raise InputError(
+            f"{table} names no labelled image to score that is in {images} or beside the table. "
+            "If it has a split column, it needs test rows."
+        )
+    withheld = [paths[row] for row in rows if row in held or fold(row.group) in patients]
+    return Holdout(list(scored.values()), withheld)

@@ -1,0 +1,62 @@
+"""Did it help? A site scores the models on its own held-out patients."""
+
+import logging
+from collections import Counter
+
+import numpy as np
+
+from locum.client.folder import SiteFolder
+from locum.client.holdout import read_holdout
+from locum.common.bundle import Bundle
+from locum.common.config import write_stored
+from locum.common.labelled import read_labelled
+from locum.common.messages import ScoredStage, ScoreReply, ScoreRequest
+from locum.common.method.settings import Record
+from locum.common.metrics import Metrics, match_classes, score, score_majority
+from locum.common.network import BundleRunner
+from locum.export import Predictor
+from locum.export.evaluation import Model
+
+log = logging.getLogger(__name__)
+
+
+class Evaluation(Record):
+    format_version: int = 1
+    stages: dict[ScoredStage, Metrics]
+
+
+def score_models(folder: SiteFolder, request: ScoreRequest, min_images: int) -> ScoreReply:
+    """The full figures stay here. The reply's cover only the model's classes with `min_images`.
+
+    The other images are left out whole, so that no total gives their number away.
+    """
+    config, manifest = folder.config, request.final_manifest
+    if config.eval_labels is None or not folder.model.exists():
+        return ScoreReply()
+    samples = read_holdout(config.eval_labels, config.images).scored
+    images = read_labelled(samples, manifest.model.image_size, "Reading the held-out images")
+    if not images.labels:
+        return ScoreReply()
+    labels = np.array(match_classes(images.labels, manifest.classes))
+    models: dict[ScoredStage, Model] = {
+        "source_only": BundleRunner(Bundle.from_tensors(request.source_manifest, request.source)),
+        "after_sap": Predictor(folder.model),
+        "travelling": BundleRunner(Bundle.from_tensors(manifest, request.final)),
+    }
+    probabilities = {
+        stage: np.stack([model.run(image[None])[0][0] for image in images.pixels])
+        for stage, model in models.items()
+    }
+
+    def figures(classes: list[str]) -> dict[ScoredStage, Metrics]:
+        rows = np.isin(labels, classes)
+        kept = labels[rows].tolist()
+        scores = {s: score(kept, p[rows], models[s].manifest) for s, p in probabilities.items()}
+        return {"always_majority": score_majority(kept), **scores}
+
+    counts = Counter(labels.tolist())
+    write_stored(folder.evaluation, Evaluation(stages=figures(list(counts))))
+    log.info("The study has finished. This site's figures are in %s", folder.evaluation)
+    # The names come from the site's own model, so that a server cannot fish for other labels.
+    common = [name for name in models["after_sap"].manifest.classes if counts[name] >= min_images]
+    return ScoreReply(stages=figures(common) if common else {})

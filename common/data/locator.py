@@ -1,0 +1,47 @@
+"""From a table's cell to an image file."""
+
+from collections import defaultdict
+from pathlib import Path, PurePosixPath
+
+from locum.common.data.errors import DataError
+from locum.common.data.folders import IMAGE_SUFFIXES, walk_images
+from locum.common.data.tables import Row
+from locum.common.data.text import fold
+
+
+class Locator:
+    """Finds the file that a cell means: a path from the table, or a name anywhere below it."""
+
+    def __init__(self, table: Path, root: Path | None = None) -> None:
+        """`root` is a second folder to look in, for a table that is kept apart from its images."""
+        self._table = table
+        self._root = root or table.parent
+        self._by_stem: dict[str, list[Path]] | None = None
+
+    def locate(self, row: Row) -> Path:
+        written = PurePosixPath(row.image.replace("\\", "/"))
+        exact = self._table.parent / written
+        for candidate in (exact, self._root / written):
+            if candidate.is_file():
+                return candidate
+        has_suffix = written.suffix.lower() in IMAGE_SUFFIXES
+        tail = "/" + fold(str(written))
+        matches = [
+            path
+            for path in self._index().get(fold(written.stem if has_suffix else written.name), [])
+            if f"/{fold((path if has_suffix else path.with_suffix('')).as_posix())}".endswith(tail)
+        ]
+        if len(matches) > 1:
+            raise DataError(
+                f"{self._table}, line {row.line}: {row.image} could be {matches[0]} or "
+                f"{matches[1]}. Write its path from the table's folder."
+            )
+        # A missing file stays in the data set, to be named when it is read.
+        return matches[0] if matches else exact
+
+    def _index(self) -> dict[str, list[Path]]:
+        if self._by_stem is None:
+            self._by_stem = defaultdict(list)
+            for path in walk_images(self._root):
+                self._by_stem[fold(path.stem)].append(path)
+        return self._by_stem

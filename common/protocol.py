@@ -1,0 +1,37 @@
+"""What a server and a site must agree on. Their Locum versions may differ."""
+
+import hashlib
+import io
+import zipfile
+
+# Raised when a message changes so that an older Locum would misread it.
+PROTOCOL = 1
+
+# The server's port adds these to every response, so that `site check` needs no route of its own.
+PROTOCOL_HEADER = "Locum-Protocol"
+FLOWER_HEADER = "Locum-Flower"
+
+_APP = """\
+[project]
+name = "locum"
+version = "1.0.0"
+
+[tool.flwr.app]
+publisher = "locum"
+
+[tool.flwr.app.components]
+serverapp = "locum.server.app:app"
+clientapp = "locum.client.app:app"
+"""
+
+
+def app_bundle() -> bytes:
+    """Flower's app bundle for a study. It holds no code, and is the same in every release."""
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as bundle:
+        bundle.writestr(zipfile.ZipInfo("pyproject.toml"), _APP)
+    return archive.getvalue()
+
+
+def app_bundle_hash() -> str:
+    return hashlib.sha256(app_bundle()).hexdigest()

@@ -1,0 +1,99 @@
+"""What `server status` shows."""
+
+from datetime import UTC, datetime, timedelta
+
+from locum.common.config import read_stored
+from locum.common.enrolment import key_fingerprint
+from locum.common.method.settings import Record
+from locum.common.progress import last_warnings
+from locum.common.protocol import PROTOCOL
+from locum.common.state import is_in_use
+from locum.server.certificates import TlsFiles
+from locum.server.folder import ServerFolder
+from locum.server.registry import read_registry
+
+EXPIRY_WARNING = timedelta(days=30)
+
+
+class Activity(Record):
+    """What the running ServerApp is at."""
+
+    format_version: int = 1
+    doing: str = "Starting"
+    awaiting: tuple[str, ...] = ()
+    connected: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return self.doing + (f": awaiting {', '.join(self.awaiting)}" if self.awaiting else "")
+
+
+class SiteRow(Record):
+    name: str
+    state: str
+    connected: bool
+    rounds: int
+    visits: int
+    fingerprint: str | None
+
+
+class ServerStatus(Record):
+    study: str
+    protocol: int = PROTOCOL
+    running: bool
+    finished: bool
+    activity: str
+    awaiting: tuple[str, ...]
+    rounds_done: int
+    rounds_planned: int
+    rap_ended: bool
+    visited: list[str]
+    sites: list[SiteRow]
+    errors: list[str]
+    certificates: dict[str, datetime]
+    warnings: list[str]
+
+
+def server_status(folder: ServerFolder) -> ServerStatus:
+    study, history, registry = folder.config.study, folder.history(), read_registry(folder)
+    running = is_in_use(folder.root)
+    if not running:
+        activity = Activity(doing="Finished" if folder.is_finished else "Stopped")
+    else:
+        activity = (
+            read_stored(Activity, folder.activity) if folder.activity.exists() else Activity()
+        )
+    rounds, visited = (history.rounds, history.visited) if history else ((), [])
+
+    def row(name: str) -> SiteRow:
+        member = registry.sites.get(name)
+        return SiteRow(
+            name=name,
+            state=member.state if member else "not invited",
+            connected=name in activity.connected,
+            rounds=sum(name in record.sites for record in rounds),
+            visits=visited.count(name),
+            fingerprint=key_fingerprint(member.public_key)
+            if member and member.public_key
+            else None,
+        )
+
+    expiries = TlsFiles(folder.tls).expiries()
+    return ServerStatus(
+        study=study.name,
+        running=running,
+        finished=folder.is_finished,
+        activity=activity.doing,
+        awaiting=activity.awaiting,
+        rounds_done=len(rounds),
+        rounds_planned=study.rounds,
+        rap_ended=bool(history and history.rap_ended),
+        visited=visited,
+        sites=[row(n) for n in dict.fromkeys([*(s.name for s in study.sites), *registry.sites])],
+        errors=last_warnings(folder.log),
+        certificates=expiries,
+        warnings=[
+            f"The {name} certificate expires on {expiry:%Y-%m-%d}. See `locum server renew`."
+            for name, expiry in expiries.items()
+            if expiry - datetime.now(UTC) < EXPIRY_WARNING
+        ],
+    )

@@ -1,0 +1,88 @@
+"""A whole study with real processes. The runs with faults are in test_faults.py."""
+
+import http.client
+import json
+import ssl
+
+import pytest
+
+from locum.common.audit import AuditLog
+from tests.deployment import MARKER, connect_proxy
+from tests.support import assert_same_bundle, locum, marked
+
+
+def status_of(deployment, path):
+    trusted = ssl.create_default_context(cafile=deployment.root / "warm/ca.pem")
+    connection = http.client.HTTPSConnection("localhost", deployment.port, context=trusted)
+    connection.request("POST", path, b"", {"content-type": "application/protobuf"})
+    return connection.getresponse().status
+
+
+def assert_only_fleet_routes_are_open(deployment):
+    assert status_of(deployment, "/v1/fleet/pull-messages") == 401
+    for path in (
+        "/v1/control/register-node",
+        "/v1/control/start-run",
+        "/v1/fleet/register-node",
+        "/v1/fleet/../control/list-nodes",
+        "/v1/fleet/get-run/%2e%2e/%2e%2e/control/list-nodes",
+        "/health",
+    ):
+        assert status_of(deployment, path) == 404
+
+
+def test_a_study_between_hospitals(deployment, source_bundle, simulated, sites):
+    root = deployment.root
+    deployment.init_server(source_bundle)
+    with connect_proxy(deployment.port) as (proxy, proxied), deployment.explaining():
+        deployment.enrol("warm")
+        deployment.start("server")
+        deployment.enrol("cool", "--proxy", proxy, admit=False)
+        deployment.wait_for("server", "awaiting warm, cool")
+        assert "Another Locum" in deployment.server("start", status=2).stderr
+        assert_only_fleet_routes_are_open(deployment)
+        refused = deployment.site("cool", "check", status=1).stdout
+        assert refused.count("PROBLEM") == 1
+        assert "does not accept this site's key" in refused
+
+        deployment.server("admit", root / "cool.request")
+        deployment.start("warm")
+        deployment.start("cool")
+        deployment.wait_for("server", "Visit 2: cool has adapted")
+        deployment.enrol("dim", "--share", "metrics")
+        deployment.start("dim")
+        deployment.wait_for("server", "Visit 3: dim has adapted")
+        assert set(proxied) == {f"CONNECT localhost:{deployment.port} HTTP/1.1"}
+
+        deployment.server("revoke", "warm")
+        deployment.wait_for("warm", "does not accept this site's key")
+        assert "travelling head" in deployment.server("finish").stdout
+        assert deployment.running["server"].wait(60) == 0
+        assert not marked(root / "server")
+        for name in ("warm", "cool", "dim"):
+            deployment.stop(name)
+
+    for name in ("warm", "cool", "dim"):
+        adapted = f"{name}/adapted.safetensors"
+        assert_same_bundle(root / adapted, simulated / "sites" / adapted)
+        locum("predict", root / name / "model.onnx", sites / name / "images/0000.jpg")
+
+    results, simulation = (
+        json.loads((d / "results.json").read_text()) for d in (root / "server", simulated)
+    )
+    assert [site["name"] for site in results["sites"]] == ["cool", "dim"]
+    reported, expected = (r["sites"][-1]["stages"]["after_sap"] for r in (results, simulation))
+    assert reported["balanced_accuracy"] == pytest.approx(expected["balanced_accuracy"])
+    assert [visit["accepted"] for visit in results["history"]["visits"]] == [True, True, False]
+    checkpoint = (root / "server/checkpoint.safetensors").read_bytes()
+    assert [f"sites/{n}/means".encode() in checkpoint for n in ("warm", "cool", "dim")] == [0, 1, 0]
+
+    assert MARKER in (root / "cool/site.log").read_text()
+    for path in [root / "server.out", *(root / "server").rglob("*")]:
+        assert path.is_dir() or MARKER.encode() not in path.read_bytes(), path
+    assert not any(path.stat().st_mode & 0o077 for path in [root / "cool", *root.glob("cool/**/*")])
+
+    assert "is intact" in deployment.site("cool", "audit").stdout
+    sent = [e.digest for e in AuditLog(root / "cool/audit.jsonl").entries() if e.event == "sent"]
+    entries = AuditLog(root / "server/audit.jsonl").entries()
+    assert sent == [e.digest for e in entries if (e.event, e.peer) == ("received", "cool")]

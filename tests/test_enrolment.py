@@ -1,0 +1,64 @@
+import json
+from datetime import timedelta
+
+import pytest
+
+from locum.common.enrolment import new_key, public_pem
+from locum.server import certificates
+from locum.server.certificates import TlsFiles
+from tests.support import locum
+
+
+def test_an_invitation_admits_one_key_and_a_revoked_key_stays_out(deployment, source_bundle):
+    root = deployment.root
+    deployment.init_server(source_bundle)
+    deployment.enrol("warm", admit=False)
+    request = json.loads((root / "warm.request").read_text())
+    assert json.loads((root / "warm.invite").read_text())["token"] not in str(request)
+    swapped = {**request, "public_key": public_pem(new_key().public_key())}
+    (root / "swapped").write_text(json.dumps(swapped))
+    assert "no open invitation" in deployment.server("admit", root / "swapped", status=2).stderr
+
+    deployment.server("admit", root / "warm.request")
+    flags = [
+        "--images",
+        root / "images-warm",
+        "--share",
+        "Head, guides",
+        "--request",
+        root / "second",
+    ]
+    deployment.site("twin", "init", root / "warm.invite", *flags)
+    assert "already used" in deployment.server("admit", root / "second", status=2).stderr
+    assert (
+        "already exists"
+        in deployment.site("warm", "init", root / "warm.invite", *flags, status=2).stderr
+    )
+    preview = deployment.site("twin", "preview").stdout.splitlines()
+    leaves = {tuple(line.split()[:2]): line.split()[2] for line in preview if "_reply" in line}
+    assert (leaves["round_reply", "stage"], leaves["visit_reply", "head"]) == ("no", "yes")
+
+    deployment.server("revoke", "WARM")
+    assert deployment.status()["sites"][0]["state"] == "revoked"
+    assert "revoked" in deployment.server("admit", root / "warm.request", status=2).stderr
+
+
+def test_an_organisations_certificate_is_checked_and_its_expiry_shown(
+    deployment, source_bundle, monkeypatch
+):
+    monkeypatch.setattr(certificates, "SERVER_LIFE", timedelta(days=10))
+    own = TlsFiles(deployment.root / "own")
+    own.make_authority()
+    own.issue(["locum.test"])
+    flags = ["--study", deployment.data / "study.toml", "--source", source_bundle]
+    flags += ["--certificate", own.server, "--key", own.server, "--ca", own.ca]
+    refused = deployment.server("init", *flags, "--host", "other.test", status=2)
+    assert "not valid for other.test" in refused.stderr
+    deployment.server("init", *flags, "--host", "locum.test")
+    assert "server certificate expires" in deployment.status()["warnings"][0]
+
+
+@pytest.mark.parametrize("family", ["server", "site"])
+def test_a_missing_state_folder_is_named(family, tmp_path):
+    assert f"locum {family} init" in locum(family, "start", cwd=tmp_path, status=2).stderr
+    assert not list(tmp_path.iterdir())

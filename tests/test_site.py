@@ -1,0 +1,190 @@
+"""A site's own rules: what leaves, what is held out, its models and its audit log."""
+
+import threading
+from datetime import UTC, datetime, timedelta
+from email.utils import format_datetime
+from typing import get_args
+
+import httpx
+import pytest
+from flwr.app import Context, Message, RecordDict
+from flwr.supercore.task_identity import TaskIdentity
+
+from locum.client import checks, inbox
+from locum.client.disclosure import FIELDS
+from locum.client.folder import Connection, SiteConfig, SiteFolder
+from locum.client.holdout import read_holdout
+from locum.client.link import proxy_for
+from locum.client.models import KEPT, ModelStore
+from locum.client.policy import KINDS, Policy
+from locum.client.supernode import respond
+from locum.common.audit import AuditLog
+from locum.common.envelope import seal, unseal
+from locum.common.errors import InputError, LocumError
+from locum.common.messages import HelloRequest, Refusal, Reply, ScoreRequest
+from locum.common.protocol import app_bundle, app_bundle_hash
+from tests.federation import Federation
+
+
+@pytest.fixture
+def federation(sites, source_bundle, tmp_path):
+    return Federation(tmp_path, sites, source_bundle, sap={"steps": 4, "min_guide_images": 5})
+
+
+def reconfigure(federation, policy, **changes):
+    folder = federation.sites["warm"]
+    folder.write_settings(folder.config.model_copy(update=changes), policy)
+    federation.sites["warm"] = SiteFolder(folder.root)
+
+
+def test_the_preview_lists_every_field_of_every_reply():
+    assert {kind: set(fields) for kind, fields in FIELDS.items()} == {
+        kind: set(kind.model_fields) for kind in get_args(Reply)
+    }
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_is_shared_apart(federation, kind):
+    reconfigure(federation, Policy.sharing([kind]))
+    request = federation.coordinator.round_requests(["warm"])["warm"]
+    update = federation.ask("warm", request)
+    if kind == "updates":
+        assert update.stage
+        assert not any((update.head, update.guides, update.losses))
+    else:
+        assert update == Refusal(problem="not_shared")
+    visit = federation.ask("warm", federation.coordinator.visit_request())
+    sent = {"head": visit.head, "guides": visit.guides, "metrics": visit.losses}
+    assert [name for name, content in sent.items() if content] == [kind] * (kind != "updates")
+    assert federation.sites["warm"].model.exists()
+
+
+def test_the_policys_floor_for_guides_overrules_the_servers(federation):
+    request = federation.coordinator.round_requests(["warm"])["warm"]
+    counts = federation.ask("warm", request).guides["counts"]
+    floor = int(counts.max())
+    reconfigure(federation, Policy(updates=True, guides=True, min_guide_images=floor))
+    assert (counts > 0).sum() > 1
+    assert federation.ask("warm", request).guides["counts"].sum() == floor
+
+
+def test_shared_figures_leave_out_small_and_foreign_classes(federation, bundle, sites, tmp_path):
+    labels = ["even"] * 12 + ["ringed"] * 3 + ["see Mrs Smith"] * 11
+    rows = [f"{number:04},{label}" for number, label in enumerate(labels)]
+    (tmp_path / "eval.csv").write_text("\n".join(["image,label", *rows]))
+    reconfigure(federation, Policy(metrics=True), eval_labels=tmp_path / "eval.csv")
+    federation.ask("warm", federation.coordinator.visit_request())
+    manifest, tensors = bundle.manifest, bundle.tensors()
+    request = ScoreRequest(
+        source_manifest=manifest, source=tensors, final_manifest=manifest, final=tensors
+    )
+    stages = federation.ask("warm", request).stages
+    assert [(m.images, m.counts) for m in stages.values()] == [(12, {"even": 12})] * 4
+    assert ModelStore(federation.sites["warm"]).index().versions[0].images == 240 - len(labels)
+
+
+def test_a_held_out_patients_other_images_and_copies_are_held_out_too(tmp_path):
+    for name, content in {"a": "1", "b": "2", "c": "3", "d": "4", "copy-of-a": "1"}.items():
+        (tmp_path / f"{name}.jpg").write_text(content)
+    rows = [
+        "image,label,patient,split",
+        "a,x,P1,test",
+        "b,x,P1,train",
+        "c,x,P2,train",
+        "d,,P3,test",
+    ]
+    (tmp_path / "eval.csv").write_text("\n".join(rows))
+    holdout = read_holdout(tmp_path / "eval.csv", tmp_path)
+    assert [sample.path.name for sample in holdout.scored] == ["a.jpg"]
+    assert holdout.remove_from(sorted(tmp_path.glob("*.jpg"))) == [tmp_path / "c.jpg"]
+
+
+def test_a_file_that_is_still_being_copied_waits(tmp_path):
+    (tmp_path / "whole.jpg").write_text("whole")
+    copying = threading.Event()
+
+    def copy():
+        with (tmp_path / "half.jpg").open("wb", buffering=0) as file:
+            while not copying.wait(0.01):
+                file.write(b"more")
+
+    (tmp_path / "half.jpg").touch()
+    threading.Thread(target=copy).start()
+    try:
+        found = inbox.scan(SiteConfig(name="a", images=tmp_path, settle_seconds=0.5))
+    finally:
+        copying.set()
+    assert list(found) == [tmp_path / "whole.jpg"]
+
+
+def test_a_vanished_folder_is_reported_as_a_code(federation, tmp_path):
+    reconfigure(federation, Policy(), images=tmp_path / "gone")
+    reply = federation.ask("warm", federation.coordinator.visit_request())
+    assert reply == Refusal(problem="images_unavailable")
+
+
+def test_only_locums_own_app_bundle_is_answered(federation):
+    TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
+    folder, audit = federation.sites["warm"], federation.server.audit
+    message = Message(seal(HelloRequest(), audit, "warm"), 2, "query")
+    context = Context(1, 2, {}, RecordDict(), {})
+    ours, changed = (
+        respond(folder, message, context, b) for b in (app_bundle(), app_bundle() + b" ")
+    )
+    assert unseal(ours.content, audit, "warm").kind == "hello"
+    assert unseal(changed.content, audit, "warm") == Refusal(problem="foreign_code")
+    # Sites that run an older Locum compare against this.
+    assert app_bundle_hash() == "99cf653de3823e3eca8bbc4f7ff4bec1e3fabb541bc8510f9b860ba883ee85e2"
+
+
+def test_models_wait_for_promotion_and_survive_a_crash(tmp_path):
+    folder = SiteFolder(tmp_path)
+    folder.write_settings(SiteConfig(name="a", images=tmp_path), Policy())
+    store = ModelStore(folder)
+    for weights in "abbcdefgh":
+        store.add(lambda path, text=weights: path.write_text(text), weights, 20)
+    assert folder.model.read_text() == "a"
+    assert len(list(folder.models.glob("*.onnx"))) == KEPT + 1
+    assert (store.promote(), folder.model.read_text()) == (8, "h")
+    assert (store.rollback(), folder.model.read_text()) == (1, "a")
+    with pytest.raises(InputError, match="No other model"):
+        store.rollback()
+    folder.model.unlink()
+    store.repair()
+    assert folder.model.read_text() == "a"
+
+
+@pytest.mark.parametrize(
+    "alter",
+    [
+        lambda lines: [lines[0], lines[1].replace('"size":1', '"size":7'), lines[2]],
+        lambda lines: [lines[0], lines[2]],
+        lambda lines: [lines[0], lines[2], lines[1]],
+    ],
+    ids=["edited", "removed", "reordered"],
+)
+def test_an_altered_audit_log_is_found_out(tmp_path, alter):
+    log = AuditLog(tmp_path / "audit.jsonl")
+    for size in range(3):
+        log.record("sent", "server", "hello", b"x" * size)
+        with log.path.open("a") as file:
+            file.write('{"half a line, as a full disk leaves it' * (size == 1))
+    assert [entry.size for entry in log.entries()] == [0, 1, 2]
+    log.path.write_text("".join(alter(log.path.read_text().splitlines(keepends=True))))
+    with pytest.raises(LocumError, match="line 2"):
+        list(log.entries())
+
+
+def test_loopback_bypasses_the_environments_proxy(monkeypatch):
+    monkeypatch.setenv("https_proxy", "http://proxy.test:3128")
+    monkeypatch.setenv("no_proxy", "inside.test")
+    found = [proxy_for(Connection(host=h, port=1)) for h in ("a.test", "inside.test", "127.0.0.1")]
+    assert found == ["http://proxy.test:3128", None, None]
+
+
+def test_check_names_a_wrong_clock_and_another_protocol():
+    earlier = format_datetime(datetime.now(UTC) - timedelta(minutes=1), usegmt=True)
+    with pytest.raises(LocumError, match="ahead of"):
+        checks._clock(httpx.Headers({"Date": earlier}))
+    with pytest.raises(LocumError, match="protocol 99"):
+        checks._versions(httpx.Headers({"Locum-Protocol": "99"}))
