@@ -1,6 +1,7 @@
 """The entry point."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -39,6 +40,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         from locum.common.progress import log_to_console
 
         log_to_console()
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # for any file's name
         # PyTorch's threads spin while they wait. At the default length, two busy processes on
         # the same cores slow each other down many times over.
         os.environ.setdefault("GOMP_SPINCOUNT", "5000")

@@ -34,6 +34,8 @@ def predict(arguments: argparse.Namespace) -> int:
     from locum.export import Predictor
     from locum.export.tables import write_csv
 
+    if arguments.out and arguments.out.suffix.lower() in (".json", ".jsonl", ".xlsx"):
+        raise InputError(f"Predictions are written as CSV. Name the file {arguments.out.stem}.csv.")
     predictor = Predictor(arguments.model)
     files = [
         f for path in arguments.paths for f in (walk_images(path) if path.is_dir() else [path])

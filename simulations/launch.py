@@ -45,7 +45,8 @@ def run_flwr(arguments: Sequence[str]) -> int:
 
 @contextmanager
 def _sandbox() -> Iterator[dict[str, str]]:
-    with tempfile.TemporaryDirectory(prefix="locum") as scratch, supervising():
+    # Not under TMPDIR: the paths of Ray's sockets must stay within 107 bytes.
+    with tempfile.TemporaryDirectory(prefix="locum", dir="/tmp") as scratch, supervising():
         yield {
             **offline_environment(Path(scratch)),
             "RAY_TMPDIR": scratch,

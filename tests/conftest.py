@@ -11,7 +11,7 @@ from tests.support import TINY_STUDY, locum
 
 # Before any test imports Flower. Ray starts only inside the commands, which set up their own.
 _SCRATCH = tempfile.TemporaryDirectory(prefix="locum-tests")
-os.environ.update(SETTINGS, FLWR_HOME=_SCRATCH.name)
+os.environ.update(SETTINGS, FLWR_HOME=_SCRATCH.name, GOMP_SPINCOUNT="5000")
 
 
 @pytest.fixture(scope="session")

@@ -65,7 +65,7 @@ def decode(path: Path, at_least: int | None = None) -> Image.Image:
         raise ImageError(path, _TOO_LARGE) from error
     except UnidentifiedImageError as error:
         raise ImageError(path, f"not a {' or '.join(FORMATS)} image") from error
-    except (OSError, SyntaxError, ValueError) as error:
+    except Exception as error:  # Pillow raises many kinds for a damaged file.
         raise ImageError(path, getattr(error, "strerror", None) or str(error)) from error
 
 

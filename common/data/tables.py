@@ -17,7 +17,7 @@ COLUMN_NAMES = {
     "group": ("group", "groupid"),
     "patient": ("patientid", "patient"),
     "lesion": ("lesionid", "lesion"),
-    "split": ("split",),
+    "split": ("split", "set", "subset", "partition"),
 }
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_ROWS = 30
