@@ -29,7 +29,8 @@ def inspect(arguments: argparse.Namespace) -> int:
     rows = {name: [counts[name, split] for split in SPLITS] for name in dataset.classes}
     totals = [sum(column) for column in zip(*rows.values(), strict=True)]
     groups = {sample.group for sample in dataset.samples}
-    print(f"{len(dataset.samples)} images, {len(rows)} classes, {len(groups)} groups\n")
+    print(f"{len(dataset.samples)} images, {len(rows)} classes, {len(groups)} groups")
+    print(f"{dataset.splitting}\n")
     print_table(
         ["class", *SPLITS, "all"],
         [[name, *row, sum(row)] for name, row in [*rows.items(), ("all", totals)]],

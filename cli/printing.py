@@ -24,6 +24,8 @@ def print_results(results_file: Path, report: Path) -> None:
     from locum.common.report.results import STAGE_TITLES
 
     results = json.loads(results_file.read_bytes())
+    if silent := ", ".join(results["unanswered"]):
+        print(f"No answer came from {silent}. `locum server finish --again` asks once more.")
     if not results["sites"]:
         print(f"No site shared any figures.\nReport: {report}")
         return
@@ -50,7 +52,7 @@ def print_audit(log: "AuditLog") -> None:
     count, last = 0, "none"
     for entry in log.entries():
         count, last = count + 1, entry.hash
-        what = f"{entry.event:9}{entry.kind:14}{entry.size:>10} B  {entry.digest[:16]}"
+        what = f"{entry.event:10}{entry.kind:14}{entry.size:>10} B  {entry.digest[:16]}"
         print(f"{entry.time:%Y-%m-%d %H:%M:%S}  {what}  {entry.peer}")
     print(f"The chain of {count} entries is intact. Last hash: {last}")
 

@@ -53,8 +53,14 @@ def register(commands: Commands) -> None:
     add(status).add_argument("--json", action="store_true", help="print JSON")
     add(audit)
     add(export).add_argument("--out", type=Path, required=True, metavar="BUNDLE")
-    add(finish).add_argument("--no-wait", action="store_true", help="only leave the request")
-    _add_own_certificate(add(renew))
+
+    parser = add(finish)
+    parser.add_argument("--no-wait", action="store_true", help="only leave the request")
+    parser.add_argument("--again", action="store_true", help="collect the sites' figures anew")
+
+    parser = add(renew)
+    _add_own_certificate(parser)
+    parser.add_argument("--new-ca", action="store_true", help="allow a CA that the sites lack")
 
 
 def init(arguments: argparse.Namespace) -> None:
@@ -167,6 +173,8 @@ def finish(arguments: argparse.Namespace) -> None:
 
     folder = _folder(arguments)
     write_file(folder.finish_request, "")
+    if arguments.again:
+        folder.finished.unlink(missing_ok=True)
     if not folder.is_finished and (arguments.no_wait or not is_in_use(folder.root)):
         print("Noted. `locum server start` finishes the study.")
         return
@@ -186,7 +194,7 @@ def renew(arguments: argparse.Namespace) -> None:
     folder = _folder(arguments)
     tls = TlsFiles(folder.tls)
     if own := _own_certificate(arguments):
-        tls.adopt(own, folder.endpoint.hosts)
+        tls.adopt(own, folder.endpoint.hosts, arguments.new_ca)
     else:
         tls.issue(folder.endpoint.hosts)
     print(f"The certificate is valid until {tls.expiries()['server']:%Y-%m-%d}.")

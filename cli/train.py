@@ -50,6 +50,7 @@ def train(arguments: argparse.Namespace) -> int:
     data = load_source(dataset, recipe.model.image_size)
     training = train_source(data, recipe, device, arguments.out)
     used = len(data.train.labels) + len(data.val.labels)
+    print(dataset.splitting)
     print(f"Trained on {len(data.train.labels)} images of {', '.join(data.classes)}.")
     print(
         f"Balanced accuracy on {len(data.val.labels)} validation images: {training.validation:.1f}%"

@@ -118,6 +118,10 @@ class FeatureCache:
             ) from error
 
 
+def image_digest(pixels: Pixels) -> str:
+    return hashlib.sha256(pixels.tobytes()).hexdigest()
+
+
 def _stamp(path: Path) -> str:
     """Changes when the file does."""
     try:
@@ -145,7 +149,7 @@ def _readable(
 def _store(database: sqlite3.Connection, encoder: Encoder, batch: dict[str, Pixels]) -> None:
     values = in_batches(encoder.function, torch.from_numpy(np.stack(list(batch.values()))))
     for (stamp, pixels), value in zip(batch.items(), values, strict=True):
-        image = hashlib.sha256(pixels.tobytes()).hexdigest()
+        image = image_digest(pixels)
         blob = save({"value": value.clone(memory_format=torch.contiguous_format)})
         database.execute("REPLACE INTO files VALUES (?, ?)", (stamp, image))
         database.execute("REPLACE INTO features VALUES (?, ?, ?, ?)", (*encoder.key, image, blob))

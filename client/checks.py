@@ -13,9 +13,11 @@ import httpx
 from locum.client import inbox
 from locum.client.adaptation import MIN_IMAGES
 from locum.client.folder import SiteFolder
+from locum.client.holdout import read_holdout
 from locum.client.link import Link
 from locum.common.data.errors import DataError, ImageError
 from locum.common.data.images import read_images
+from locum.common.data.text import fold
 from locum.common.errors import LocumError
 from locum.common.network import choose_device
 from locum.common.progress import track
@@ -39,6 +41,7 @@ def check_site(folder: SiteFolder) -> Iterator[Finding]:
     for subject, check in {
         "policy": _policy,
         "images": _images,
+        "labels": _labels,
         "device": _device,
         "disk": _disk,
     }.items():
@@ -72,7 +75,8 @@ def _images(folder: SiteFolder) -> str:
     try:
         paths = list(inbox.scan(folder.config.model_copy(update={"settle_seconds": 0})))
     except inbox.ImagesUnavailableError as error:
-        raise LocumError(f"{error} Mount the share, or mend the path in site.toml.") from error
+        cure = "" if folder.config.images.exists() else " Mount it, or mend the path in site.toml."
+        raise LocumError(f"{error}{cure}") from error
     sample = paths[:: len(paths) // _SAMPLE + 1]
     images = track(read_images(sample, size=32), "Reading images", len(sample))
     errors = [image for image in images if isinstance(image, ImageError)]
@@ -82,6 +86,20 @@ def _images(folder: SiteFolder) -> str:
     if len(sample) - len(errors) < MIN_IMAGES:
         raise LocumError(f"{found}. Add images: adaptation needs {MIN_IMAGES} readable ones.")
     return found
+
+
+def _labels(folder: SiteFolder) -> str:
+    config = folder.config
+    if config.eval_labels is None:
+        return "none, so this site will not learn whether adaptation helped"
+    holdout = read_holdout(config.eval_labels, config.images)
+    if missing := [path for path in holdout.withheld if not path.exists()]:
+        raise LocumError(
+            f"{len(missing)} held-out rows match no file, such as {missing[0].name}, and so hold "
+            f"nothing out. Mend {config.eval_labels}."
+        )
+    classes = ", ".join(sorted({fold(sample.label) for sample in holdout.scored}))
+    return f"{len(holdout.scored)} images to score, whose classes must be the study's: {classes}"
 
 
 def _device(folder: SiteFolder) -> str:

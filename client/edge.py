@@ -12,6 +12,7 @@ from locum.client.models import ModelStore
 from locum.client.status import Activity
 from locum.client.supernode import SuperNode
 from locum.common.config import write_stored
+from locum.common.errors import LocumError
 from locum.common.processes import supervising
 from locum.common.progress import logging_to
 from locum.common.state import exclusive, remove_leftovers
@@ -42,6 +43,7 @@ class _Edge:
         self._link = link
         self._node: SuperNode | None = None
         self._images: dict[Path, inbox.Stamp] | None = None
+        self._device: int | None = None
         self._next_knock = self._next_scan = 0.0
         self._activity = Activity()
         write_stored(folder.activity, self._activity)
@@ -60,7 +62,9 @@ class _Edge:
             time.sleep(_KNOCK_SECONDS)
 
     def _stay_connected(self) -> None:
-        if self._node and self._node.process.poll() is not None:
+        if self._node and (status := self._node.process.poll()) is not None:
+            text = f"The connection ended (Flower's status {status}); see {self._folder.run}"
+            self._report("connection", text, logging.WARNING)
             self._disconnect()
         if self._node or time.monotonic() < self._next_knock:
             return
@@ -81,16 +85,22 @@ class _Edge:
     def _follow_images(self) -> None:
         if time.monotonic() < self._next_scan:
             return
+        folder = self._folder.config.images
         try:
             images = inbox.scan(self._folder.config)
-            if images != self._images:
-                upkeep.refresh(self._folder, list(images))
-                self._images = images
+            # An unmounted share leaves an empty folder, on another device. Its images will be back.
+            if images or folder.stat().st_dev == self._device:
+                self._device = folder.stat().st_dev
+                if images != self._images:
+                    self._images = images
+                    upkeep.refresh(self._folder, list(images))
             if not images:
-                raise inbox.ImagesUnavailableError(f"{self._folder.config.images} is empty.")
+                raise inbox.ImagesUnavailableError(f"{folder} is empty.")
             self._report("images", f"{len(images)} images", logging.DEBUG)
         except inbox.ImagesUnavailableError as error:
             self._report("images", f"Paused: {error}", logging.WARNING)
+        except (LocumError, OSError) as error:
+            self._report("images", f"{error} Trying again at the next change.", logging.ERROR)
         finally:
             self._next_scan = time.monotonic() + self._folder.config.scan_seconds
 

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from locum.common.data.datasets import Sample
 from locum.common.data.locator import Locator
-from locum.common.data.splits import parse_split
-from locum.common.data.tables import read_table
+from locum.common.data.tables import read_table, row_splits
 from locum.common.data.text import fold
 from locum.common.errors import InputError
 
@@ -22,16 +21,17 @@ class Holdout:
 
     def remove_from(self, images: Sequence[Path]) -> list[Path]:
         """Leave out the withheld files, and any copy of one under another name."""
+        named = set(self.withheld)
         by_size = defaultdict(list)
         for path in self.withheld:
             with suppress(FileNotFoundError):
                 by_size[path.stat().st_size].append(path)
 
-        def is_withheld(path: Path) -> bool:
+        def is_copy(path: Path) -> bool:
             twins = by_size.get(path.stat().st_size, []) if path.exists() else []
             return any(filecmp.cmp(path, twin, shallow=False) for twin in twins)
 
-        return [path for path in images if not is_withheld(path)]
+        return [path for path in images if not (path in named or is_copy(path))]
 
 
 def read_holdout(table: Path, images: Path) -> Holdout:
@@ -41,14 +41,15 @@ def read_holdout(table: Path, images: Path) -> Holdout:
     unless their patient also has a held-out row.
     """
     rows = [row for row in read_table(table) if row.image]
+    splits = row_splits(rows, table)
     locator = Locator(table, images if images.is_dir() else None)
     paths = {row: locator.locate(row) for row in rows}
-    held = {row for row in rows if parse_split(row.split) != "train"}
+    held = {row for row in rows if splits[row] != "train"}
     patients = {fold(row.group) for row in held if row.group}
     scored = {
         paths[row]: Sample(paths[row], row.label, row.group)
         for row in rows
-        if row.label and parse_split(row.split) not in ("train", "val")
+        if row.label and splits[row] in ("test", None)
     }
     if not any(path.exists() for path in scored):
         raise InputError(

@@ -13,6 +13,7 @@ from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 from locum.client.folder import Connection, SiteFolder
+from locum.common.config import validate
 from locum.common.data.text import read_text
 from locum.common.enrolment import is_loopback, key_fingerprint, public_pem, with_port
 from locum.common.errors import InputError, LocumError
@@ -31,7 +32,8 @@ def proxy_for(server: Connection) -> str | None:
     if server.proxy or is_loopback(server.host) or urllib.request.proxy_bypass(server.host):
         return server.proxy
     proxies = urllib.request.getproxies()
-    return proxies.get("https") or proxies.get("all")
+    values = {**server.model_dump(), "proxy": proxies.get("https") or proxies.get("all")}
+    return validate(Connection, values, "HTTPS_PROXY or ALL_PROXY").proxy
 
 
 class Link:

@@ -41,7 +41,8 @@ def take_round(
     with seeded(request.seed):
         stage = dict(extractor.stage.named_parameters())
         update = local_update(activations, extractor.late, stage, bundle.quantizer, task)
-        distance = distance_between(bundle.head, task.earlier[-1], guides) if task.earlier else None
+        adjacent = str(request.position - 1) in unnest(request.earlier)
+        distance = distance_between(bundle.head, task.earlier[-1], guides) if adjacent else None
     return RoundReply(
         round=request.round,
         extractor_hash=bundle.manifest.extractor_hash,

@@ -5,10 +5,12 @@ from collections import Counter
 
 import numpy as np
 
+from locum.client.cache import image_digest
 from locum.client.folder import SiteFolder
 from locum.client.holdout import read_holdout
+from locum.client.upkeep import LastAdaptation
 from locum.common.bundle import Bundle
-from locum.common.config import write_stored
+from locum.common.config import read_stored, write_stored
 from locum.common.labelled import read_labelled
 from locum.common.messages import ScoredStage, ScoreReply, ScoreRequest
 from locum.common.method.settings import Record
@@ -35,16 +37,23 @@ def score_models(folder: SiteFolder, request: ScoreRequest, min_images: int) -> 
         return ScoreReply()
     samples = read_holdout(config.eval_labels, config.images).scored
     images = read_labelled(samples, manifest.model.image_size, "Reading the held-out images")
-    if not images.labels:
+    # The table may have grown since, or hold a copy of an adapted image with other tags.
+    adapted = set(read_stored(LastAdaptation, folder.adapted_images).images)
+    unseen = np.array([image_digest(image) not in adapted for image in images.pixels], dtype=bool)
+    if not unseen.all():
+        log.warning("%d labelled images were adapted on, and are not scored", (~unseen).sum())
+    if not unseen.any():
         return ScoreReply()
-    labels = np.array(match_classes(images.labels, manifest.classes))
+    labels = np.array(match_classes(images.labels, manifest.classes))[unseen]
+    if foreign := ", ".join(sorted(set(labels.tolist()) - set(manifest.classes))):
+        log.warning("No figure is shared for labels that the model lacks: %s", foreign)
     models: dict[ScoredStage, Model] = {
         "source_only": BundleRunner(Bundle.from_tensors(request.source_manifest, request.source)),
         "after_sap": Predictor(folder.model),
         "travelling": BundleRunner(Bundle.from_tensors(manifest, request.final)),
     }
     probabilities = {
-        stage: np.stack([model.run(image[None])[0][0] for image in images.pixels])
+        stage: np.stack([model.run(image[None])[0][0] for image in images.pixels[unseen]])
         for stage, model in models.items()
     }
 

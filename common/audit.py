@@ -15,7 +15,7 @@ from locum.common.errors import InputError, LocumError
 from locum.common.files import tail
 from locum.common.method.settings import Record
 
-Event = Literal["sent", "received", "rejected", "admitted", "revoked"]
+Event = Literal["sent", "received", "rejected", "abandoned", "admitted", "revoked"]
 
 _GENESIS = "0" * 64
 _LONGEST_ENTRY = 2048

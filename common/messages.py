@@ -49,6 +49,7 @@ class RoundRequest(Content):
     round: int
     seed: Seed
     sites: int
+    position: int  # among them, from 0
     sap: SapSettings
     rap: RapSettings
     manifest: Manifest

@@ -50,6 +50,8 @@ def spawn(
 ) -> subprocess.Popen[bytes]:
     """Start a program that Ctrl-C does not reach, and that is signalled when this process dies."""
     prctl = ctypes.CDLL(None).prctl
+    if log and log.exists():
+        log.replace(log.with_suffix(".previous.log"))  # It says why a restart was needed.
     with log.open("wb") if log else nullcontext() as output:
         return subprocess.Popen(
             command,

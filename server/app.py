@@ -26,11 +26,12 @@ def main(grid: Grid, context: Context) -> None:
 
 def _advance(coordinator: Coordinator, fleet: Fleet) -> bool:
     """Take the study's next step, which follows from the checkpoint alone. False at its end."""
-    fleet.refresh()
-    coordinator.forget(fleet.registry.revoked)
+    roster = fleet.roster
+    roster.refresh()
+    coordinator.forget(roster.registry.revoked)
     history, strategy = coordinator.state.history, RapStrategy(coordinator, fleet)
     finishing = coordinator.folder.finish_request.exists()
-    arrived = fleet.hellos.keys() | fleet.registry.revoked
+    arrived = roster.hellos.keys() | roster.registry.dismissed
     missing = [site for site in coordinator.study.required_sites if site not in arrived]
     unvisited = relay.unvisited(coordinator, fleet)
 
@@ -40,9 +41,9 @@ def _advance(coordinator: Coordinator, fleet: Fleet) -> bool:
         strategy.try_round(coordinator.next_round)
     elif not history.rap_ended:
         coordinator.end_rap()
-    elif site := next(filter(fleet.is_expected, unvisited), None):
+    elif site := next(filter(roster.is_expected, unvisited), None):
         relay.visit(coordinator, fleet, site)
-    elif fleet.simulated:
+    elif roster.simulated:
         return False
     elif finishing:
         finish_study(coordinator, fleet)

@@ -69,7 +69,7 @@ class TlsFiles:
         pem = certificate.public_bytes(Encoding.PEM) + private_bytes(key, PrivateFormat.PKCS8)
         write_file(self.server, pem, 0o600)
 
-    def adopt(self, own: OwnCertificate, hosts: Sequence[str]) -> None:
+    def adopt(self, own: OwnCertificate, hosts: Sequence[str], new_ca: bool = False) -> None:
         """Take the organisation's files, after checking them as a site will."""
         try:
             leaf, *chain = x509.load_pem_x509_certificates(own.certificate.read_bytes())
@@ -84,6 +84,16 @@ class TlsFiles:
             raise InputError(f"{own.key} is not the key of {own.certificate}.")
         for host in hosts:
             _verify(leaf, chain, roots, host)
+        trusted = (
+            x509.load_pem_x509_certificates(self.ca.read_bytes()) if self.ca.exists() else roots
+        )
+        if not (new_ca or set(roots) <= set(trusted)):
+            raise InputError(
+                f"The sites trust {self.ca}, and {own.ca} is another CA. To change it, add "
+                "--new-ca, and replace ca.pem in every site's folder."
+            )
+        if set(roots) != set(trusted):
+            self.ca_key.unlink(missing_ok=True)
         # Written anew, so that no key that shared a file with the CA reaches an invitation.
         write_file(self.ca, b"".join(root.public_bytes(Encoding.PEM) for root in roots))
         pem = b"".join(link.public_bytes(Encoding.PEM) for link in (leaf, *chain))

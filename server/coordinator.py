@@ -66,6 +66,7 @@ class Coordinator:
                 round=number,
                 seed=derive_seed(self.study.seed, number, self.study.rap_sites.index(site)),
                 sites=len(sites),
+                position=position,
                 sap=self.study.sap,
                 rap=self.study.rap,
                 manifest=state.bundle.manifest,
@@ -77,10 +78,10 @@ class Coordinator:
             for position, site in enumerate(sites)
         }
 
-    def finish_round(self, replies: Mapping[str, RoundReply]) -> RoundRecord:
+    def finish_round(self, replies: Mapping[str, RoundReply], asked: Sequence[str]) -> RoundRecord:
         """Take in screened replies. A round that costs the source too much changes no weight."""
         state, number = self.state, len(self.state.history.rounds) + 1
-        ordered = {site: replies[site] for site in self.study.rap_sites if site in replies}
+        ordered = {site: replies[site] for site in asked if site in replies}
         with seeded(self.study.seed, number, len(self.study.sites)):
             candidate = self._aggregator.aggregate(
                 state.bundle,
@@ -95,7 +96,7 @@ class Coordinator:
             validation=candidate.validation,
             source_loss=candidate.source_loss,
             losses={site: reply.losses for site, reply in ordered.items()},
-            distant_pair=most_distant_pair(ordered),
+            distant_pair=most_distant_pair(ordered, asked),
         )
         self._commit(
             Checkpoint(
@@ -114,6 +115,8 @@ class Coordinator:
 
     def end_rap(self) -> None:
         """Keep the bundle from which the head sets out."""
+        if number := self.next_round:
+            log.warning("RAP ends after %d of its %d rounds", number - 1, self.study.rounds)
         self.state.bundle.save(self.folder.federated)
         history = self.state.history.model_copy(update={"rap_ended": True})
         self._commit(Checkpoint(history, self.state.bundle))
@@ -157,6 +160,7 @@ class Coordinator:
         if passed:
             log.info("Visit %d: %s has adapted", len(history.visits) + 1, site)
         else:
+            self.folder.audit.record("rejected", site, "head")
             log.warning(
                 "The head from %s scores %.1f%% on the source, below %.1f%%, so it is rejected.",
                 *(site, validation, floor),
@@ -168,11 +172,15 @@ class Coordinator:
         self.state = state
 
 
-def most_distant_pair(replies: Mapping[str, RoundReply]) -> tuple[str, str] | None:
+def most_distant_pair(
+    replies: Mapping[str, RoundReply], asked: Sequence[str]
+) -> tuple[str, str] | None:
     """The consecutive sites that attain Eq. 15's max."""
     distances = {
         (first, second): distance
-        for first, second in pairwise(replies)
-        if (distance := replies[second].distance_to_predecessor) is not None
+        for first, second in pairwise(asked)
+        if first in replies
+        and second in replies
+        and (distance := replies[second].distance_to_predecessor) is not None
     }
     return max(distances, key=distances.__getitem__, default=None)

@@ -46,6 +46,7 @@ class ServerFolder:
         self.log = root / "server.log"
         self.registry = root / "sites.json"
         self.finish_request = root / "finish-requested"
+        self.finished = root / "finished"
         self.tls = root / "tls"
         self.run = root / "run"  # scratch files of the running server
         self.activity = self.run / "activity.json"
@@ -75,7 +76,7 @@ class ServerFolder:
 
     @property
     def is_finished(self) -> bool:
-        return self.finish_request.exists() and self.report.exists()
+        return self.finished.exists()
 
     def history(self) -> History | None:
         """The checkpoint's header, which can be read without torch."""

@@ -3,6 +3,7 @@
 from typing import get_args
 
 from locum.common.bundle import Bundle
+from locum.common.files import write_file
 from locum.common.messages import ScoredStage, ScoreReply, ScoreRequest
 from locum.common.report.page import write_report
 from locum.common.report.results import Results, SiteResult
@@ -20,7 +21,7 @@ def finish_study(coordinator: Coordinator, fleet: Fleet) -> None:
         final_manifest=state.bundle.manifest,
         final=state.bundle.tensors(),
     )
-    sites = [site for site in fleet.members if site in state.history.visited]
+    sites = [site for site in fleet.roster.members if site in state.history.visited]
     fleet.announce("Collecting the sites' figures", sites)
     replies = fleet.gather(
         dict.fromkeys(sites, request),
@@ -34,6 +35,7 @@ def finish_study(coordinator: Coordinator, fleet: Fleet) -> None:
         split="held-out",
         seed=study.seed,
         history=state.history,
+        unanswered=tuple(site for site in sites if site not in replies),
         sites=tuple(
             SiteResult(
                 name=site,
@@ -45,3 +47,4 @@ def finish_study(coordinator: Coordinator, fleet: Fleet) -> None:
         ),
     )
     write_report(results, folder.results, folder.report)
+    write_file(folder.finished, "")

@@ -43,6 +43,11 @@ class Registry(Record):
     def revoked(self) -> set[str]:
         return {name for name, member in self.sites.items() if member.state == "revoked"}
 
+    @property
+    def dismissed(self) -> set[str]:
+        """The revoked sites that are not invited again, and so are not waited for."""
+        return {name for name in self.revoked if self.sites[name].token is None}
+
 
 def read_registry(folder: ServerFolder) -> Registry:
     return read_stored(Registry, folder.registry) if folder.registry.exists() else Registry()

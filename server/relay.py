@@ -9,8 +9,8 @@ from locum.server.screening import screen_visit
 def unvisited(coordinator: Coordinator, fleet: Fleet) -> list[str]:
     """The admitted sites that the head has yet to reach, or that have lost their model."""
     visited = coordinator.state.history.visited
-    bare = {site for site, hello in fleet.hellos.items() if not hello.has_model}
-    return [site for site in fleet.members if site not in visited or site in bare]
+    bare = {site for site, hello in fleet.roster.hellos.items() if not hello.has_model}
+    return [site for site in fleet.roster.members if site not in visited or site in bare]
 
 
 def visit(coordinator: Coordinator, fleet: Fleet, site: str) -> None:
@@ -22,4 +22,4 @@ def visit(coordinator: Coordinator, fleet: Fleet, site: str) -> None:
     )
     if site in replies:
         coordinator.finish_visit(site, replies[site])
-        fleet.hellos[site] = fleet.hellos[site].model_copy(update={"has_model": True})
+        fleet.roster.hellos[site] = fleet.roster.hellos[site].model_copy(update={"has_model": True})

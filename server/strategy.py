@@ -24,8 +24,10 @@ class RapStrategy:
     @property
     def sites(self) -> list[str]:
         """The study's RAP sites, less those that are revoked or send no updates."""
-        silent = {site for site, hello in self._fleet.hellos.items() if not hello.sends_updates}
-        excused = silent | self._fleet.registry.revoked
+        silent = {
+            site for site, hello in self._fleet.roster.hellos.items() if not hello.sends_updates
+        }
+        excused = silent | self._fleet.roster.registry.dismissed
         return [site for site in self._study.rap_sites if site not in excused]
 
     @property
@@ -36,9 +38,12 @@ class RapStrategy:
         """Run a round if enough sites are there. It counts only with a quorum of good updates."""
         fleet, coordinator = self._fleet, self._coordinator
         title = f"RAP round {number} of {self._study.rounds}"
-        asked = [site for site in self.sites if fleet.is_expected(site)]
+        asked = [site for site in self.sites if fleet.roster.is_expected(site)]
         if len(asked) < self.quorum:
             fleet.announce(f"{title} lacks its quorum", [s for s in self.sites if s not in asked])
+            return
+        if strangers := [site for site in asked if site not in fleet.roster.hellos]:
+            fleet.announce(title, strangers, quietly=True)  # They may not send updates.
             return
         fleet.announce(title, asked)
         bundle, limit = coordinator.state.bundle, self._study.federation.max_update
@@ -51,4 +56,4 @@ class RapStrategy:
             log.warning("%s got %d of the %d updates it needs", title, len(updates), self.quorum)
             return
         fleet.announce(title, quietly=True)
-        coordinator.finish_round(updates)
+        coordinator.finish_round(updates, asked)

@@ -73,7 +73,9 @@ def _prepare_site(simulation: Simulation, site: Site, dataset: Dataset) -> None:
     """A site is given a bare list of its training images. Its labels stay with the scorer."""
     if not dataset.split(simulation.plan.score_on):
         raise InputError(f"{dataset.origin} has no {simulation.plan.score_on} split to score.")
-    paths = [sample.path for sample in dataset.split("train")]
+    if straddling := set(dataset.straddling_groups()):
+        log.warning("%s: %d patients in two splits are not adapted on", site.name, len(straddling))
+    paths = [sample.path for sample in dataset.split("train") if sample.group not in straddling]
     images = track(read_images(paths, size=32), f"Checking {site.name}", len(paths))
     readable = []
     for image, path in zip(images, paths, strict=True):

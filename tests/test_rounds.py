@@ -18,7 +18,7 @@ def test_one_federated_step_equals_the_objective_in_one_process(
     )
     coordinator = federation.coordinator
     for _ in range(2):  # Then every term of the bound is in play.
-        coordinator.finish_round(federation.round_replies())
+        coordinator.finish_round(federation.round_replies(), ["warm", "cool"])
 
     draws, sap_steps = [], rap.sap_steps
 
@@ -62,7 +62,7 @@ def test_a_round_that_harms_the_source_changes_no_weight(sites, source_bundle, b
     replies = {
         s: r.model_copy(update={"stage": harmful}) for s, r in federation.round_replies().items()
     }
-    assert not federation.coordinator.finish_round(replies).accepted
+    assert not federation.coordinator.finish_round(replies, list(replies)).accepted
 
     resumed = Coordinator(federation.server)
     assert resumed.next_round == 2

@@ -10,7 +10,7 @@ from locum.common.data.errors import DataError
 from locum.common.data.folders import walk_images
 from locum.common.data.locator import Locator
 from locum.common.data.splits import VAL_FROM_TRAIN, Split, parse_split, split_groups
-from locum.common.data.tables import Row, read_table
+from locum.common.data.tables import Row, read_table, row_splits
 from locum.common.data.text import fold
 
 log = logging.getLogger(__name__)
@@ -30,6 +30,7 @@ class Dataset:
 
     origin: Path
     samples: tuple[Sample, ...]
+    splitting: str  # where the splits come from, in words for the user
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -56,8 +57,14 @@ def open_dataset(data: Path) -> Dataset:
             f"{data} holds no labelled images. "
             "Give a folder of class folders, a folder with a labels.csv, or a label table."
         )
+    if any(sample.split for sample in samples):
+        splitting = "The splits are the data's own."
+    elif all(sample.group.startswith("image") for sample in samples):
+        splitting = "The splits are drawn by image, since no patient or lesion is named."
+    else:
+        splitting = "The splits are drawn by patient or lesion."
     samples = _with_splits(_with_one_spelling(samples))
-    return Dataset(data, tuple(sorted(samples, key=lambda sample: sample.path)))
+    return Dataset(data, tuple(sorted(samples, key=lambda sample: sample.path)), splitting)
 
 
 def _from_folders(root: Path) -> Iterator[Sample]:
@@ -80,20 +87,15 @@ def _from_table(table: Path) -> Iterator[Sample]:
             *(table, len(blank), blank[0]),
         )
     rows = [row for row in rows if row.image and row.label]
-    has_splits = any(row.split for row in rows)
+    splits = row_splits(rows, table)
     locator = Locator(table)
     seen: dict[Path, Row] = {}
     for row in rows:
-        split = parse_split(row.split)
-        if has_splits and not split:
-            raise DataError(
-                f"{table}, line {row.line}: the split is '{row.split}'. Write train, val or test."
-            )
         path = locator.locate(row)
         first = seen.setdefault(path, row)
         if first is row:
-            yield Sample(path, row.label, fold(row.group or f"image {path.stem}"), split)
-        elif (fold(first.label), parse_split(first.split)) != (fold(row.label), split):
+            yield Sample(path, row.label, fold(row.group or f"image {path.stem}"), splits[row])
+        elif (fold(first.label), splits[first]) != (fold(row.label), splits[row]):
             raise DataError(
                 f"{table}, lines {first.line} and {row.line}: {row.image} has two labels or "
                 "two splits. Keep one of the rows."

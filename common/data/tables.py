@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from locum.common.data.errors import DataError
+from locum.common.data.splits import Split, parse_split
 from locum.common.data.text import fold, read_text
 
 # The names that each column goes by, the preferred one first.
@@ -15,8 +16,8 @@ COLUMN_NAMES = {
     "image": ("image", "imageid", "imgid", "isicid", "imagename", "path", "file", "filename"),
     "label": ("label", "dx", "diagnosis", "diagnostic", "class"),
     "group": ("group", "groupid"),
-    "patient": ("patientid", "patient"),
-    "lesion": ("lesionid", "lesion"),
+    "patient": ("patientid", "patient", "patientno", "patientnumber", "subjectid", "subject"),
+    "lesion": ("lesionid", "lesion", "caseid"),
     "split": ("split", "set", "subset", "partition"),
 }
 _SEPARATORS = ",;\t|"
@@ -53,6 +54,16 @@ def read_table(path: Path) -> list[Row]:
         f"{path} has no header with an image column and a label column. "
         "Name the two columns 'image' and 'label'."
     )
+
+
+def row_splits(rows: list[Row], path: Path) -> dict[Row, Split | None]:
+    """Either every row has a split, or none has."""
+    splits = {row: parse_split(row.split) for row in rows}
+    if any(row.split for row in rows) and (odd := next((r for r in rows if not splits[r]), None)):
+        raise DataError(
+            f"{path}, line {odd.line}: the split is '{odd.split}'. Write train, val or test."
+        )
+    return splits
 
 
 def _find_columns(header: list[str], path: Path) -> dict[str, int] | None:

@@ -62,6 +62,7 @@ class Results(Record):
     split: str
     seed: int
     sites: tuple[SiteResult, ...]
+    unanswered: tuple[str, ...] = ()  # sites that were asked for figures, and failed or were away
     travel: Travel | None = None
     history: History
     training_losses: dict[str, list[float]] = {}

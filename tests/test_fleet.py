@@ -1,0 +1,80 @@
+"""The server's patience, against a scripted Grid."""
+
+import pytest
+from flwr.app import Message
+from flwr.proto.node_pb2 import NodeInfo
+from flwr.supercore.task_identity import TaskIdentity
+
+from locum.common.audit import AuditLog
+from locum.common.config import write_stored
+from locum.common.enrolment import new_key, public_pem
+from locum.common.envelope import seal, unseal
+from locum.common.messages import Hello, HelloRequest, ScoreReply
+from locum.common.study import read_study
+from locum.server import fleet, roster
+from locum.server.folder import Endpoint, ServerConfig, ServerFolder
+from locum.server.registry import Member, Registry
+from tests.support import wait_until
+
+
+class LossyGrid:
+    """One node, which calls itself by another site's name and loses the messages at `lost`."""
+
+    def __init__(self, audit, key, lost, protocol=1):
+        self.audit, self.key, self.lost, self.protocol = audit, key, lost, protocol
+        self.replies = []
+
+    def get_nodes(self):
+        return [NodeInfo(node_id=7, public_key=self.key.encode())]
+
+    def push_messages(self, messages):
+        [message] = messages
+        hello = Hello(site="cool", sends_updates=True, has_model=True, protocol=self.protocol)
+        is_greeting = isinstance(unseal(message.content, self.audit, "server"), HelloRequest)
+        content = seal(hello if is_greeting else ScoreReply(), self.audit, "server")
+        self.replies.append(
+            [] if len(self.replies) in self.lost else [Message(content, reply_to=message)]
+        )
+        return [len(self.replies) - 1]
+
+    def pull_messages(self, ids):
+        return self.replies[ids[0]]
+
+
+@pytest.fixture
+def connect(sites, tmp_path, monkeypatch):
+    for module in (fleet, roster):
+        monkeypatch.setattr(module, "SUSPECT_LOSS_SECONDS", 1)
+    monkeypatch.setattr(fleet, "_DOWNLOAD_SECONDS", 0)
+    TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
+    folder, key = ServerFolder(tmp_path), public_pem(new_key().public_key())
+    endpoint = Endpoint(hosts=["localhost"], port=1, listen="127.0.0.1")
+    study = read_study(sites / "study.toml")
+    write_stored(
+        folder.config_file, ServerConfig(study=study, source_data=sites, endpoint=endpoint)
+    )
+    write_stored(
+        folder.registry, Registry(sites={"warm": Member(state="admitted", public_key=key)})
+    )
+    return lambda **script: fleet.Fleet(
+        LossyGrid(AuditLog(tmp_path / "node"), key, **script), folder
+    )
+
+
+def test_a_lost_greeting_and_a_lost_request_are_sent_again(connect):
+    server = connect(lost={0, 2})
+    replies = server.gather({"warm": ScoreReply()}, ScoreReply, lambda _: None)
+    assert replies == {"warm": ScoreReply()}
+
+
+def test_a_site_is_known_by_its_key_and_not_by_what_it_says(connect):
+    sites = connect(lost=()).roster
+    wait_until(lambda: sites.refresh() or sites.connected)
+    assert list(sites.connected) == ["warm"]
+
+
+def test_a_site_of_another_protocol_is_not_used(connect, caplog):
+    sites = connect(lost=(), protocol=2).roster
+    wait_until(lambda: sites.refresh() or "speaks protocol 2" in caplog.text)
+    assert not sites.connected
+    assert not sites.is_expected("warm")
