@@ -24,7 +24,9 @@ def inspect(arguments: argparse.Namespace) -> int:
     from locum.common.progress import track
 
     dataset = open_dataset(arguments.data)
-    survey = survey_images(track([sample.path for sample in dataset.samples], "Reading"))
+    survey = survey_images(
+        track([sample.path for sample in dataset.samples], "Reading", len(dataset.samples))
+    )
     counts = Counter((sample.label, sample.split) for sample in dataset.samples)
     rows = {name: [counts[name, split] for split in SPLITS] for name in dataset.classes}
     totals = [sum(column) for column in zip(*rows.values(), strict=True)]

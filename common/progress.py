@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -49,18 +50,18 @@ def last_warnings(log: Path, count: int = 5) -> list[str]:
 
 
 def track(
-    items: Iterable[T], title: str, total: int | None = None, unit: str = "image", done: int = 0
-) -> Iterable[T]:
-    """A progress bar for work that lasts. In a log file it is redrawn twice a minute."""
-    interval = 0.2 if sys.stderr.isatty() else 30
-    return tqdm(
-        items,
-        desc=title,
-        total=total,
-        initial=done,
-        unit=unit,
-        mininterval=interval,
-        maxinterval=60,
-        delay=2,
-        leave=False,
-    )
+    items: Iterable[T], title: str, total: int, unit: str = "image", done: int = 0
+) -> Iterator[T]:
+    """A progress bar for work that lasts. Away from a terminal, a line twice a minute."""
+    if sys.stderr.isatty():
+        yield from tqdm(items, title, total, leave=False, unit=unit, initial=done, delay=1)
+        return
+    started = shown = time.monotonic()
+    for count, item in enumerate(items, done):
+        if (now := time.monotonic()) - shown > 30:
+            shown = now
+            meter = tqdm.format_meter(
+                count, total, now - started, 0, title, unit=unit, initial=done
+            )
+            print(meter, file=sys.stderr)
+        yield item
