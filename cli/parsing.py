@@ -79,6 +79,10 @@ def add_config(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_case_mix(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--case-mix", metavar="nv=80,mel=20", help="the site's rough class shares")
+
+
 def natural(text: str) -> int:
     if not (text.isdecimal() and int(text) < 2**63):
         raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from 0 upwards")

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from locum.cli.parsing import Commands, add_device, add_state_commands
+from locum.cli.parsing import Commands, add_case_mix, add_device, add_state_commands
 from locum.cli.printing import print_audit, print_lines, print_table
 
 if TYPE_CHECKING:
@@ -47,6 +47,7 @@ def register(commands: Commands) -> None:
         default="manual",
         help="how later models go into use (default: manual)",
     )
+    add_case_mix(parser)
     add_device(parser)
 
     add(check)
@@ -63,6 +64,7 @@ def register(commands: Commands) -> None:
 
 def init(arguments: argparse.Namespace) -> None:
     """Make the hospital's state folder, key and policy, and its request to join."""
+    from locum.client.case_mix import parse_case_mix
     from locum.client.folder import SiteConfig
     from locum.client.policy import Policy
     from locum.client.provisioning import provision
@@ -79,6 +81,7 @@ def init(arguments: argparse.Namespace) -> None:
         "name": invitation.site,
         "images": absolute(arguments.images),
         "eval_labels": absolute(arguments.eval_labels),
+        "case_mix": arguments.case_mix and parse_case_mix(arguments.case_mix),
         "device": arguments.device,
         "promote": arguments.promote,
         "server": {**server, "extra_ca": absolute(arguments.extra_ca)},

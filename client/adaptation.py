@@ -47,7 +47,7 @@ def site_mix(bundle: Bundle, features: Tensor, settings: SapSettings) -> Tensor:
     """The class shares that the site is taken to have."""
     if settings.mix == "source":
         return bundle.guides.shares
-    probabilities = Network(bundle.travelling()).probabilities(features)
+    probabilities = Network(bundle).probabilities(features)
     predictions = torch.from_numpy(bundle.manifest.calibration.decide(probabilities.numpy()))
     return estimate_mix(bundle.guides, features, predictions)
 
@@ -55,9 +55,10 @@ def site_mix(bundle: Bundle, features: Tensor, settings: SapSettings) -> Tensor:
 def adapt(
     bundle: Bundle, features: SiteFeatures, site: str, settings: SapSettings, seed: int
 ) -> Visit:
-    """Adapt the bundle's head to a site. An adapter from another site is left behind."""
+    """Adapt the bundle's head to a site. What was particular to another is left behind."""
     if len(features.values) < MIN_IMAGES:
         raise TooFewImagesError(len(features.values))
+    bundle = bundle.travelling()
     earlier = [guides for name, guides in bundle.site_guides.items() if name != site]
     mix = site_mix(bundle, features.values, settings)
     with seeded(seed):

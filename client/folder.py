@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, NonNegativeFloat
 
 from locum.client.policy import Policy
 from locum.common.audit import AuditLog
@@ -35,6 +35,7 @@ class SiteConfig(Record):
     name: SiteName
     images: Path
     eval_labels: Path | None = None
+    case_mix: dict[str, NonNegativeFloat] | None = None
     device: str = "auto"
     promote: Literal["manual", "auto"] = "manual"
     readapt_after: int = Field(50, ge=1)  # new images

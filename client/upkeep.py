@@ -6,8 +6,10 @@ from pathlib import Path
 
 from locum.client.adaptation import Visit, adapt, site_features
 from locum.client.cache import FeatureCache, SiteFeatures
+from locum.client.case_mix import class_shares
 from locum.client.folder import SiteFolder
 from locum.client.models import ModelStore
+from locum.client.tailoring import with_case_mix
 from locum.common.bundle import Bundle
 from locum.common.config import read_stored, write_stored
 from locum.common.method.settings import Record, SapSettings
@@ -55,10 +57,13 @@ def _adapt(
     folder: SiteFolder, bundle: Bundle, features: SiteFeatures, sap: SapSettings, seed: int
 ) -> Visit:
     visit = adapt(bundle, features, folder.config.name, sap, seed)
-    visit.bundle.save(folder.adapted)
+    own, mix = visit.bundle, folder.config.case_mix
+    if mix:
+        own = with_case_mix(own, features.values, class_shares(mix, own.manifest.classes), seed)
+    own.save(folder.adapted)
     index = ModelStore(folder).add(
-        lambda path: export_onnx(visit.bundle, path),
-        hashlib.sha256(serialise(visit.bundle.tensors())).hexdigest(),
+        lambda path: export_onnx(own, path),
+        hashlib.sha256(serialise(own.tensors(), own.manifest)).hexdigest(),
         len(features.values),
     )
     write_stored(folder.adapted_images, LastAdaptation(sap=sap, seed=seed, images=features.digests))

@@ -60,8 +60,17 @@ class Bundle:
 
     def travelling(self) -> Self:
         """The bundle without what is particular to one site."""
-        manifest = self.manifest.model_copy(update={"adapted_to": None})
-        return replace(self, manifest=manifest, adapter=None)
+        shared = self.manifest.shared_calibration or self.manifest.calibration
+        manifest = {"adapted_to": None, "calibration": shared, "shared_calibration": None}
+        return replace(self, manifest=self.manifest.model_copy(update=manifest), adapter=None)
+
+    def tailored(self, adapter: Adapter, **priors: tuple[float, ...]) -> Self:
+        """An adapted bundle with another adapter and other priors, which `travelling` undoes."""
+        manifest = {
+            "calibration": self.manifest.calibration.model_copy(update=priors),
+            "shared_calibration": self.travelling().manifest.calibration,
+        }
+        return replace(self, manifest=self.manifest.model_copy(update=manifest), adapter=adapter)
 
     def head_from(self, weights: Mapping[str, Tensor]) -> Head:
         return with_weights(self.head, weights, "head")

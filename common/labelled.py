@@ -17,18 +17,22 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class LabelledImages:
     pixels: Pixels  # (N, size, size, 3)
-    labels: list[str]
+    samples: list[Sample]
+
+    @property
+    def labels(self) -> list[str]:
+        return [sample.label for sample in self.samples]
 
 
 def read_labelled(samples: Sequence[Sample], size: int, title: str) -> LabelledImages:
     """An unreadable file is named with its cause, and the rest go on."""
     pixels = np.empty((len(samples), size, size, 3), np.uint8)
-    labels: list[str] = []
+    readable: list[Sample] = []
     images: Iterable[Pixels | ImageError] = read_images((s.path for s in samples), size)
     for image, sample in zip(track(images, title, len(samples)), samples, strict=True):
         if isinstance(image, ImageError):
             log.warning("Left out %s", image)
         else:
-            pixels[len(labels)] = image
-            labels.append(sample.label)
-    return LabelledImages(pixels[: len(labels)], labels)
+            pixels[len(readable)] = image
+            readable.append(sample)
+    return LabelledImages(pixels[: len(readable)], readable)

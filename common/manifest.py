@@ -31,6 +31,7 @@ class Manifest(Record):
     preprocessing: Literal["upright-rgb-stretch-bilinear"] = "upright-rgb-stretch-bilinear"
     extractor_hash: str
     calibration: Calibration
+    shared_calibration: Calibration | None = None  # what travels on, when the above is one site's
     rap_rounds: int = 0
     sites: tuple[SiteName, ...] = ()  # those that the head has visited, in order
     adapted_to: SiteName | None = None  # the site whose adapter the file holds

@@ -21,7 +21,7 @@ class Network(nn.Module):
     def __init__(self, bundle: Bundle) -> None:
         super().__init__()
         self.extractor = bundle.extractor
-        self.adapter = bundle.adapter or nn.Identity()
+        self.adapter = bundle.adapter
         self.head = bundle.head
         self.temperature = bundle.manifest.calibration.temperature
         self.prior = nn.Buffer(torch.tensor(bundle.manifest.calibration.prior))
@@ -30,12 +30,14 @@ class Network(nn.Module):
         self.eval()
 
     def probabilities(self, features: Tensor) -> Tensor:
-        logits = self.head(self.adapter(features)).class_logits
+        logits = self.head(self.adapter(features) if self.adapter else features).class_logits
         return posterior_logits(logits, self.temperature, self.prior).softmax(dim=1)
 
     def distance(self, features: Tensor) -> Tensor:
         """To the nearest source guide, in units of the guides' radius."""
-        offsets = (self.adapter(features) @ self.whitening)[:, None] - self.centres
+        # Not through the adapter's residual, which labels can train to carry images far away.
+        moved = self.adapter.transport(features) if self.adapter else features
+        offsets = (moved @ self.whitening)[:, None] - self.centres
         return offsets.square().sum(dim=2).amin(dim=1).sqrt()
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:

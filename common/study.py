@@ -9,6 +9,7 @@ from locum.common.config import read_toml, validate
 from locum.common.data.text import fold
 from locum.common.method.settings import (
     Architecture,
+    LabelSettings,
     RapSettings,
     Record,
     SapSettings,
@@ -38,6 +39,7 @@ class Recipe(Record):
     train: TrainSettings = TrainSettings()
     rap: RapSettings = RapSettings()
     sap: SapSettings = SapSettings()
+    labels: LabelSettings = LabelSettings()
 
 
 class Source(Record):

@@ -67,6 +67,12 @@ def open_dataset(data: Path) -> Dataset:
     return Dataset(data, tuple(sorted(samples, key=lambda sample: sample.path)), splitting)
 
 
+def read_labels(table: Path, images: Path) -> list[Sample]:
+    """A table's labelled images, which may be kept apart from it. Of splits, only `train`."""
+    samples = _from_table(table, images if images.is_dir() else None)
+    return [sample for sample in samples if sample.split in (None, "train")]
+
+
 def _from_folders(root: Path) -> Iterator[Sample]:
     """ROOT/CLASS/..., or ROOT/SPLIT/CLASS/..."""
     for path in walk_images(root):
@@ -79,7 +85,7 @@ def _from_folders(root: Path) -> Iterator[Sample]:
             log.warning("Left out %s: it is in no class folder.", path)
 
 
-def _from_table(table: Path) -> Iterator[Sample]:
+def _from_table(table: Path, root: Path | None = None) -> Iterator[Sample]:
     rows = read_table(table)
     if blank := [row.line for row in rows if not (row.image and row.label)]:
         log.warning(
@@ -88,7 +94,7 @@ def _from_table(table: Path) -> Iterator[Sample]:
         )
     rows = [row for row in rows if row.image and row.label]
     splits = row_splits(rows, table)
-    locator = Locator(table)
+    locator = Locator(table, root)
     seen: dict[Path, Row] = {}
     for row in rows:
         path = locator.locate(row)

@@ -55,6 +55,11 @@ class Adapter(nn.Module):
         self.up = nn.Linear(self.RANK, features, bias=False)
         nn.init.zeros_(self.up.weight)
 
-    def forward(self, features: Tensor) -> Tensor:
-        moved = features @ self.matrix + self.offset
+    def transport(self, features: Tensor) -> Tensor:
+        return features @ self.matrix + self.offset
+
+    def residual(self, moved: Tensor) -> Tensor:
         return moved + self.shift + self.up(self.down(moved))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.residual(self.transport(features))

@@ -80,3 +80,13 @@ class RapSettings(Record):
     source_steps: int = Field(25, ge=0, le=100_000)
     source_rate: Rate = 5e-5
     tolerance: Share = 0.03
+
+
+class LabelSettings(Record):
+    """Learning from a site's few labels."""
+
+    steps: int = Field(100, ge=1, le=100_000)
+    batch_size: BatchSize = 64
+    rate: Rate = 1e-3
+    noise: Weight = 0.5
+    replay: Weight = 0.1
