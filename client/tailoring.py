@@ -97,7 +97,7 @@ def read_examples(bundle: Bundle, samples: Sequence[Sample]) -> Examples:
     classes = bundle.manifest.classes
     if foreign := sorted(set(match_classes((s.label for s in samples), classes)) - set(classes)):
         raise InputError(
-            f"The model lacks the labels {', '.join(foreign)}. Its classes are {', '.join(classes)}."
+            f"The model lacks the labels {', '.join(foreign)}. It has {', '.join(classes)}."
         )
     found = read_labelled(samples, bundle.manifest.model.image_size, "Reading labelled images")
     labels = [classes.index(label) for label in match_classes(found.labels, classes)]

@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives.serialization import (
     load_pem_private_key,
 )
 from cryptography.x509 import verification
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from locum.common.enrolment import ip_address, new_key, private_bytes
 from locum.common.errors import InputError
@@ -58,7 +59,7 @@ class TlsFiles:
             raise InputError("This server uses your own CA. Give --certificate, --key and --ca.")
         signer, key = load_pem_private_key(self.ca_key.read_bytes(), None), new_key()
         assert isinstance(signer, ec.EllipticCurvePrivateKey)
-        purpose = x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH])
+        purpose = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
         certificate = (
             _builder("Locum server", key, signer, SERVER_LIFE)
             .issuer_name(x509.load_pem_x509_certificate(self.ca.read_bytes()).subject)

@@ -45,6 +45,8 @@ class Adapter(nn.Module):
     """
 
     RANK = 16
+    matrix: Tensor
+    offset: Tensor
 
     def __init__(self, features: int) -> None:
         super().__init__()

@@ -87,6 +87,6 @@ class LabelSettings(Record):
 
     steps: int = Field(100, ge=1, le=100_000)
     batch_size: BatchSize = 64
-    rate: Rate = 1e-3
-    noise: Weight = 0.5
+    rate: Rate = 1e-2
+    noise: Weight = 1.0
     replay: Weight = 0.1
