@@ -18,9 +18,9 @@ if not is_offline():
     raise InputError("Flower and Ray would call outside addresses. Use `locum flwr run`.")
 
 
-def build_apps(run_config: Mapping[str, object]) -> tuple[ServerApp, ClientApp]:
+def build_server_app(run_config: Mapping[str, object]) -> ServerApp:
     """`run_config` stands in for Flower's, which is empty outside `flwr run`."""
-    server, client = ServerApp(), ClientApp()
+    server = ServerApp()
 
     @server.main()
     def run_study(grid: Grid, context: Context) -> None:
@@ -38,6 +38,12 @@ def build_apps(run_config: Mapping[str, object]) -> tuple[ServerApp, ClientApp]:
                 score_simulation(simulation), simulation.server.results, simulation.server.report
             )
 
+    return server
+
+
+def build_client_app(run_config: Mapping[str, object]) -> ClientApp:
+    client = ClientApp()
+
     @client.query()
     @client.train()
     def act_as_site(message: Message, context: Context) -> Message:
@@ -51,7 +57,8 @@ def build_apps(run_config: Mapping[str, object]) -> tuple[ServerApp, ClientApp]:
         with logging_to(folder.log):
             return app(message, replace(context, node_config={"dir": str(folder.root)}))
 
-    return server, client
+    return client
 
 
-server_app, client_app = build_apps({})
+server_app = build_server_app({})
+client_app = build_client_app({})

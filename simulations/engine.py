@@ -7,7 +7,7 @@ import sys
 from flwr.simulation import run_simulation
 
 from locum.common.errors import report_failures
-from locum.simulations.apps import build_apps
+from locum.simulations.apps import build_client_app, build_server_app
 from locum.simulations.simulation import Simulation
 
 _OBJECT_STORE_BYTES = 2**30
@@ -18,8 +18,10 @@ def run(simulation: Simulation) -> int:
     cores = len(os.sched_getaffinity(0))
     # Sites work side by side only in RAP, and a worker makes good use of two cores.
     workers = max(1, min(len(simulation.plan.rap_sites), cores // 2))
+    run_config = simulation.model_dump(mode="json", exclude_none=True)
     run_simulation(
-        *build_apps(simulation.model_dump(mode="json", exclude_none=True)),
+        build_server_app(run_config),
+        build_client_app(run_config),
         num_supernodes=len(simulation.plan.sites),
         backend_config={
             "client_resources": {"num_cpus": cores // workers, "num_gpus": 0},
