@@ -62,6 +62,7 @@ PATIENT_FILES = {
     "adapted.safetensors": "the head, adapter and guides, fitted to the images",
     "model.onnx, models/": "the same head and adapter, for workstations",
     "adapted.json": "digests of the images of the last adaptation",
+    "site.toml": "the case mix, if one is given",
     "evaluation.json": "figures on the held-out patients, with no count suppressed",
     "site.log, run/": "the paths of unreadable files, and error texts",
 }

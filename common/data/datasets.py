@@ -54,7 +54,9 @@ def open_dataset(data: Path) -> Dataset:
     samples = list(_from_table(tables[0]) if tables else _from_folders(data))
     if not samples:
         raise DataError(
-            f"{data} holds no labelled images. "
+            f"{tables[0]} has no row with both an image and a label."
+            if tables
+            else f"{data} holds no labelled images. "
             "Give a folder of class folders, a folder with a labels.csv, or a label table."
         )
     if any(sample.split for sample in samples):

@@ -3,7 +3,7 @@
 import unicodedata
 from pathlib import Path
 
-import charset_normalizer
+from bs4.dammit import UnicodeDammit
 
 from locum.common.data.errors import DataError
 
@@ -18,12 +18,11 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
         content = path.read_bytes()
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror}.") from error
-    text = charset_normalizer.from_bytes(
-        content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0
-    ).best()
-    if text is None or "\0" in str(text):
+    # A byte-order mark, then these in order. A statistical guess misreads short files.
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    if text is None or "\0" in text:
         raise DataError(f"{path} is not a text file. Save it as UTF-8 text.")
-    return str(text)
+    return text
 
 
 def fold(name: str) -> str:

@@ -61,6 +61,12 @@ def test_an_ambiguous_table_is_refused_with_its_cause(tmp_path, content, cause):
         read(tmp_path, content.encode())
 
 
+def test_utf_8_is_never_taken_for_another_encoding(tmp_path):
+    assert read(tmp_path, CLEAN.replace("mél", "醋堆皋干醋堆皋干醋").encode())[0][1].startswith(
+        "醋堆"
+    )
+
+
 def test_a_name_that_fits_two_files_is_refused(tmp_path):
     touch(tmp_path, "masks/a.png")
     with pytest.raises(DataError, match="could be"):
