@@ -7,6 +7,7 @@ import ssl
 import pytest
 
 from locum.common.audit import AuditLog
+from locum.server.certificates import TlsFiles
 from tests.deployment import MARKER, connect_proxy
 from tests.support import assert_same_bundle, locum, marked
 
@@ -37,7 +38,10 @@ def test_a_study_between_hospitals(deployment, source_bundle, simulated, sites):
     with connect_proxy(deployment.port) as (proxy, proxied), deployment.explaining():
         deployment.enrol("warm")
         deployment.start("server")
-        deployment.enrol("cool", "--proxy", proxy, admit=False)
+        # As behind a proxy that inspects TLS, only the extra CA vouches for what cool sees.
+        extra = ["--extra-ca", root / "server/tls/ca.pem"]
+        deployment.enrol("cool", "--proxy", proxy, *extra, admit=False)
+        TlsFiles(root / "cool").make_authority()
         deployment.wait_for("server", "awaiting warm, cool")
         assert "Another Locum" in deployment.server("start", status=2).stderr
         assert_only_fleet_routes_are_open(deployment)

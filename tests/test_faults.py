@@ -66,7 +66,7 @@ def test_killing_the_server_and_a_site_loses_nothing(deployment, source_bundle, 
     deployment.stop("server", signal.SIGKILL)
     deployment.start("server")
     deployment.wait_for("warm", "RAP round 3")
-    [superlink] = [p for p in marked(root / "server") if "superlink" in p.name()]
+    [superlink] = [p for p in marked(root / "server") if "flower-superlink" in str(p.cmdline())]
     superlink.kill()
     deployment.wait_for("cool", "stalled")
     deployment.stop("cool", signal.SIGKILL)
