@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+import sys
 from dataclasses import replace
 
 import httpx
@@ -22,13 +23,22 @@ from locum.common.tasks import Runtime, acquire
 
 log = logging.getLogger(__name__)
 
+# When its loop fails, `flower-supernode` logs the error and lives on in its HTTP thread, deaf to
+# the server. This is the same program, made to end so that it can be restarted.
+_FLOWER_SUPERNODE = """
+import os
+from flwr.supernode.cli import flower_supernode
+flower_supernode()
+os._exit(1)
+"""
+
 
 class SuperNode:
     def __init__(self, folder: SiteFolder, link: Link) -> None:
         self._folder = folder
         self._runtime = Runtime(free_port(), folder.run / "secret").with_new_secret()
         command = [
-            "flower-supernode",
+            *(sys.executable, "-P", "-c", _FLOWER_SUPERNODE),
             *self._runtime.flags,
             f"--superlink={link.address}",
             f"--root-certificates={link.trusted}",
