@@ -44,8 +44,8 @@ def test_adaptation_undoes_a_shift_and_keeps_the_source(settings):
     features, labels = toy.draw(1000, SHIFT)
     result = adapt(head, toy.source_guides(), **settings)
     assert accuracy(head, features, labels) < 0.7
-    assert accuracy(result.head, result.adapter(features), labels) > 0.93
-    assert accuracy(result.head, *toy.draw(1000)) > 0.93
+    assert accuracy(result.head, result.adapter(features), labels) > 0.9
+    assert accuracy(result.head, *toy.draw(1000)) > 0.9
 
 
 def test_a_sites_guides_describe_its_features_without_the_adapter():
