@@ -41,7 +41,8 @@ def test_a_study_between_hospitals(deployment, source_bundle, simulated, sites):
         # As behind a proxy that inspects TLS, only the extra CA vouches for what cool sees.
         extra = ["--extra-ca", root / "server/tls/ca.pem"]
         deployment.enrol("cool", "--proxy", proxy, *extra, admit=False)
-        TlsFiles(root / "cool").make_authority()
+        TlsFiles(root / "other").make_authority()
+        (root / "cool/ca.pem").write_bytes((root / "other/ca.pem").read_bytes())
         deployment.wait_for("server", "awaiting warm, cool")
         assert "Another Locum" in deployment.server("start", status=2).stderr
         assert_only_fleet_routes_are_open(deployment)
