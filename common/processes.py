@@ -1,13 +1,16 @@
 """Starting other programs so that none outlives the command. Linux only."""
 
 import ctypes
+import os
 import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import NoReturn
 
 import psutil
 
@@ -62,6 +65,18 @@ def spawn(
             start_new_session=True,
             preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, death_signal),
         )
+
+
+def exit_after(work: Callable[[], int]) -> NoReturn:
+    """End this process with the status of `work`, whatever Flower's threads still wait for."""
+    status = 1
+    try:
+        status = work()
+    except Exception:
+        traceback.print_exc()
+    finally:
+        sys.stderr.flush()
+        os._exit(status)
 
 
 def free_port() -> int:

@@ -1,10 +1,10 @@
 """The process in which a deployment's ServerApp runs. The supervisor starts it."""
 
 import logging
-import os
 import sys
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from flwr.common.serde import context_from_proto, run_from_proto
@@ -14,6 +14,7 @@ from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.grid import HttpGrid
 
 from locum.common.errors import report_failures
+from locum.common.processes import exit_after
 from locum.common.progress import log_to_console, logging_to
 from locum.common.tasks import acquire
 from locum.server.app import app
@@ -45,7 +46,5 @@ if __name__ == "__main__":
     logging.getLogger("flwr").setLevel(logging.ERROR)
     log_to_console()
     with logging_to(server.log):
-        status = report_failures(
-            lambda: run(server, int(sys.argv[2])), logging.getLogger("locum").error
-        )
-    os._exit(status)  # Flower's threads may still be pulling a reply that will never come.
+        work = partial(run, server, int(sys.argv[2]))
+        exit_after(lambda: report_failures(work, logging.getLogger("locum").error))

@@ -7,6 +7,7 @@ import sys
 from flwr.simulation import run_simulation
 
 from locum.common.errors import report_failures
+from locum.common.processes import exit_after
 from locum.simulations.apps import build_client_app, build_server_app
 from locum.simulations.simulation import Simulation
 
@@ -37,7 +38,4 @@ def run(simulation: Simulation) -> int:
 
 
 if __name__ == "__main__":
-    status = report_failures(lambda: run(Simulation.model_validate_json(sys.argv[1])))
-    sys.stderr.flush()
-    # When the engine fails, the ServerApp's thread would wait for its replies for ever.
-    os._exit(status)
+    exit_after(lambda: report_failures(lambda: run(Simulation.model_validate_json(sys.argv[1]))))
