@@ -6,7 +6,18 @@ import os
 import sys
 from collections.abc import Sequence
 
-from locum.cli import adapt, evaluate, export, inspect, predict, server, simulate, site, train
+from locum.cli import (
+    adapt,
+    bench,
+    evaluate,
+    export,
+    inspect,
+    predict,
+    server,
+    simulate,
+    site,
+    train,
+)
 from locum.cli.parsing import require
 from locum.common.errors import report_failures
 
@@ -19,7 +30,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="store_true", help="print the version")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for module in (simulate, inspect, train, adapt, export, predict, evaluate, server, site):
+    for module in (simulate, inspect, train, adapt, export, predict, evaluate, server, site, bench):
         module.register(commands)
     return parser
 

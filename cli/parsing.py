@@ -13,7 +13,7 @@ Command = Callable[[argparse.Namespace], int | None]
 
 DATA_HELP = "a folder of class folders, a folder with a labels.csv, or a label table"
 _EXTRAS = {
-    "train": ("torch", "torchvision", "onnx", "onnxscript", "safetensors", "huggingface_hub"),
+    "train": ("torch", "timm", "onnx", "onnxscript", "safetensors", "huggingface_hub"),
     "federation": ("torch", "flwr", "matplotlib", "psutil"),
     "simulation": ("torch", "flwr", "matplotlib", "psutil", "ray"),
 }

@@ -11,7 +11,12 @@ def register(commands: Commands) -> None:
     parser.add_argument("data", type=Path, metavar="DATA", help=DATA_HELP)
     parser.add_argument("--out", type=Path, required=True, metavar="BUNDLE")
     add_config(parser)
-    parser.add_argument("--backbone", metavar="NAME", help="resnet18 (the default) or small")
+    parser.add_argument(
+        "--backbone",
+        metavar="NAME",
+        help="resnet18 (the default), small, facebook/dinov2-small, or any model of timm",
+    )
+    parser.add_argument("--companion", metavar="NAME", help="a frozen network beside the backbone")
     parser.add_argument("--image-size", type=int, metavar="PIXELS", help="default: 128")
     parser.add_argument("--steps", type=int, metavar="N", help="default: 1600")
     parser.add_argument(
@@ -36,7 +41,11 @@ def train(arguments: argparse.Namespace) -> int:
     recipe = override(
         read_recipe(arguments.config),
         seed=arguments.seed,
-        model={"backbone": arguments.backbone, "image_size": arguments.image_size},
+        model={
+            "backbone": arguments.backbone,
+            "companion": arguments.companion,
+            "image_size": arguments.image_size,
+        },
         train={"steps": arguments.steps, "weights": arguments.weights},
     )
     dataset = open_dataset(arguments.data)

@@ -1,37 +1,44 @@
-"""SAP at one site. `locum adapt` and the ClientApp both come here."""
+"""Adaptation at one site. `locum adapt`, the ClientApp and the benchmark all come here."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from locum.client import guard
 from locum.client.cache import Encoder, FeatureCache, SiteFeatures
+from locum.client.report import AdaptationReport, Change
 from locum.common.bundle import Bundle
-from locum.common.errors import InputError, LocumError
+from locum.common.errors import InputError
+from locum.common.method.correction import fit_correction
 from locum.common.method.guides import SiteGuides
 from locum.common.method.moments import estimate_mix
 from locum.common.method.sap import adapt_head
 from locum.common.method.seeding import seeded
 from locum.common.method.settings import SapSettings
+from locum.common.method.shift import Shift, TwoSampleTest
 from locum.common.network import Network
 
 MIN_IMAGES = 16
 
 
 class TooFewImagesError(InputError):
-    def __init__(self, found: int) -> None:
+    def __init__(self, found: int, copies: int = 0) -> None:
         super().__init__(
-            f"Adaptation needs at least {MIN_IMAGES} distinct, readable images, and found {found}."
+            f"Adaptation needs at least {MIN_IMAGES} distinct, readable images, and found {found}"
+            + (f", with {copies} copies" if copies else "")
+            + ". The earlier head stays."
         )
 
 
 @dataclass(frozen=True)
 class Visit:
-    bundle: Bundle  # with this site's adapter
-    guides: SiteGuides
-    losses: dict[str, list[float]]
+    bundle: Bundle  # with this site's own parts, or as it came when the guard rejects the result
+    report: AdaptationReport
+    guides: SiteGuides | None = None
+    losses: dict[str, list[float]] = field(default_factory=dict)
 
 
 def site_features(bundle: Bundle, images: Sequence[Path], cache: FeatureCache) -> SiteFeatures:
@@ -39,35 +46,57 @@ def site_features(bundle: Bundle, images: Sequence[Path], cache: FeatureCache) -
     encoder = Encoder(
         "features", manifest.extractor_hash, manifest.model.image_size, bundle.extractor
     )
-    return cache.encode(images, encoder)
+    features = cache.encode(images, encoder)
+    if len(features.values) < MIN_IMAGES:
+        raise TooFewImagesError(len(features.values), features.copies)
+    return features
 
 
-@torch.no_grad()
 def site_mix(bundle: Bundle, features: Tensor, settings: SapSettings) -> Tensor:
     """The class shares that the site is taken to have."""
     if settings.mix == "source":
         return bundle.guides.shares
-    probabilities = Network(bundle).probabilities(features)
-    predictions = torch.from_numpy(bundle.manifest.calibration.decide(probabilities.numpy()))
-    return estimate_mix(bundle.guides, features, predictions)
+    return estimate_mix(bundle.guides, features, guard.predictions(bundle, features))
 
 
-def adapt(
-    bundle: Bundle, features: SiteFeatures, site: str, settings: SapSettings, seed: int
-) -> Visit:
+def adapt(bundle: Bundle, features: Tensor, site: str, settings: SapSettings, seed: int) -> Visit:
     """Adapt the bundle's head to a site. What was particular to another is left behind."""
-    if len(features.values) < MIN_IMAGES:
-        raise TooFewImagesError(len(features.values))
     bundle = bundle.travelling()
-    earlier = [guides for name, guides in bundle.site_guides.items() if name != site]
-    mix = site_mix(bundle, features.values, settings)
+    shift, mix = Shift.measure(bundle.guides, features), site_mix(bundle, features, settings)
     with seeded(seed):
-        result = adapt_head(
-            features.values, bundle.head, bundle.quantizer, bundle.guides, earlier, mix, settings
+        test = TwoSampleTest.run(
+            bundle.head(bundle.guides.draw_mix(len(features), mix)).embedding.detach(),
+            bundle.head(features).embedding.detach(),
         )
-    if not all(
-        p.isfinite().all() for p in (*result.head.parameters(), *result.adapter.parameters())
-    ):
-        raise LocumError("Adaptation diverged. Lower sap.head_rate and sap.adapter_rate.")
-    adapted = bundle.after_visit(site, result.head, result.guides, result.adapter)
-    return Visit(adapted, result.guides, result.losses)
+        report = AdaptationReport(site=site, images=len(features), shift=shift, test=test)
+        if reason := guard.check_images(shift, settings):
+            return Visit(bundle, report.model_copy(update={"rejected": reason}))
+
+        wanted = {"always": True, "never": False, "auto": shift.is_displacement}
+        earlier = [guides for name, guides in bundle.site_guides.items() if name != site]
+        result = adapt_head(
+            features,
+            *(bundle.head, bundle.quantizer, bundle.guides, earlier, mix, settings),
+            with_adapter=wanted[settings.adapter],
+        )
+        adapted = bundle.after_visit(site, result.head, result.guides)
+        adapted = corrected(replace(adapted, adapter=result.adapter), features, settings)
+        if reason := guard.check_model(bundle, adapted, features):
+            return Visit(bundle, report.model_copy(update={"rejected": reason}))
+    report = report.model_copy(update={"change": Change.between(bundle, adapted, features)})
+    return Visit(adapted, report, result.guides, result.losses)
+
+
+@torch.no_grad()
+def corrected(bundle: Bundle, features: Tensor, settings: SapSettings) -> Bundle:
+    """The bundle with a correction that is fitted to these features."""
+    network, calibration = Network(bundle), bundle.manifest.calibration
+    adapted = network.adapted(features)
+    correction = fit_correction(
+        adapted,
+        network.shared_logits(adapted),
+        torch.tensor(calibration.mean_logits),
+        bundle.guides.shares,
+        settings.correction,
+    )
+    return bundle.tailored(correction, decision_prior=calibration.site_decision_prior)

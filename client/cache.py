@@ -54,6 +54,7 @@ class SiteFeatures:
 
     values: Tensor
     digests: list[str]
+    paths: list[Path]  # one file of each image
     unreadable: list[ImageError]
     copies: int
 
@@ -92,8 +93,12 @@ class FeatureCache:
             query = "SELECT image, value FROM features WHERE kind = ? ORDER BY image LIMIT ?"
             rows = database.execute(query, [encoder.kind, limit or -1])
             found = {image: load(blob)["value"] for image, blob in rows}
+            digests = dict(database.execute("SELECT stamp, image FROM files"))
+        files_of = {digests.get(stamp): path for path, stamp in reversed(stamps.items())}
         values = torch.stack(list(found.values())) if found else torch.empty(0)
-        return SiteFeatures(values, list(found), unreadable, files - images)
+        return SiteFeatures(
+            values, list(found), [files_of[i] for i in found], unreadable, files - images
+        )
 
     def keep_only(self, paths: Sequence[Path]) -> None:
         """Forget every image that is not in `paths`."""

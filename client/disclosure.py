@@ -38,7 +38,7 @@ FIELDS: dict[type[Reply], dict[str, Disclosure]] = {
         "head": _HEAD,
         "guides": _GUIDES,
         "distance_to_predecessor": Disclosure("guides", SERVER, "between two sites' guides"),
-        "losses": Disclosure("metrics", SERVER, "the round's four mean losses"),
+        "losses": Disclosure("metrics", SERVER, "the round's five mean losses"),
     },
     VisitReply: {
         "kind": _KIND,
@@ -59,8 +59,9 @@ FIELDS: dict[type[Reply], dict[str, Disclosure]] = {
 # The files in a site's folder that derive from patients.
 PATIENT_FILES = {
     "cache.sqlite": "the features and digests of single images",
-    "adapted.safetensors": "the head, adapter and guides, fitted to the images",
-    "model.onnx, models/": "the same head and adapter, for workstations",
+    "adapted.safetensors": "the head, adapter, landmarks and guides, fitted to the images",
+    "model.onnx, models/": "the same head, adapter and landmarks, for workstations",
+    "adaptation.json": "the last adaptation's report, with the predicted class shares",
     "adapted.json": "digests of the images of the last adaptation",
     "site.toml": "the case mix, if one is given",
     "evaluation.json": "figures on the held-out patients, with no count suppressed",

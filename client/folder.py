@@ -55,6 +55,7 @@ class SiteFolder:
         self.received = root / "received.safetensors"
         self.adapted = root / "adapted.safetensors"
         self.adapted_images = root / "adapted.json"
+        self.report = root / "adaptation.json"
         self.model = root / "model.onnx"
         self.models = root / "models"
         self.evaluation = root / "evaluation.json"

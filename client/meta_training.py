@@ -4,16 +4,20 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
-from locum.client.adaptation import MIN_IMAGES, TooFewImagesError, site_mix
+from locum.client.adaptation import MIN_IMAGES, TooFewImagesError, corrected, site_mix
 from locum.client.cache import Encoder, FeatureCache
+from locum.client.guard import check_images
 from locum.common.bundle import Bundle
 from locum.common.messages import RoundReply, RoundRequest
 from locum.common.method.extractor import fingerprint
 from locum.common.method.rap import RapTask, distance_between, local_update
 from locum.common.method.sap import fit_site_guides
 from locum.common.method.seeding import seeded
-from locum.common.network import in_batches
+from locum.common.method.settings import SapSettings
+from locum.common.method.shift import Shift
+from locum.common.network import Network, in_batches
 from locum.common.tensors import guide_tensors, unnest
 
 # A round looks at a few hundred images, so more than this would only cost memory.
@@ -25,18 +29,24 @@ def take_round(
 ) -> RoundReply:
     bundle = Bundle.from_tensors(request.manifest, request.bundle)
     extractor = bundle.extractor.to(device)
-    trunk = Encoder(
+    early = Encoder(
         "trunk",
-        fingerprint(extractor.trunk),
+        fingerprint(extractor.trunk, extractor.companion),
         bundle.manifest.model.image_size,
         lambda batch: extractor.early(batch).half(),
     )
-    activations = cache.encode(images, trunk, MAX_IMAGES).values
+    activations = cache.encode(images, early, MAX_IMAGES).values
     if len(activations) < MIN_IMAGES:
         raise TooFewImagesError(len(activations))
+    return learn_round(request, bundle, activations)
 
+
+def learn_round(request: RoundRequest, bundle: Bundle, activations: Tensor) -> RoundReply:
+    """`bundle` is the site's own copy of the request's, whose last stage is trained in place."""
+    extractor = bundle.extractor
     features = in_batches(extractor.late, activations)
-    task = rap_task(request, bundle, site_mix(bundle, features, request.sap))
+    with seeded(request.seed, 1):
+        task = rap_task(request, bundle, features)
     guides = fit_site_guides(features, features, bundle.head, bundle.guides, request.sap)
     with seeded(request.seed):
         stage = dict(extractor.stage.named_parameters())
@@ -55,16 +65,26 @@ def take_round(
     )
 
 
-def rap_task(request: RoundRequest, bundle: Bundle, mix: torch.Tensor) -> RapTask:
+def rap_task(request: RoundRequest, bundle: Bundle, features: Tensor) -> RapTask:
     """Other sites' guides are one round old, so here alone their extractor may differ."""
     earlier = unnest(request.earlier)
     return RapTask(
         head=bundle.head_from(request.head) if request.head else bundle.head,
         source=bundle.guides,
-        mix=mix,
+        mix=site_mix(bundle, features, request.sap),
         earlier=[bundle.site_guides_from(earlier[key]) for key in sorted(earlier, key=int)],
         neighbour=bundle.site_guides_from(request.neighbour) if request.neighbour else None,
         sites=request.sites,
         sap=request.sap,
         rap=request.rap,
+        lessons=_lessons(bundle, features, request.sap),
     )
+
+
+@torch.no_grad()
+def _lessons(bundle: Bundle, features: Tensor, settings: SapSettings) -> Tensor | None:
+    """The site's corrected logits. None where the model is too far off to teach itself."""
+    shift = Shift.measure(bundle.guides, features)
+    if shift.is_displacement or check_images(shift, settings):
+        return None
+    return Network(corrected(bundle, features, settings)).site_logits(features)

@@ -68,6 +68,8 @@ def _work(folder: SiteFolder, request: Content, policy: Policy) -> Reply:
             bundle = Bundle.from_tensors(request.manifest, request.bundle)
             images, sap = list(inbox.scan(config)), _within(policy, request.sap)
             visit = upkeep.receive(folder, bundle, images, sap, request.seed)
+            if visit.guides is None:  # The guard rejected it, and the head travels on as it came.
+                return VisitReply(visit=request.visit)
             return VisitReply(
                 visit=request.visit,
                 head=visit.bundle.head.state_dict(),

@@ -1,32 +1,38 @@
 """Fitting an adapted model to what a site knows of itself: its case mix, and a few labels.
 
-Both change the adapter and the priors alone, so neither reaches the head that travels on.
+Both change the site's own parts alone, so neither reaches the head that travels on.
 """
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from sklearn.model_selection import StratifiedGroupKFold
 from torch import Tensor
 
+from locum.client.adaptation import corrected
+from locum.client.case_mix import FLOOR
 from locum.common.bundle import Bundle
 from locum.common.data.datasets import Sample
 from locum.common.errors import InputError
 from locum.common.labelled import read_labelled
-from locum.common.method.calibration import temper
-from locum.common.method.head import Adapter
+from locum.common.method.calibration import estimate_prior, matching_bias, temper
 from locum.common.method.moments import mixture_moments, transport
 from locum.common.method.seeding import seeded
-from locum.common.method.settings import LabelSettings
-from locum.common.method.supervision import supervise
+from locum.common.method.settings import LabelSettings, SapSettings
+from locum.common.method.supervision import Supervisor
 from locum.common.metrics import match_classes, score
 from locum.common.network import Network, in_batches
 
-CASE_MIX_POWER = 0.25
+CASE_MIX_POWER = 1 / 3
+# A stated mix is rough, so the predictions are brought only halfway to it.
+CASE_MIX_TRUST = 0.5
 FOLDS = 5
+# A class with this many examples is named as readily as any. One with none counts as a fraction.
+_ENOUGH_EXAMPLES, _NO_EXAMPLE = 10, 0.02
 
 
 @dataclass(frozen=True)
@@ -50,46 +56,81 @@ class CrossValidation:
         )
 
 
-def with_case_mix(bundle: Bundle, features: Tensor, shares: Sequence[float], seed: int) -> Bundle:
-    """Align the site with the guides in its stated shares, which also become its prior."""
+@torch.no_grad()
+def with_case_mix(
+    bundle: Bundle, features: Tensor, shares: Sequence[float], settings: SapSettings, seed: int
+) -> Bundle:
+    """The stated shares replace the estimated ones: in the adapter, the bias and the priors."""
     mix = torch.tensor(shares)
-    with seeded(seed):
-        adapter = Adapter(features.shape[1])
-    adapter.matrix, adapter.offset = transport(features, *mixture_moments(bundle.guides, mix))
+    if bundle.adapter:
+        adapter = deepcopy(bundle.adapter)
+        adapter.matrix, adapter.offset = transport(features, *mixture_moments(bundle.guides, mix))
+        with seeded(seed):
+            bundle = corrected(replace(bundle, adapter=adapter), features, settings)
+    network, correction = Network(bundle), deepcopy(bundle.correction)
+    assert correction is not None
+    adapted = network.adapted(features)
+    bias = matching_bias(correction.smooth(adapted, network.shared_logits(adapted)), mix)
+    # The prior already makes an unlisted class rare. Matching its share would rule it out.
+    correction.bias = CASE_MIX_TRUST * (bias - mix @ bias).where(mix > FLOOR, 0)
     tempered = temper(mix, CASE_MIX_POWER).tolist()
-    return bundle.tailored(adapter, prior=tuple(shares), decision_prior=tuple(tempered))
+    return bundle.tailored(correction, prior=tuple(shares), decision_prior=tuple(tempered))
 
 
-def with_labels(bundle: Bundle, examples: Examples, settings: LabelSettings, seed: int) -> Bundle:
-    """The adapter learns the classes in equal shares, and the prediction then assumes those."""
-    assert bundle.adapter is not None
-    with seeded(seed):
-        adapter = supervise(
-            bundle.adapter, bundle.head, bundle.guides, examples.features, examples.labels, settings
+class LabelLearner:
+    """An adapted bundle, ready to learn from labels. `shares` is the case mix, if it has one."""
+
+    @torch.no_grad()
+    def __init__(
+        self,
+        bundle: Bundle,
+        features: Tensor,
+        settings: LabelSettings,
+        shares: Sequence[float] | None = None,
+    ) -> None:
+        assert bundle.correction is not None
+        self._bundle, self._network, self._shares = bundle, Network(bundle), shares
+        self._unlabelled = self._network.adapted(features)
+        self._supervisor = Supervisor(bundle.correction, self._unlabelled, settings)
+
+    @torch.no_grad()
+    def fit(self, features: Tensor, labels: Tensor) -> Bundle:
+        """The classes that were labelled are taken to be those that the site has."""
+        network, unlabelled = self._network, self._unlabelled
+        adapted = network.adapted(features)
+        correction = self._supervisor.fit(adapted, network.shared_logits(adapted), labels)
+        examples = labels.bincount(minlength=len(network.prior)).float()
+        if self._shares:
+            prior = network.prior.clone()
+            examples[prior > FLOOR] = _ENOUGH_EXAMPLES
+        else:
+            logits = correction(unlabelled, network.shared_logits(unlabelled))
+            start = examples + _NO_EXAMPLE
+            prior = estimate_prior(logits, start / start.sum(), steps=5).clamp(min=FLOOR)
+        readiness = temper(examples.clamp(_NO_EXAMPLE, _ENOUGH_EXAMPLES), 0.5)
+        return self._bundle.tailored(
+            correction,
+            prior=tuple((prior / prior.sum()).tolist()),
+            decision_prior=tuple(readiness.tolist()),
         )
-    classes = len(bundle.manifest.classes)
-    return bundle.tailored(adapter, decision_prior=(1 / classes,) * classes)
 
-
-def cross_validate(
-    bundle: Bundle, examples: Examples, settings: LabelSettings, seed: int
-) -> CrossValidation | None:
-    """Folds keep each patient whole. None when there are too few labels for that."""
-    features, labels = examples.features, examples.labels
-    if len(set(examples.groups)) < FOLDS or labels.bincount().max() < FOLDS:
-        return None
-    names = [bundle.manifest.classes[index] for index in labels.tolist()]
-    held_out = np.empty((len(labels), len(bundle.manifest.classes)))
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of a rare class
-        folds = list(StratifiedGroupKFold(FOLDS).split(features, labels, examples.groups))
-    for train, test in folds:
-        fitted = with_labels(bundle, Examples(features[train], labels[train], []), settings, seed)
-        held_out[test] = Network(fitted).probabilities(features[test]).detach()
-    before = Network(bundle).probabilities(features).detach().numpy()
-    return CrossValidation(
-        score(names, before, bundle.manifest, min_images=1).balanced_accuracy,
-        score(names, held_out, fitted.manifest, min_images=1).balanced_accuracy,
-    )
+    @torch.no_grad()
+    def cross_validate(self, examples: Examples) -> CrossValidation | None:
+        """Folds keep each patient whole. None when there are too few labels for that."""
+        features, labels, manifest = examples.features, examples.labels, self._bundle.manifest
+        if len(set(examples.groups)) < FOLDS or labels.bincount().max() < FOLDS:
+            return None
+        names = [manifest.classes[index] for index in labels.tolist()]
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # of a rare class
+            folds = list(StratifiedGroupKFold(FOLDS).split(features, labels, examples.groups))
+        right = np.empty(len(labels), bool)
+        for train, test in folds:
+            fitted = self.fit(features[train], labels[train])
+            probabilities = Network(fitted).probabilities(features[test]).numpy()
+            right[test] = fitted.manifest.calibration.decide(probabilities) == labels[test].numpy()
+        recalls = [right[(labels == label).numpy()].mean() for label in labels.unique()]
+        before = score(names, self._network.probabilities(features).numpy(), manifest, min_images=1)
+        return CrossValidation(before.balanced_accuracy, 100 * float(np.mean(recalls)))
 
 
 def read_examples(bundle: Bundle, samples: Sequence[Sample]) -> Examples:

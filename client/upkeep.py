@@ -4,7 +4,7 @@ import hashlib
 import logging
 from pathlib import Path
 
-from locum.client.adaptation import Visit, adapt, site_features
+from locum.client.adaptation import TooFewImagesError, Visit, adapt, site_features
 from locum.client.cache import FeatureCache, SiteFeatures
 from locum.client.case_mix import class_shares
 from locum.client.folder import SiteFolder
@@ -42,7 +42,10 @@ def refresh(folder: SiteFolder, images: list[Path]) -> None:
         FeatureCache(folder.cache).keep_only(images)
         return
     last, bundle = read_stored(LastAdaptation, folder.adapted_images), Bundle.load(folder.received)
-    features = _features(folder, bundle, images)
+    try:
+        features = _features(folder, bundle, images)
+    except TooFewImagesError:
+        return
     if (new := len(set(features.digests) - set(last.images))) >= folder.config.readapt_after:
         log.info("Adapting again, since %d images are new", new)
         _adapt(folder, bundle, features, last.sap, last.seed)
@@ -56,15 +59,26 @@ def _features(folder: SiteFolder, bundle: Bundle, images: list[Path]) -> SiteFea
 def _adapt(
     folder: SiteFolder, bundle: Bundle, features: SiteFeatures, sap: SapSettings, seed: int
 ) -> Visit:
-    visit = adapt(bundle, features, folder.config.name, sap, seed)
+    visit = adapt(bundle, features.values, folder.config.name, sap, seed)
+    write_stored(folder.report, visit.report)
     own, mix = visit.bundle, folder.config.case_mix
-    if mix:
-        own = with_case_mix(own, features.values, class_shares(mix, own.manifest.classes), seed)
+    if reason := visit.report.rejected:
+        log.warning("The adaptation is rejected, and the earlier head stays: %s.", reason)
+        if folder.model.exists() and folder.adapted_images.exists():
+            # Noted beside the images of the model that stays, so that they are not tried again.
+            seen = {*read_stored(LastAdaptation, folder.adapted_images).images, *features.digests}
+            write_stored(
+                folder.adapted_images, LastAdaptation(sap=sap, seed=seed, images=sorted(seen))
+            )
+            return visit
+    elif mix:
+        shares = class_shares(mix, own.manifest.classes)
+        own = with_case_mix(own, features.values, shares, sap, seed)
     own.save(folder.adapted)
     index = ModelStore(folder).add(
         lambda path: export_onnx(own, path),
         hashlib.sha256(serialise(own.tensors(), own.manifest)).hexdigest(),
-        len(features.values),
+        0 if reason else len(features.values),
     )
     write_stored(folder.adapted_images, LastAdaptation(sap=sap, seed=seed, images=features.digests))
     newest = index.versions[-1]

@@ -5,11 +5,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
+import torch
 from torch import Tensor
 
 from locum.common.errors import InputError
 from locum.common.manifest import Manifest
-from locum.common.method.extractor import Extractor, build_extractor, fingerprint
+from locum.common.method.backbones import BackboneError, build_extractor
+from locum.common.method.correction import MAX_LANDMARKS, Correction
+from locum.common.method.extractor import Extractor, fingerprint
 from locum.common.method.guides import SiteGuides, SourceGuides
 from locum.common.method.head import Adapter, Head
 from locum.common.method.quantizer import Quantizer
@@ -36,6 +39,7 @@ class Bundle:
     guides: SourceGuides
     site_guides: Mapping[str, SiteGuides] = field(default_factory=dict)
     adapter: Adapter | None = None
+    correction: Correction | None = None
 
     def __post_init__(self) -> None:
         hashes = {name: guides.extractor for name, guides in self.site_guides.items()}
@@ -43,34 +47,38 @@ class Bundle:
             if extractor != self.manifest.extractor_hash:
                 raise TensorError(f"the guides of {owner} describe another extractor's features")
 
-    def after_visit(
-        self, site: str, head: Head, guides: SiteGuides | None, adapter: Adapter | None = None
-    ) -> Self:
-        """A repeated visit replaces the site's earlier guides. Without an adapter, it travels."""
+    def after_visit(self, site: str, head: Head, guides: SiteGuides | None) -> Self:
+        """The bundle that travels on. A repeated visit replaces the site's earlier guides."""
+        bundle = self.travelling()
         order = (*(name for name in self.manifest.sites if name != site), site)
         known = {**self.site_guides, site: guides}
-        manifest = {"sites": order, "adapted_to": site if adapter else None}
         return replace(
-            self,
-            manifest=self.manifest.model_copy(update=manifest),
+            bundle,
+            manifest=bundle.manifest.model_copy(update={"sites": order}),
             head=head,
             site_guides={n: g for n in order if (g := known.get(n)) and not g.is_empty},
-            adapter=adapter,
         )
 
     def travelling(self) -> Self:
         """The bundle without what is particular to one site."""
         shared = self.manifest.shared_calibration or self.manifest.calibration
         manifest = {"adapted_to": None, "calibration": shared, "shared_calibration": None}
-        return replace(self, manifest=self.manifest.model_copy(update=manifest), adapter=None)
+        return replace(
+            self, manifest=self.manifest.model_copy(update=manifest), adapter=None, correction=None
+        )
 
-    def tailored(self, adapter: Adapter, **priors: tuple[float, ...]) -> Self:
-        """An adapted bundle with another adapter and other priors, which `travelling` undoes."""
-        manifest = {
-            "calibration": self.manifest.calibration.model_copy(update=priors),
+    def tailored(self, correction: Correction, **priors: tuple[float, ...]) -> Self:
+        """The last site's own bundle, with its correction and priors. `travelling` undoes it."""
+        own = {
             "shared_calibration": self.travelling().manifest.calibration,
+            "adapted_to": next(reversed(self.manifest.sites), None),
         }
-        return replace(self, manifest=self.manifest.model_copy(update=manifest), adapter=adapter)
+        manifest = self.manifest.model_copy(update=own)
+        return replace(self, manifest=manifest, correction=correction).calibrated(**priors)
+
+    def calibrated(self, **figures: float | tuple[float, ...]) -> Self:
+        calibration = self.manifest.calibration.model_copy(update=figures)
+        return replace(self, manifest=self.manifest.model_copy(update={"calibration": calibration}))
 
     def head_from(self, weights: Mapping[str, Tensor]) -> Head:
         return with_weights(self.head, weights, "head")
@@ -87,22 +95,35 @@ class Bundle:
                 "guides": guide_tensors(self.guides),
                 "sites": nest({name: guide_tensors(g) for name, g in self.site_guides.items()}),
                 "adapter": self.adapter.state_dict() if self.adapter else {},
+                "correction": self.correction.state_dict() if self.correction else {},
             }
         )
 
     @classmethod
     def from_tensors(cls, manifest: Manifest, tensors: Mapping[str, Tensor]) -> Self:
         groups = unnest(tensors)
-        extractor = build_extractor(manifest.model.backbone)
+        try:
+            extractor = build_extractor(manifest.model)
+        except BackboneError as error:
+            raise TensorError(str(error)) from error
         extractor = with_weights(extractor, groups.pop("extractor", {}), "extractor")
         if fingerprint(extractor) != manifest.extractor_hash:
             raise TensorError("the extractor's weights do not match the manifest's hash")
         classes, width, widths = len(manifest.classes), extractor.width, manifest.model.bottleneck
         sites = unnest(groups.pop("sites", {}))
+        adapter = correction = None
+        if manifest.adapted_to:
+            own = groups.pop("correction", {})
+            landmarks = min(MAX_LANDMARKS, own.get("opinions", torch.empty(0)).numel() // classes)
+            correction = with_weights(Correction(width, classes, landmarks), own, "correction")
+            if "adapter" in groups:
+                adapter = with_weights(Adapter(width), groups.pop("adapter"), "adapter")
         bundle = cls(
             manifest,
             extractor,
-            with_weights(Head(width, widths, classes), groups.pop("head", {}), "head"),
+            with_weights(
+                Head(extractor.own_width, widths, classes), groups.pop("head", {}), "head"
+            ),
             with_weights(Quantizer(width, widths), groups.pop("quantizer", {}), "quantizer"),
             source_guides_from(groups.pop("guides", {}), classes, width),
             {
@@ -110,9 +131,8 @@ class Bundle:
                 for n in manifest.sites
                 if n in sites
             },
-            with_weights(Adapter(width), groups.pop("adapter", {}), "adapter")
-            if manifest.adapted_to
-            else None,
+            adapter,
+            correction,
         )
         if groups or sites:
             raise TensorError("it holds tensors that the manifest does not account for")

@@ -15,9 +15,12 @@ NOTICE = "Research software, not a certified medical device. Do not base a diagn
 
 
 class Calibration(Record):
-    temperature: PositiveFloat
+    temperature: PositiveFloat  # of the head
+    context_temperature: PositiveFloat | None = None  # of the discriminant, where there is context
+    mean_logits: tuple[float, ...]  # on the source's validation images
     prior: tuple[PositiveFloat, ...]  # the class shares that the probabilities assume
     decision_prior: tuple[PositiveFloat, ...]  # the flatter shares that the prediction assumes
+    site_decision_prior: tuple[PositiveFloat, ...]  # the same, once a site has adapted
 
     def decide(self, probabilities: NDArray[np.floating]) -> NDArray[np.intp]:
         """The predicted classes. Under the full prior, a rare class would seldom be named."""
@@ -34,7 +37,7 @@ class Manifest(Record):
     shared_calibration: Calibration | None = None  # what travels on, when the above is one site's
     rap_rounds: int = 0
     sites: tuple[SiteName, ...] = ()  # those that the head has visited, in order
-    adapted_to: SiteName | None = None  # the site whose adapter the file holds
+    adapted_to: SiteName | None = None  # the site whose adapter and correction the file holds
 
     def unused_site_name(self) -> str:
         names = (f"site-{number}" for number in count(len(self.sites) + 1))
@@ -42,7 +45,8 @@ class Manifest(Record):
 
     @model_validator(mode="after")
     def _one_share_per_class(self) -> Self:
-        calibration = self.calibration
-        if not len(self.classes) == len(calibration.prior) == len(calibration.decision_prior):
-            raise ValueError("the priors need one share for each class")
+        for calibration in filter(None, (self.calibration, self.shared_calibration)):
+            rows = [value for _, value in calibration if isinstance(value, tuple)]
+            if any(len(row) != len(self.classes) for row in rows):
+                raise ValueError("the calibration needs one figure for each class")
         return self

@@ -15,7 +15,7 @@ from locum.common.study import Seed, SiteName
 from locum.common.tensors import Tensors, nest, serialise, unnest
 
 SapTerm = Literal["replay", "alignment", "quantizer", "distillation"]
-BoundTerm = Literal["source", "distance", "earlier", "neighbour"]
+BoundTerm = Literal["source", "distance", "earlier", "neighbour", "self_training"]
 ScoredStage = Literal["always_majority", "source_only", "after_sap", "travelling"]
 Problem = Literal["too_few_images", "images_unavailable", "not_shared", "foreign_code", "failed"]
 

@@ -28,13 +28,18 @@ class Metrics(Record):
     def summary(self) -> dict[str, object]:
         """Every figure, and melanoma's under names of their own where that is a counted class."""
         counted = (name for name, count in self.counts.items() if count >= MIN_IMAGES_PER_CLASS)
-        melanoma = next((name for name in counted if fold(name) in ("mel", "melanoma")), "")
+        melanoma = find_melanoma(counted)
         figures = {
             **self.model_dump(),
             "melanoma_sensitivity": self.sensitivity.get(melanoma),
             "melanoma_auroc": self.class_auroc.get(melanoma),
         }
         return {k: round(v, 2) if isinstance(v, float) else v for k, v in figures.items()}
+
+
+def find_melanoma(classes: Iterable[str]) -> str:
+    """Its name among the classes, or else the empty string."""
+    return next((name for name in classes if fold(name) in ("mel", "melanoma")), "")
 
 
 def match_classes(labels: Iterable[str], classes: Sequence[str]) -> list[str]:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from locum.common.bundle import Bundle
 from locum.common.data.images import Pixels
 from locum.common.errors import InputError
-from locum.common.method.calibration import posterior_logits
+from locum.common.progress import track
 
 INFERENCE_BATCH = 32
 
@@ -20,28 +20,43 @@ class Network(nn.Module):
 
     def __init__(self, bundle: Bundle) -> None:
         super().__init__()
+        guides, self.calibration = bundle.guides, bundle.manifest.calibration
         self.extractor = bundle.extractor
         self.adapter = bundle.adapter
         self.head = bundle.head
-        self.temperature = bundle.manifest.calibration.temperature
-        self.prior = nn.Buffer(torch.tensor(bundle.manifest.calibration.prior))
-        self.whitening = nn.Buffer(bundle.guides.whitening / bundle.guides.radius.clamp(min=1e-6))
-        self.centres = nn.Buffer(bundle.guides.means @ self.whitening)
+        self.correction = bundle.correction
+        weights, bias = guides.discriminant(start=bundle.extractor.own_width)
+        self.context_weights, self.context_bias = nn.Buffer(weights), nn.Buffer(bias)
+        self.prior = nn.Buffer(torch.tensor(self.calibration.prior))
+        self.whitening = nn.Buffer(guides.whitening / guides.radius.clamp(min=1e-6))
+        self.centres = nn.Buffer(guides.means @ self.whitening)
         self.eval()
 
+    def adapted(self, features: Tensor) -> Tensor:
+        return self.adapter(features) if self.adapter else features
+
+    def shared_logits(self, adapted: Tensor) -> Tensor:
+        """For equal class shares: the head's, averaged with the guides' own on the context."""
+        logits = self.head(adapted).class_logits / self.calibration.temperature
+        if self.calibration.context_temperature is None:
+            return logits
+        context = adapted[:, self.extractor.own_width :] @ self.context_weights + self.context_bias
+        return (logits + context / self.calibration.context_temperature) / 2
+
+    def site_logits(self, adapted: Tensor) -> Tensor:
+        logits = self.shared_logits(adapted)
+        return self.correction(adapted, logits) if self.correction else logits
+
     def probabilities(self, features: Tensor) -> Tensor:
-        logits = self.head(self.adapter(features) if self.adapter else features).class_logits
-        return posterior_logits(logits, self.temperature, self.prior).softmax(dim=1)
+        return (self.site_logits(self.adapted(features)) + self.prior.log()).softmax(dim=1)
 
     def distance(self, features: Tensor) -> Tensor:
         """To the nearest source guide, in units of the guides' radius."""
-        # Not through the adapter's residual, which labels can train to carry images far away.
-        moved = self.adapter.transport(features) if self.adapter else features
-        offsets = (moved @ self.whitening)[:, None] - self.centres
+        offsets = (self.adapted(features) @ self.whitening)[:, None] - self.centres
         return offsets.square().sum(dim=2).amin(dim=1).sqrt()
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.extractor(images)
+        features = self.extractor(images, exact=True)
         return self.probabilities(features), self.distance(features)
 
 
@@ -58,8 +73,11 @@ class BundleRunner:
 
 
 @torch.no_grad()
-def in_batches(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
-    return torch.cat([function(batch).cpu() for batch in rows.split(INFERENCE_BATCH)])
+def in_batches(function: Callable[[Tensor], Tensor], rows: Tensor, title: str = "") -> Tensor:
+    """With a `title`, long work shows its progress."""
+    batches = rows.split(INFERENCE_BATCH)
+    shown = track(batches, title, len(batches), "batch") if title else batches
+    return torch.cat([function(batch).cpu() for batch in shown])
 
 
 def choose_device(name: str = "auto") -> torch.device:

@@ -116,6 +116,6 @@ def read_recipe(path: Path | None) -> Recipe:
 
 
 def _locate_weights(train: TrainSettings, file: Path) -> TrainSettings:
-    if train.weights in BUILT_IN_WEIGHTS:
-        return train
-    return train.model_copy(update={"weights": str((file.parent / train.weights).resolve())})
+    given = {"weights": train.weights, "companion_weights": train.companion_weights}
+    files = {key: name for key, name in given.items() if name not in BUILT_IN_WEIGHTS}
+    return train.model_copy(update={k: str((file.parent / v).resolve()) for k, v in files.items()})

@@ -30,7 +30,7 @@ def apply_updates(
     bundle: Bundle, stages: Sequence[Tensors], quantizers: Sequence[Tensors], quantizer_step: float
 ) -> Bundle:
     """A copy moved by the sites' mean update. Its guides are still the old extractor's."""
-    extractor, quantizer = deepcopy(bundle.extractor), deepcopy(bundle.quantizer)
+    extractor, quantizer = bundle.extractor.with_own_stage(), deepcopy(bundle.quantizer)
     with torch.no_grad():
         for name, change in average(stages).items():
             extractor.stage.get_parameter(name).add_(change.to(extractor.device))
@@ -41,19 +41,19 @@ def apply_updates(
 class Aggregator:
     def __init__(self, data: SourceData, extractor: Extractor, recipe: Recipe) -> None:
         self._data = data
-        self._trunk = extractor.early  # RAP never changes the trunk
+        self._early = extractor.early  # RAP never changes what this computes
         self._recipe = recipe
 
     @cached_property
-    def _train_activations(self) -> Tensor:
-        return in_batches(self._trunk, self._data.train.images)
+    def train_activations(self) -> Tensor:
+        return in_batches(self._early, self._data.train.images, "Encoding the source")
 
     @cached_property
-    def _val_activations(self) -> Tensor:
-        return in_batches(self._trunk, self._data.val.images)
+    def val_activations(self) -> Tensor:
+        return in_batches(self._early, self._data.val.images, "Encoding the source")
 
     def validate(self, bundle: Bundle) -> float:
-        features = in_batches(bundle.extractor.late, self._val_activations)
+        features = in_batches(bundle.extractor.late, self.val_activations)
         return validate(bundle, features, self._data.val.labels)
 
     def aggregate(
@@ -63,29 +63,25 @@ class Aggregator:
         moved = apply_updates(bundle, stages, quantizers, recipe.rap.quantizer_step)
         moved.extractor.trunk.requires_grad_(False)
         learner = Learner(moved.extractor, moved.head, self._data.train, recipe.train)
-        steps = recipe.rap.source_steps
+        steps, guides = recipe.rap.source_steps, bundle.guides.leading(moved.extractor.own_width)
         losses = [
-            learner.step(bundle.guides, recipe.rap.source_rate * (1 - step / steps))
-            .losses[0]
-            .item()
+            learner.step(guides, recipe.rap.source_rate * (1 - step / steps)).losses[0].item()
             for step in range(steps)
         ]
         features = SourceFeatures(
             self._data,
-            in_batches(moved.extractor.late, self._train_activations),
-            in_batches(moved.extractor.late, self._val_activations),
+            in_batches(moved.extractor.late, self.train_activations),
+            in_batches(moved.extractor.late, self.val_activations),
         )
         fitted = features.fit(
             moved.extractor, moved.head, moved.quantizer, before.model, recipe.train
         )
         # The priors stay the source bundle's, so that every stage is compared at the same prior.
-        temperature = {"temperature": fitted.manifest.calibration.temperature}
-        manifest = fitted.manifest.model_copy(
-            update={
-                "calibration": before.calibration.model_copy(update=temperature),
-                "rap_rounds": before.rap_rounds + 1,
-            }
+        fitted = fitted.calibrated(
+            decision_prior=before.calibration.decision_prior,
+            site_decision_prior=before.calibration.site_decision_prior,
         )
+        manifest = fitted.manifest.model_copy(update={"rap_rounds": before.rap_rounds + 1})
         fitted = replace(fitted, manifest=manifest)
         validation = validate(fitted, features.val, self._data.val.labels)
         return Candidate(fitted, validation, sum(losses) / steps if steps else None)

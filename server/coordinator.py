@@ -23,7 +23,9 @@ log = logging.getLogger(__name__)
 class Coordinator:
     """Every change is checkpointed before it is acted on, so a new Coordinator carries on."""
 
-    def __init__(self, folder: ServerFolder) -> None:
+    def __init__(self, folder: ServerFolder, aggregator: Aggregator | None = None) -> None:
+        if aggregator:
+            self._aggregator = aggregator
         self.folder = folder
         self.study = folder.config.study
         resumed = Checkpoint.load(folder.checkpoint) if folder.checkpoint.exists() else None

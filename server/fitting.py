@@ -1,12 +1,13 @@
 """Guides and calibration for a trained extractor and head."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from locum.common.bundle import Bundle
-from locum.common.errors import LocumError
+from locum.common.errors import InputError, LocumError
 from locum.common.manifest import Calibration, Manifest
 from locum.common.method.calibration import fit_temperature, temper
 from locum.common.method.extractor import Extractor, fingerprint
@@ -14,7 +15,7 @@ from locum.common.method.guides import SourceGuides
 from locum.common.method.head import Head
 from locum.common.method.quantizer import Quantizer
 from locum.common.method.settings import Architecture, TrainSettings
-from locum.common.metrics import score
+from locum.common.metrics import match_classes, score
 from locum.common.network import Network
 from locum.server.source import SourceData
 
@@ -36,19 +37,29 @@ class SourceFeatures:
         architecture: Architecture,
         settings: TrainSettings,
     ) -> Bundle:
-        """Guides from the train split; their radius and the temperature from the val split."""
+        """Guides from the train split; their radius and the calibration from the val split."""
         data = self.data
         if not self.train.isfinite().all():
             raise LocumError("Training diverged. Lower the learning rate.")
         guides = SourceGuides.fit(
             self.train, data.train.labels, len(data.classes), fingerprint(extractor)
         ).with_radius(self.val, settings.radius_quantile)
+        val, labels, shares = self.val, data.val.labels, guides.shares
+        logits = head(val).class_logits
+        temperature, context_temperature = fit_temperature(logits, labels, shares), None
+        if extractor.width > extractor.own_width:
+            weights, bias = guides.discriminant(start=extractor.own_width)
+            context = val[:, extractor.own_width :] @ weights + bias
+            context_temperature = fit_temperature(context, labels, shares)
+        decision = temper(shares, settings.prior_power)
+        at_sites = (decision.log() + site_bias(settings, data.classes)).softmax(dim=0)
         calibration = Calibration(
-            temperature=fit_temperature(
-                head(self.val).class_logits, data.val.labels, guides.shares
-            ),
-            prior=tuple(guides.shares.tolist()),
-            decision_prior=tuple(temper(guides.shares, settings.prior_power).tolist()),
+            temperature=temperature,
+            context_temperature=context_temperature,
+            mean_logits=(0.0,) * len(shares),
+            prior=tuple(shares.tolist()),
+            decision_prior=tuple(decision.tolist()),
+            site_decision_prior=tuple(at_sites.tolist()),
         )
         manifest = Manifest(
             classes=data.classes,
@@ -56,7 +67,20 @@ class SourceFeatures:
             extractor_hash=guides.extractor,
             calibration=calibration,
         )
-        return Bundle(manifest, extractor, head, quantizer, guides)
+        bundle = Bundle(manifest, extractor, head, quantizer, guides)
+        mean = Network(bundle).shared_logits(val).mean(dim=0)
+        return bundle.calibrated(mean_logits=tuple(mean.tolist()))
+
+
+def site_bias(settings: TrainSettings, classes: Sequence[str]) -> Tensor:
+    names = match_classes(settings.site_bias, classes)
+    if odd := [name for name in names if name not in classes or names.count(name) > 1]:
+        raise InputError(
+            f"train.site_bias has an unknown or repeated class, '{odd[0]}'. "
+            f"The classes are {', '.join(classes)}."
+        )
+    given = dict(zip(names, settings.site_bias.values(), strict=True))
+    return torch.tensor([given.get(name, 0.0) for name in classes])
 
 
 @torch.no_grad()

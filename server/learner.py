@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from locum.common.method.augmentation import augment
-from locum.common.method.extractor import Extractor
+from locum.common.method.extractor import Extractor, reduced_precision
 from locum.common.method.guides import SourceGuides, separability_loss
 from locum.common.method.head import Head
 from locum.common.method.settings import TrainSettings
@@ -31,8 +31,10 @@ class Learner:
         self._examples = examples
         self._settings = settings
         self._balance = 1 / examples.labels.bincount()[examples.labels]
+        trunk = [p for p in extractor.trunk.parameters() if p.requires_grad]
+        self._shares = (trunk_rate(extractor, settings) / settings.learning_rate, 1.0)
         self.optimiser = torch.optim.AdamW(
-            [p for p in (*extractor.parameters(), *head.parameters()) if p.requires_grad],
+            [{"params": trunk}, {"params": [*extractor.stage.parameters(), *head.parameters()]}],
             weight_decay=settings.weight_decay,
             fused=True,
         )
@@ -42,9 +44,10 @@ class Learner:
         settings, device = self._settings, self.extractor.device
         chosen = torch.multinomial(self._balance, settings.batch_size, replacement=True)
         labels = self._examples.labels[chosen]
-        images = augment(self._examples.images[chosen].to(device), settings.augmentation)
-        with torch.autocast(device.type, torch.bfloat16, enabled=_has_bfloat16(device)):
-            features = self.extractor(images)
+        images = self.extractor.trunk.resize(self._examples.images[chosen])
+        images = augment(images, settings.augmentation)
+        with reduced_precision(device):
+            features = self.extractor.own_features(images)
 
         classification = functional.cross_entropy(self.head(features).logits, labels)
         separability = rejection = torch.zeros(())
@@ -59,15 +62,16 @@ class Learner:
 
         self.optimiser.zero_grad()
         loss.backward()
-        for group in self.optimiser.param_groups:
-            group["lr"] = rate
+        for group, share in zip(self.optimiser.param_groups, self._shares, strict=True):
+            group["lr"] = share * rate
         self.optimiser.step()
         losses = torch.stack([classification, separability, rejection])
         return Step(losses.detach(), features.detach(), labels)
 
 
-def _has_bfloat16(device: torch.device) -> bool:
-    """Where the hardware lacks it, emulation is slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+def trunk_rate(extractor: Extractor, settings: TrainSettings) -> float:
+    """A pretrained network without BatchNorm, such as a transformer, needs a far lower rate."""
+    if settings.trunk_rate is not None:
+        return settings.trunk_rate
+    has_batch_norm = any(isinstance(part, nn.BatchNorm2d) for part in extractor.trunk.modules())
+    return settings.learning_rate / (1 if has_batch_norm else 50)

@@ -4,34 +4,62 @@ import logging
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 
 from locum.common.errors import InputError, LocumError
+from locum.common.method.backbones import BackboneError, build_extractor, repository
+from locum.common.method.extractor import Extractor
 from locum.common.study import BUILT_IN_WEIGHTS, Recipe
 
 log = logging.getLogger(__name__)
 
-REPOSITORIES = {"resnet18": "timm/resnet18.a1_in1k"}
+
+def initial_extractor(recipe: Recipe) -> Extractor:
+    paths = locate_weights(recipe)
+    try:
+        return build_extractor(recipe.model, *(load_file(path) if path else None for path in paths))
+    except BackboneError as error:
+        raise InputError(f"{error}.") from error
+    except (SafetensorError, RuntimeError, KeyError, OSError) as error:
+        names = " and ".join(filter(None, (recipe.model.backbone, recipe.model.companion)))
+        raise InputError(
+            f"{' or '.join(str(path) for path in paths if path)} is not a safetensors file with "
+            f"the weights of {names}, named as on Hugging Face."
+        ) from error
 
 
-def locate_weights(recipe: Recipe) -> Path | None:
-    """The local weights file, downloaded once if need be. None for a random start."""
-    weights, repository = recipe.train.weights, REPOSITORIES.get(recipe.model.backbone)
+def locate_weights(recipe: Recipe) -> tuple[Path | None, Path | None]:
+    """The backbone's and the companion's files, downloaded once. None for a random start."""
+    model, train = recipe.model, recipe.train
+    companion = _locate(model.companion, train.companion_weights) if model.companion else None
+    return _locate(model.backbone, train.weights), companion
+
+
+def _locate(network: str, weights: str) -> Path | None:
+    try:
+        origin = repository(network)
+    except BackboneError as error:
+        raise InputError(f"{error}.") from error
     if weights not in BUILT_IN_WEIGHTS:
-        if repository is None:
-            raise InputError(f"The '{recipe.model.backbone}' backbone takes no weights file.")
+        if network == "small":
+            raise InputError("The 'small' backbone takes no weights file.")
         if not Path(weights).is_file():
             raise InputError(f"The weights file {weights} does not exist.")
         return Path(weights)
-    if weights == "none" or repository is None:
+    if weights == "none" or network == "small":
         return None
+    if not origin:
+        raise InputError(f"{network} has no pretrained weights. Give a file, or --weights none.")
     try:
-        return Path(hf_hub_download(repository, "model.safetensors", local_files_only=True))
+        return Path(hf_hub_download(origin, "model.safetensors", local_files_only=True))
     except FileNotFoundError:
-        log.info("Downloading the pretrained weights %s from huggingface.co", repository)
+        log.info("Downloading the pretrained weights %s from huggingface.co", origin)
     try:
-        return Path(hf_hub_download(repository, "model.safetensors"))
+        return Path(hf_hub_download(origin, "model.safetensors"))
     except Exception as error:
         raise LocumError(
-            f"Cannot download {repository} ({type(error).__name__}). Fetch its model.safetensors "
-            "from huggingface.co on another machine, and name it with --weights or train.weights."
+            f"Cannot download {origin} ({type(error).__name__}). Fetch its model.safetensors from "
+            "huggingface.co on another machine, and name it with --weights, train.weights or "
+            "train.companion_weights."
         ) from error

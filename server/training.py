@@ -7,12 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 
 from locum.common.bundle import Bundle
-from locum.common.errors import InputError, LocumError
-from locum.common.method.extractor import Extractor, build_extractor
+from locum.common.errors import LocumError
 from locum.common.method.guides import SourceGuides
 from locum.common.method.head import Head
 from locum.common.method.quantizer import Quantizer
@@ -29,9 +26,9 @@ from locum.common.tensors import (
     unnest,
     write_tensors,
 )
-from locum.server.fitting import SourceFeatures, validate
-from locum.server.learner import Learner, Step
-from locum.server.pretrained import locate_weights
+from locum.server.fitting import SourceFeatures, site_bias, validate
+from locum.server.learner import Learner, Step, trunk_rate
+from locum.server.pretrained import initial_extractor
 from locum.server.source import SourceData
 
 log = logging.getLogger(__name__)
@@ -67,9 +64,12 @@ class Training:
 def train_source(data: SourceData, recipe: Recipe, device: torch.device, out: Path) -> Training:
     """Train and write the bundle `out`. A checkpoint beside it lets the same call go on."""
     settings, widths = recipe.train, recipe.model.bottleneck
+    site_bias(settings, data.classes)  # A misspelt class should not wait for the end.
     with seeded(recipe.seed):
-        extractor = _initial_extractor(recipe).to(device)
-        head = Head(extractor.width, widths, len(data.classes))
+        extractor = initial_extractor(recipe).to(device)
+        head = Head(extractor.own_width, widths, len(data.classes))
+    trains_trunk = trunk_rate(extractor, settings) > 0
+    extractor.trunk.requires_grad_(trains_trunk)
     described = recipe.model_dump_json(include={"seed", "model", "train"}) + data.digest()
     run = _Run(
         hashlib.sha256(described.encode()).hexdigest(),
@@ -79,7 +79,7 @@ def train_source(data: SourceData, recipe: Recipe, device: torch.device, out: Pa
     if checkpoint.exists():
         _resume(run, checkpoint, len(data.classes))
 
-    extractor.train()
+    extractor.train().trunk.train(trains_trunk)
     recent: list[Step] = []
     for step in track(
         range(run.step, settings.steps), "Training", settings.steps, "step", run.step
@@ -92,10 +92,9 @@ def train_source(data: SourceData, recipe: Recipe, device: torch.device, out: Pa
             recent = []
     extractor.eval()
 
-    log.info("Fitting the guides and calibrating")
-    features = SourceFeatures(
-        data, in_batches(extractor, data.train.images), in_batches(extractor, data.val.images)
-    )
+    train = in_batches(extractor, data.train.images, "Fitting the guides")
+    train *= extractor.balance_context(train)
+    features = SourceFeatures(data, train, in_batches(extractor, data.val.images, "Calibrating"))
     bundle = features.fit(
         extractor, head, Quantizer(extractor.width, widths), recipe.model, settings
     )
@@ -108,17 +107,6 @@ def learning_rate(step: int, settings: TrainSettings) -> float:
     """A linear warm-up, then half a cosine."""
     warm_up = min(1.0, (step + 1) / (_WARM_UP_SHARE * settings.steps))
     return settings.learning_rate * warm_up * (1 + math.cos(math.pi * step / settings.steps)) / 2
-
-
-def _initial_extractor(recipe: Recipe) -> Extractor:
-    path = locate_weights(recipe)
-    try:
-        return build_extractor(recipe.model.backbone, load_file(path) if path else None)
-    except (SafetensorError, RuntimeError, OSError) as error:
-        raise InputError(
-            f"{path} is not a safetensors file of {recipe.model.backbone} weights under "
-            "torchvision's names."
-        ) from error
 
 
 def _end_period(run: _Run, recent: list[Step], classes: int, settings: TrainSettings) -> None:
@@ -159,6 +147,6 @@ def _resume(run: _Run, path: Path, classes: int) -> None:
     learner.head.load_state_dict(groups["head"])
     moments = {int(index): values for index, values in unnest(groups["optimiser"]).items()}
     learner.optimiser.load_state_dict({**learner.optimiser.state_dict(), "state": moments})
-    run.guides = source_guides_from(groups["guides"], classes, learner.extractor.width)
+    run.guides = source_guides_from(groups["guides"], classes, learner.extractor.own_width)
     run.step, run.losses = header.step, header.losses
     log.info("Resuming after step %d", run.step)

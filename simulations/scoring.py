@@ -56,6 +56,10 @@ def score_simulation(simulation: Simulation) -> Results:
         name = site.name if site else study.source.name
         data = simulation.site_data(site) if site else simulation.source_data
         own = Bundle.load(simulation.site_folder(site).adapted) if site else final.bundle
+        if site and not own.manifest.adapted_to:
+            log.warning(
+                "%s kept the head that it got: see %s", name, simulation.site_folder(site).report
+            )
         images = _hold_out(name, data, study.score_on, source, federated)
         stages = {
             "always_majority": score_majority(images.labels),
@@ -96,9 +100,12 @@ def _hold_out(name: str, data: Path, split: str, source: Bundle, federated: Bund
     labels = match_classes(found.labels, manifest.classes)
     if foreign := sorted(set(labels) - set(manifest.classes)):
         log.warning("%s has classes that the model lacks, scored as errors: %s", name, foreign)
-    before, after = (
-        in_batches(b.extractor, torch.from_numpy(found.pixels)) for b in (source, federated)
-    )
+
+    def both(images: Tensor) -> Tensor:
+        activations = source.extractor.early(images, exact=True)  # as the ONNX models compute
+        return torch.stack([b.extractor.late(activations) for b in (source, federated)], dim=1)
+
+    before, after = in_batches(both, torch.from_numpy(found.pixels), f"Scoring {name}").unbind(1)
     return _HeldOut(name, labels, before, after)
 
 

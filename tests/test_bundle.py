@@ -1,11 +1,15 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
+from locum.client.adaptation import corrected
 from locum.common.bundle import Bundle
 from locum.common.errors import InputError, LocumError
 from locum.common.files import replacing
 from locum.common.method.guides import SiteGuides
 from locum.common.method.head import Adapter
+from locum.common.method.settings import SapSettings
 from locum.common.network import Network
 from locum.common.tensors import write_tensors
 from locum.export import Predictor, writer
@@ -16,7 +20,8 @@ def visited(bundle, site="here"):
     guides = SiteGuides.fit(
         torch.rand(40, width), torch.arange(40) % 4, 4, bundle.guides.extractor, 5
     )
-    return bundle.after_visit(site, bundle.head, guides, Adapter(width))
+    bundle = replace(bundle.after_visit(site, bundle.head, guides), adapter=Adapter(width))
+    return corrected(bundle, torch.rand(40, width), SapSettings())
 
 
 def test_a_bundle_comes_back_whole(bundle, tmp_path):

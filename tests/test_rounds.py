@@ -39,8 +39,11 @@ def test_one_federated_step_equals_the_objective_in_one_process(
         weights = sap_steps(replace(objective, quantizer=quantizer), support, episode, task)
         shares.append(rap.upper_bound(weights, query, episode, task))
     assert len(shares) == 2
-    assert all(shares[1])
-    mean = sum(share.source + share.distance + share.earlier for share in shares) / 2
+    assert all(shares[1][:4])
+    mean = (
+        sum(share.source + share.distance + share.earlier + share.self_training for share in shares)
+        / 2
+    )
     bound = mean + sum(share.neighbour for share in shares)
 
     stage = list(extractor.stage.parameters())

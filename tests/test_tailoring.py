@@ -8,6 +8,7 @@ import pytest
 from locum.client.case_mix import class_shares, parse_case_mix
 from locum.client.folder import SiteFolder
 from locum.common.bundle import Bundle
+from locum.common.data.datasets import open_dataset, read_labels
 from locum.common.errors import InputError
 from locum.export import Predictor
 from tests.federation import Federation
@@ -68,3 +69,27 @@ def test_an_edge_client_keeps_its_case_mix_to_itself(sites, source_bundle, bundl
     assert (
         Bundle.load(folder.adapted).travelling().manifest.calibration == bundle.manifest.calibration
     )
+
+
+def test_suggested_images_come_as_a_table_that_adapt_reads(sites, source_bundle, tmp_path):
+    sheet = tmp_path / "to label.csv"
+    command = [
+        "suggest",
+        source_bundle,
+        sites / "source",
+        "--count",
+        8,
+        "--no-cache",
+        "--out",
+        sheet,
+    ]
+    locum(*command)
+    assert "may hold labels" in locum(*command, status=2).stderr
+    truth = {str(sample.path): sample.label for sample in open_dataset(sites / "source").samples}
+    header, *rows = csv.reader(sheet.read_text("utf-8-sig").splitlines())
+    assert sum(int(size) for _, _, size in rows) == len(truth)
+    assert len({truth[image] for image, _, _ in rows}) == 4
+
+    filled = [header, *([image, truth[image], size] for image, _, size in rows)]
+    sheet.write_text("\n".join(map(";".join, filled)))
+    assert len(read_labels(sheet, sites / "source")) == 8

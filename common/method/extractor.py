@@ -1,76 +1,146 @@
 """The feature extractor E: a trunk that only source training changes, and a last stage."""
 
 import hashlib
-from collections import OrderedDict
-from collections.abc import Mapping
+import math
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-_IMAGENET_MEAN = (0.485, 0.456, 0.406)
-_IMAGENET_STD = (0.229, 0.224, 0.225)
+
+class Backbone(nn.Module):
+    """A network with its own preprocessing. It takes RGB images (N, H, W, 3) in 0..255."""
+
+    def __init__(
+        self,
+        network: nn.Module,
+        channels: int,
+        size: int,
+        mean: Sequence[float] = (0.485, 0.456, 0.406),
+        std: Sequence[float] = (0.229, 0.224, 0.225),
+    ) -> None:
+        super().__init__()
+        self.network = network
+        self.channels = channels
+        self.size = size
+        self.mean = nn.Buffer(255 * torch.tensor(mean))
+        self.std = nn.Buffer(255 * torch.tensor(std))
+
+    def resize(self, images: Tensor) -> Tensor:
+        images = images.to(self.mean.device).float()
+        if images.shape[1] == self.size:
+            return images
+        planes = images.permute(0, 3, 1, 2)
+        resized = functional.interpolate(planes, self.size, mode="bilinear", antialias=True)
+        return resized.permute(0, 2, 3, 1)
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Square maps (N, channels, side, side). A network that pools gives a side of one."""
+        output = self.network(((self.resize(images) - self.mean) / self.std).permute(0, 3, 1, 2))
+        return output if output.dim() == 4 else output[:, :, None, None]
 
 
 class Extractor(nn.Module):
-    """RGB images (N, H, W, 3) with values in 0..255 to features (N, width).
+    """Images to features (N, width): the last stage's own, and then the context.
+
+    Training on the source strips the stage's features of all but the source's classes. The
+    context keeps the rest. It is a frozen companion's output, or else the trunk's, pooled.
 
     Only the extractor runs on an accelerator: its features come back on the CPU, where the
     rest of the method is cheap.
     """
 
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, trunk: nn.Module, stage: nn.Module, width: int) -> None:
+    def __init__(
+        self,
+        trunk: Backbone,
+        stage: nn.Module,
+        own_width: int,
+        companion: Backbone | None = None,
+        pools_trunk: bool = False,
+    ) -> None:
         super().__init__()
         self.trunk = trunk
         self.stage = stage
-        self.width = width
-        self.register_buffer("mean", 255 * torch.tensor(_IMAGENET_MEAN))
-        self.register_buffer("std", 255 * torch.tensor(_IMAGENET_STD))
+        self.companion = companion.requires_grad_(False) if companion else None
+        self.own_width = own_width
+        self.width = own_width + (companion.channels if companion else pools_trunk * trunk.channels)
+        self.context_gain = nn.Buffer(torch.ones(()))
 
     @property
     def device(self) -> torch.device:
-        return self.mean.device
+        return self.context_gain.device
 
-    def early(self, images: Tensor) -> Tensor:
-        """The trunk's output, which RAP leaves unchanged and so can cache."""
-        normalised = (images.to(self.device).float() - self.mean) / self.std
-        return self.trunk(normalised.permute(0, 3, 1, 2))
+    def early(self, images: Tensor, exact: bool = False) -> Tensor:
+        """All that RAP leaves unchanged and so can cache, as one row for each image.
+
+        Unless `exact`, the companion runs in bfloat16 where the hardware has it.
+        """
+        rows = self.trunk_rows(images)
+        if self.companion is None:
+            return rows
+        if exact:
+            return torch.cat([rows, self.companion(images).mean((2, 3))], dim=1)
+        with reduced_precision(self.device):
+            beside = self.companion(images).mean((2, 3))
+        return torch.cat([rows, beside.to(rows.dtype)], dim=1)
+
+    def trunk_rows(self, images: Tensor) -> Tensor:
+        return self.trunk(images).permute(0, 2, 3, 1).flatten(1)
 
     def late(self, activations: Tensor) -> Tensor:
-        maps = self.stage(activations.to(self.device, self.mean.dtype))
-        return maps.to(self.mean.dtype).mean((2, 3)).cpu()
+        activations = activations.to(self.device, self.context_gain.dtype)
+        split = activations.shape[1] - (self.companion.channels if self.companion else 0)
+        side = math.isqrt(split // self.trunk.channels)
+        maps = activations[:, :split].unflatten(1, (side, side, -1)).permute(0, 3, 1, 2)
+        own = self._pooled_stage(maps)
+        if self.width == self.own_width:
+            return own
+        context = activations[:, split:] if self.companion else maps.mean((2, 3))
+        return torch.cat([own, (self.context_gain * context).cpu()], dim=1)
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.late(self.early(images))
+    def own_features(self, images: Tensor) -> Tensor:
+        """The features without their context, which is all that the head learns from."""
+        return self._pooled_stage(self.trunk(images))
+
+    def forward(self, images: Tensor, exact: bool = False) -> Tensor:
+        return self.late(self.early(images, exact))
+
+    def with_own_stage(self) -> Self:
+        """A copy whose stage may be trained. It shares the frozen parts."""
+        return deepcopy(self, {id(part): part for part in (self.trunk, self.companion) if part})
+
+    @torch.no_grad()
+    def balance_context(self, features: Tensor) -> Tensor:
+        """Scale the context to vary as much as the stage's features. Returns each one's factor."""
+        factors = torch.ones(self.width)
+        if self.width > self.own_width:
+            variances = features.var(dim=0)
+            own, context = variances[: self.own_width].mean(), variances[self.own_width :].mean()
+            factors[self.own_width :] = ((own + 1e-12) / (context + 1e-12)).sqrt()
+            self.context_gain.mul_(factors[-1].item())
+        return factors
+
+    def _pooled_stage(self, maps: Tensor) -> Tensor:
+        return self.stage(maps).to(self.context_gain.dtype).mean((2, 3)).cpu()
 
 
-def build_extractor(backbone: str, weights: Mapping[str, Tensor] | None = None) -> Extractor:
-    """A backbone in evaluation mode. `weights` are under torchvision's names."""
-    if backbone == "small":
-        trunk = nn.Sequential(_block(3, 16, 2), _block(16, 32, 2), _block(32, 48, 2))
-        return Extractor(trunk, _block(48, 64, 1), 64).eval()
-
-    from torchvision.models import resnet18  # Seconds to import, which the demo can spare.
-
-    network = resnet18()
-    network.fc = nn.Identity()
-    if weights is not None:
-        network.load_state_dict({k: v for k, v in weights.items() if not k.startswith("fc.")})
-    *early, (_, stage), _, _ = network.named_children()
-    return Extractor(nn.Sequential(OrderedDict(early)), stage, 512).eval()
+def reduced_precision(device: torch.device) -> torch.autocast:
+    """bfloat16 where the hardware has it. Emulation is slower than float32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast(device.type, torch.bfloat16, enabled=native)
 
 
-def fingerprint(module: nn.Module) -> str:
-    """SHA-256 over a module's weights and their names."""
+def fingerprint(*modules: nn.Module | None) -> str:
+    """SHA-256 over the modules' weights and their names."""
     digest = hashlib.sha256()
-    for name, tensor in sorted(module.state_dict().items()):
-        digest.update(name.encode())
-        digest.update(tensor.cpu().numpy().tobytes())
+    for module in modules:
+        for name, tensor in sorted(module.state_dict().items()) if module else ():
+            digest.update(name.encode())
+            digest.update(tensor.cpu().numpy().tobytes())
     return digest.hexdigest()
-
-
-def _block(inputs: int, outputs: int, stride: int) -> nn.Module:
-    convolution = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU())

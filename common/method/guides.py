@@ -9,6 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 SHRINKAGE = 0.1
+# The directions in which the source hardly varies are those in which another camera does.
+DISCRIMINANT_SHRINKAGE = 0.5
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,21 @@ class SourceGuides:
     @property
     def shares(self) -> Tensor:
         return self.counts / self.counts.sum()
+
+    def leading(self, width: int) -> Self:
+        """The guides of the first `width` features. A distance grows with the root of the width."""
+        radius = self.radius * (width / self.means.shape[1]) ** 0.5
+        means, cholesky = self.means[:, :width], self.cholesky[:width, :width]
+        return replace(self, means=means, cholesky=cholesky, radius=radius)
+
+    def discriminant(self, start: int) -> tuple[Tensor, Tensor]:
+        """W and b of the linear discriminant on the features from `start` on, for equal shares."""
+        means, factor = self.means[:, start:], self.cholesky[start:]
+        covariance = factor @ factor.T
+        sphere = covariance.diagonal().mean() * torch.eye(len(covariance))
+        weights = torch.linalg.solve(covariance.lerp(sphere, DISCRIMINANT_SHRINKAGE), means.T)
+        bias = -(means * weights.T).sum(dim=1) / 2
+        return weights - weights.mean(dim=1, keepdim=True), bias - bias.mean()
 
     def squared_distances(self, features: Tensor) -> Tensor:
         offsets = (features @ self.whitening)[:, None] - self.means @ self.whitening

@@ -22,8 +22,11 @@ class Activations(NamedTuple):
 
 
 class Head(nn.Module):
+    """It reads the first `features` of each row, and passes over the context behind them."""
+
     def __init__(self, features: int, widths: Sequence[int], classes: int) -> None:
         super().__init__()
+        self._features = features
         self.bottleneck = nn.ModuleList(nn.Linear(*pair) for pair in pairwise([features, *widths]))
         self.classifier = nn.Linear(widths[-1], classes + 1)
         for name, parameter in self.bottleneck.named_parameters():
@@ -32,7 +35,7 @@ class Head(nn.Module):
                 nn.init.kaiming_normal_(parameter)
 
     def forward(self, features: Tensor) -> Activations:
-        layers = [features]
+        layers = [features[:, : self._features]]
         for layer in self.bottleneck:
             layers.append(layer(layers[-1]).relu())
         return Activations(tuple(layers[1:]), self.classifier(layers[-1]))
@@ -57,11 +60,6 @@ class Adapter(nn.Module):
         self.up = nn.Linear(self.RANK, features, bias=False)
         nn.init.zeros_(self.up.weight)
 
-    def transport(self, features: Tensor) -> Tensor:
-        return features @ self.matrix + self.offset
-
-    def residual(self, moved: Tensor) -> Tensor:
-        return moved + self.shift + self.up(self.down(moved))
-
     def forward(self, features: Tensor) -> Tensor:
-        return self.residual(self.transport(features))
+        moved = features @ self.matrix + self.offset
+        return moved + self.shift + self.up(self.down(moved))

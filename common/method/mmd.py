@@ -93,3 +93,12 @@ class KernelTrainer:
         self._optimiser.zero_grad()
         power_criterion(pair_terms(self.kernel, x.detach(), y.detach())).backward()
         self._optimiser.step()
+
+
+class FixedKernel:
+    """In place of a KernelTrainer, for CLKM's ablations."""
+
+    kernel = staticmethod(gaussian_mixture_kernel)
+
+    def step(self, x: Tensor, y: Tensor) -> None:
+        """It learns nothing."""

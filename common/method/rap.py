@@ -13,14 +13,14 @@ from torch.nn import functional
 
 from locum.common.method.guides import SiteGuides, SourceGuides
 from locum.common.method.head import Head
-from locum.common.method.mmd import KernelTrainer, discrepancy, gaussian_mixture_kernel
+from locum.common.method.mmd import discrepancy, gaussian_mixture_kernel
 from locum.common.method.quantizer import Quantizer
 from locum.common.method.replay import Replay, draw_replay, draw_site_replay
-from locum.common.method.sap import SapObjective
-from locum.common.method.seeding import subsample
+from locum.common.method.sap import SapObjective, kernel_for
 from locum.common.method.settings import RapSettings, SapSettings
 
 _KERNEL_STEPS = 10
+_LESSON_PRIOR_POWER, _LESSON_SHARPNESS = 0.25, 2.0
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class RapTask:
     sites: int  # M
     sap: SapSettings
     rap: RapSettings
+    lessons: Tensor | None = None  # for each image, the logits to self-train on
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Episode:
 
     support: Tensor  # trunk activations
     query: Tensor
+    lessons: Tensor | None  # the query's
     inner: Sequence[tuple[Replay, Tensor]]  # replay and reference, for each inner step
     replay: Replay
     reference: Tensor
@@ -52,7 +54,8 @@ class Episode:
     @classmethod
     def draw(cls, activations: Tensor, task: RapTask) -> "Episode":
         count = min(task.rap.batch_size, len(activations) // 2)
-        support, query = subsample(activations, 2 * count).split(count)
+        support, query = torch.randperm(len(activations))[: 2 * count].split(count)
+        lessons = None if task.lessons is None else task.lessons[query]
         *inner, outer = [
             (
                 draw_replay(task.source, [], task.sap.batch_size),
@@ -63,7 +66,9 @@ class Episode:
         earlier = draw_site_replay(task.earlier, task.sap.batch_size)
         paired = task.neighbour is not None and not task.neighbour.is_empty
         neighbour = task.neighbour.draw_mix(count) if task.neighbour and paired else None
-        return cls(support, query, inner, *outer, earlier, neighbour)
+        return cls(
+            activations[support], activations[query], lessons, inner, *outer, earlier, neighbour
+        )
 
 
 class BoundTerms(NamedTuple):
@@ -71,10 +76,13 @@ class BoundTerms(NamedTuple):
     distance: Tensor
     earlier: Tensor
     neighbour: Tensor
+    self_training: Tensor
 
     def total(self, sites: int) -> Tensor:
         """The server weighs each site by 1/M, so Eq. 15's single max term is scaled by M."""
-        return self.source + self.distance + self.earlier + sites * self.neighbour
+        return (
+            self.source + self.distance + self.earlier + sites * self.neighbour + self.self_training
+        )
 
 
 @dataclass(frozen=True)
@@ -104,12 +112,12 @@ def sap_steps(
 def upper_bound(
     weights: Mapping[str, Tensor], query: Tensor, episode: Episode, task: RapTask
 ) -> BoundTerms:
-    """Eq. 15 under the adapted head.
+    """Eq. 15 under the adapted head, and self-training.
 
     The inner steps never see the earlier sites, so only D_Q can protect them.
     """
     head = partial(functional_call, task.head, dict(weights))
-    embedding = head(query).embedding
+    seen = head(query)
 
     def error(replay: Replay | None) -> Tensor:
         if replay is None:
@@ -119,13 +127,21 @@ def upper_bound(
     def distance(other: Tensor | None) -> Tensor:
         if other is None:
             return query.new_zeros(())
-        return discrepancy(gaussian_mixture_kernel, head(other).embedding, embedding)
+        return discrepancy(gaussian_mixture_kernel, head(other).embedding, seen.embedding)
+
+    def lesson(logits: Tensor | None) -> Tensor:
+        if logits is None:
+            return query.new_zeros(())
+        prior = _LESSON_PRIOR_POWER * task.source.shares.log()
+        taught = (_LESSON_SHARPNESS * (logits + prior)).softmax(dim=1)
+        return functional.cross_entropy(seen.class_logits + prior, taught)
 
     return BoundTerms(
         error(episode.replay),
         distance(episode.reference),
         error(episode.earlier),
         distance(episode.neighbour),
+        task.rap.self_training * lesson(episode.lessons),
     )
 
 
@@ -140,7 +156,7 @@ def local_update(
     received = {name: weight.detach().clone() for name, weight in stage.items()}
     quantizer = deepcopy(quantizer)
     quantizer.zero_grad()
-    trainer = KernelTrainer(task.head.classifier.in_features, task.sap.kernel_rate)
+    trainer = kernel_for(task.head, task.sap)
     objective = SapObjective(task.head, quantizer, trainer.kernel)
     optimiser = torch.optim.SGD(stage.values(), task.rap.outer_rate)
     history = []

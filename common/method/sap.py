@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from locum.common.method.guides import SiteGuides, SourceGuides, confident_labels
 from locum.common.method.head import Activations, Adapter, Head
-from locum.common.method.mmd import Kernel, KernelTrainer, discrepancy
+from locum.common.method.mmd import FixedKernel, Kernel, KernelTrainer, discrepancy
 from locum.common.method.moments import mixture_moments, transport
 from locum.common.method.quantizer import Quantizer, drift_penalty
 from locum.common.method.replay import Replay, draw_replay
@@ -62,7 +62,7 @@ class SapObjective:
 @dataclass(frozen=True)
 class Adaptation:
     head: Head
-    adapter: Adapter
+    adapter: Adapter | None
     guides: SiteGuides
     losses: dict[str, list[float]]  # each term, step by step
 
@@ -71,6 +71,12 @@ def distillation_loss(logits: Tensor, teacher: Tensor) -> Tensor:
     student, target = ((x / DISTILLATION_TEMPERATURE).log_softmax(dim=1) for x in (logits, teacher))
     divergence = functional.kl_div(student, target, reduction="batchmean", log_target=True)
     return DISTILLATION_TEMPERATURE**2 * divergence
+
+
+def kernel_for(head: Head, settings: SapSettings) -> KernelTrainer | FixedKernel:
+    if settings.kernel == "fixed":
+        return FixedKernel()
+    return KernelTrainer(head.classifier.in_features, settings.kernel_rate)
 
 
 @torch.no_grad()
@@ -92,32 +98,34 @@ def adapt_head(
     earlier: Sequence[SiteGuides],
     mix: Tensor,
     settings: SapSettings,
+    with_adapter: bool,
 ) -> Adaptation:
-    """Adapt a copy of `previous`, and a new adapter, to a site's unlabelled features.
+    """Adapt a copy of `previous`, and perhaps a new adapter, to a site's unlabelled features.
 
     The site is aligned with the source's guides in the class shares `mix`. Halfway, its own
     guides join the replay, so that the head that travels on knows it without its adapter.
     """
     if any(guides.extractor != source.extractor for guides in earlier):
         raise ValueError("An earlier site's guides describe another extractor's features.")
-    head, adapter = deepcopy(previous), Adapter(features.shape[1])
-    if settings.match_moments:
+    head, adapter = deepcopy(previous), Adapter(features.shape[1]) if with_adapter else None
+    adapted = adapter or nn.Identity()
+    if adapter:
         adapter.matrix, adapter.offset = transport(features, *mixture_moments(source, mix))
-    trainer = KernelTrainer(head.classifier.in_features, settings.kernel_rate)
+    trainer = kernel_for(head, settings)
     objective = SapObjective(previous, deepcopy(quantizer).requires_grad_(False), trainer.kernel)
     optimiser = torch.optim.Adam(
         [
             {"params": head.parameters(), "lr": settings.head_rate},
-            {"params": adapter.parameters(), "lr": settings.adapter_rate},
+            {"params": adapted.parameters(), "lr": settings.adapter_rate},
         ]
     )
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, settings.steps)
     replayed = list(earlier)
-    history = []
+    losses: dict[str, list[float]] = {}
     for step in range(settings.steps):
         if step == settings.steps // 2:
-            replayed.append(fit_site_guides(features, adapter(features), head, source, settings))
-        site = adapter(subsample(features, settings.batch_size))
+            replayed.append(fit_site_guides(features, adapted(features), head, source, settings))
+        site = adapted(subsample(features, settings.batch_size))
         reference = source.draw_mix(len(site), mix)
         trainer.step(head(reference).embedding, head(site).embedding)
         replay = draw_replay(source, replayed, settings.batch_size)
@@ -126,8 +134,8 @@ def adapt_head(
         terms.total(settings).backward()
         optimiser.step()
         schedule.step()
-        history.append(torch.stack(terms).detach())
+        for name, term in terms._asdict().items():
+            losses.setdefault(name, []).append(term.item())
 
-    guides = fit_site_guides(features, adapter(features), head, source, settings)
-    losses = dict(zip(SapTerms._fields, torch.stack(history).T.tolist(), strict=True))
+    guides = fit_site_guides(features, adapted(features), head, source, settings)
     return Adaptation(head, adapter, guides, losses)

@@ -11,6 +11,12 @@ Share = Annotated[float, Field(ge=0, le=1)]
 BatchSize = Annotated[int, Field(ge=4, le=1024)]
 Width = Annotated[int, Field(ge=2, le=4096)]
 
+# No other spelling: timm would fetch a name such as 'hf-hub:...', which a bundle must not cause.
+NetworkName = Annotated[str, Field(pattern=r"^(facebook/dinov2-small|(timm/)?[\w.-]{1,100})$")]
+ImageSize = Annotated[int, Field(ge=32, le=1024)]
+
+DINOV2 = "facebook/dinov2-small"
+
 
 class Record(BaseModel):
     """A frozen, validated record. An unknown key is an error that names the nearest known one."""
@@ -28,8 +34,10 @@ class Record(BaseModel):
 
 
 class Architecture(Record):
-    backbone: Literal["resnet18", "small"] = "resnet18"
-    image_size: int = Field(128, ge=32, le=1024)
+    backbone: NetworkName = "resnet18"
+    companion: NetworkName | None = None  # a frozen network beside it
+    image_size: ImageSize = 128
+    backbone_size: ImageSize | None = None  # where the backbone sees the image smaller
     bottleneck: tuple[Width, Width, Width] = (256, 128, 64)
 
 
@@ -37,25 +45,38 @@ class TrainSettings(Record):
     """Stage 1: source training."""
 
     weights: str = "pretrained"
+    companion_weights: str = "pretrained"
     steps: int = Field(1600, ge=1, le=10**7)
     batch_size: BatchSize = 40
     learning_rate: Rate = 2e-3
+    trunk_rate: Weight | None = None  # by default it depends on the backbone; 0 freezes the trunk
     weight_decay: Weight = 0.05
     augmentation: Literal["strong", "geometric", "none"] = "strong"
     separability: Weight = 0.05
     negatives: Weight = 0.25
     radius_quantile: Share = 0.95
     prior_power: Share = 0.25
+    site_bias: dict[str, Annotated[float, Field(ge=-5, le=5)]] = {}  # by class, in logits
+
+
+class CorrectionSettings(Record):
+    """How far a site's images correct the logits. With all three shares at zero, not at all."""
+
+    neighbours: int = Field(10, ge=5, le=1000)
+    smoothing: Share = 0.75
+    centring: Share = 0.25
+    prior_shift: Share = 0.5
 
 
 class SapSettings(Record):
     """Stages 2 and 4: adaptation at a site."""
 
-    steps: int = Field(200, ge=2, le=100_000)
+    steps: int = Field(100, ge=0, le=100_000)
     batch_size: BatchSize = 128
     mix: Literal["estimated", "source"] = "estimated"
-    match_moments: bool = True
-    head_rate: Rate = 1e-4
+    adapter: Literal["auto", "always", "never"] = "auto"
+    kernel: Literal["adaptive", "fixed"] = "adaptive"
+    head_rate: Rate = 2e-5
     adapter_rate: Rate = 1e-4
     kernel_rate: Rate = 1e-3
     alignment: Weight = 1.0
@@ -63,6 +84,8 @@ class SapSettings(Record):
     distillation: Weight = 1.0
     margin: Share = 0.5
     min_guide_images: int = Field(10, ge=5)
+    max_distance: Rate = 1.35
+    correction: CorrectionSettings = CorrectionSettings()
 
 
 class RapSettings(Record):
@@ -74,7 +97,8 @@ class RapSettings(Record):
     inner_steps: int = Field(3, ge=2, le=50)
     batch_size: BatchSize = 48
     inner_rate: Rate = 0.03
-    outer_rate: Rate = 0.003
+    outer_rate: Weight = 0.003
+    self_training: Weight = 1.0
     quantizer_step: Weight = 3.0
     drift: Weight = 1.0
     source_steps: int = Field(25, ge=0, le=100_000)
@@ -85,8 +109,4 @@ class RapSettings(Record):
 class LabelSettings(Record):
     """Learning from a site's few labels."""
 
-    steps: int = Field(100, ge=1, le=100_000)
-    batch_size: BatchSize = 64
-    rate: Rate = 1e-2
-    noise: Weight = 1.0
-    replay: Weight = 0.1
+    penalty: Rate = 0.15

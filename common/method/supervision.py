@@ -1,4 +1,4 @@
-"""Learning from a few labelled images, in the site's adapter alone."""
+"""Learning from a few labelled images, in the site's correction alone."""
 
 from copy import deepcopy
 
@@ -6,42 +6,48 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from locum.common.method.guides import SourceGuides
-from locum.common.method.head import Adapter, Head
-from locum.common.method.replay import draw_replay
+from locum.common.method.correction import Correction
 from locum.common.method.settings import LabelSettings
 
+_BIAS_PENALTY = 0.1
 
-def supervise(
-    adapter: Adapter,
-    head: Head,
-    guides: SourceGuides,
-    features: Tensor,
-    labels: Tensor,
-    settings: LabelSettings,
-) -> Adapter:
-    """A copy of the adapter that fits the labels, with every class counted alike.
 
-    The head stays as it is, so that no label travels. Replay passes through the same residual,
-    and so keeps the classes of which nothing is labelled.
-    """
-    adapter, head = deepcopy(adapter), deepcopy(head).requires_grad_(False)
-    balance = 1 / labels.bincount()[labels]
-    moved = adapter.transport(features)
-    optimiser = torch.optim.Adam(adapter.parameters(), settings.rate)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, settings.steps)
-    for _ in range(settings.steps):
-        rows = torch.multinomial(balance, settings.batch_size, replacement=True)
-        # Noise with the guides' own covariance keeps a few examples from being learned by heart.
-        noise = torch.randn_like(moved[rows]) @ guides.cholesky.T
-        examples = adapter.residual(moved[rows] + settings.noise * noise)
-        replay = draw_replay(guides, [], settings.batch_size)
-        loss = functional.cross_entropy(head(examples).logits, labels[rows])
-        kept = functional.cross_entropy(
-            head(adapter.residual(replay.features)).logits, replay.labels
-        )
-        optimiser.zero_grad()
-        (loss + settings.replay * kept).backward()
-        optimiser.step()
-        schedule.step()
-    return adapter
+class Supervisor:
+    """Logistic regression on top of the smoothed logits, with every class counted alike."""
+
+    def __init__(self, correction: Correction, unlabelled: Tensor, settings: LabelSettings) -> None:
+        self._correction = correction
+        self._settings = settings
+        # Half whitened, so that a site's few strongest directions do not take all the weight.
+        directions = correction.directions(unlabelled)
+        variances, axes = torch.linalg.eigh(directions.T.cov())
+        basis = axes * (variances + variances.mean() + 1e-12) ** -0.25
+        self._basis = basis / (directions @ basis).norm(dim=1).mean().clamp(min=1e-12)
+
+    @torch.enable_grad()
+    def fit(self, features: Tensor, logits: Tensor, labels: Tensor) -> Correction:
+        """A copy of the correction that fits the labels.
+
+        The labels say nothing of a class with no example, so it keeps its standing.
+        """
+        correction = deepcopy(self._correction)
+        present, labels = labels.unique(return_inverse=True)
+        balance = 1 / labels.bincount()
+        inputs = correction.directions(features) @ self._basis
+        start = correction(features, logits.detach())[:, present]
+        weights = torch.zeros(inputs.shape[1], len(present), requires_grad=True)
+        bias = torch.zeros(len(present), requires_grad=True)
+        optimiser = torch.optim.LBFGS([weights, bias], max_iter=50, line_search_fn="strong_wolfe")
+
+        def loss() -> Tensor:
+            optimiser.zero_grad()
+            error = functional.cross_entropy(start + inputs @ weights + bias, labels, balance)
+            size = self._settings.penalty * weights.square().sum()
+            total = error + (size + _BIAS_PENALTY * bias.square().sum()) / len(labels)
+            total.backward()
+            return total
+
+        optimiser.step(loss)
+        correction.weights[:, present] += self._basis @ weights.detach()
+        correction.bias[present] += bias.detach()
+        return correction

@@ -20,10 +20,17 @@ def _seed():
         yield
 
 
-def adapt(head, source, earlier=(), **settings):
+def adapt(head, source, earlier=(), with_adapter=True, **settings):
     features, quantizer = toy.draw(300, SHIFT)[0], Quantizer(toy.WIDTH, toy.WIDTHS)
     return adapt_head(
-        features, head, quantizer, source, earlier, source.shares, SapSettings(**settings)
+        features,
+        head,
+        quantizer,
+        source,
+        earlier,
+        source.shares,
+        SapSettings(**settings),
+        with_adapter,
     )
 
 
@@ -36,13 +43,18 @@ def test_a_new_adapter_is_the_identity():
     assert torch.equal(Adapter(8)(features), features)
 
 
-@pytest.mark.parametrize(
-    "settings", [{}, {"match_moments": False, "adapter_rate": 0.02}], ids=["default", "mmd alone"]
-)
-def test_adaptation_undoes_a_shift_and_keeps_the_source(settings):
+@pytest.mark.parametrize("kernel", ["adaptive", "fixed"])
+def test_mmd_alone_moves_the_head_towards_a_site(kernel):
+    head, (features, labels) = toy.trained_head(), toy.draw(1000, SHIFT)
+    result = adapt(head, toy.source_guides(), with_adapter=False, kernel=kernel, head_rate=3e-3)
+    assert result.adapter is None
+    assert accuracy(result.head, features, labels) > accuracy(head, features, labels) + 0.1
+
+
+def test_adaptation_undoes_a_shift_and_keeps_the_source():
     head = toy.trained_head()
     features, labels = toy.draw(1000, SHIFT)
-    result = adapt(head, toy.source_guides(), **settings)
+    result = adapt(head, toy.source_guides())
     assert accuracy(head, features, labels) < 0.7
     assert accuracy(result.head, result.adapter(features), labels) > 0.9
     assert accuracy(result.head, *toy.draw(1000)) > 0.9
