@@ -14,6 +14,7 @@ from locum.cli.parsing import (
     natural,
 )
 from locum.cli.printing import print_table
+from locum.cli.tables import add_table_flags, table_layout
 from locum.common.errors import InputError, LocumError
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--labels", type=Path, metavar="TABLE", help="labels of a few of the images"
     )
+    add_table_flags(parser)
     add_config(parser)
     _add_shared(parser)
 
@@ -89,7 +91,11 @@ def adapt(arguments: argparse.Namespace) -> int:
     recipe = override(read_recipe(arguments.config), seed=arguments.seed)
     images = list_images(arguments.images)
     mix = None if arguments.case_mix is None else parse_case_mix(arguments.case_mix)
-    samples = read_labels(arguments.labels, arguments.images) if arguments.labels else []
+    samples = (
+        read_labels(arguments.labels, arguments.images, table_layout(arguments))
+        if arguments.labels
+        else []
+    )
     report = arguments.out.parent / f"{arguments.out.stem}.report.json"
     for out in filter(None, (arguments.out, arguments.onward, report)):
         check_writable(out, *filter(None, (arguments.bundle, arguments.images, arguments.labels)))

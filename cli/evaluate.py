@@ -6,12 +6,14 @@ from pathlib import Path
 
 from locum.cli.parsing import DATA_HELP, Commands, add_command, require
 from locum.cli.printing import print_table
+from locum.cli.tables import add_table_flags, table_layout
 
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "evaluate", evaluate)
     parser.add_argument("model", type=Path, metavar="MODEL", help="an ONNX model or a bundle")
     parser.add_argument("data", type=Path, metavar="DATA", help=DATA_HELP)
+    add_table_flags(parser)
     parser.add_argument(
         "--split", choices=["train", "val", "test", "all"], default="all", help="default: all"
     )
@@ -25,7 +27,7 @@ def evaluate(arguments: argparse.Namespace) -> int:
     from locum.common.metrics import MIN_IMAGES_PER_CLASS
     from locum.export import evaluation
 
-    dataset = open_dataset(arguments.data)
+    dataset = open_dataset(arguments.data, table_layout(arguments))
     if evaluation.is_bundle(arguments.model):
         require("train")
         from locum.common.bundle import Bundle

@@ -4,20 +4,58 @@ import argparse
 from pathlib import Path
 
 from locum.cli.parsing import Commands, add_command
+from locum.cli.tables import add_table_flags, table_layout
 
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "export", export, "train")
     parser.add_argument("bundle", type=Path, metavar="BUNDLE")
     parser.add_argument("--out", type=Path, required=True, metavar="model.onnx")
+    parser.add_argument(
+        "--int8", type=Path, metavar="IMAGES", help="quantise, with the site's own images"
+    )
+    parser.add_argument(
+        "--validate",
+        type=Path,
+        metavar="DATA",
+        help="score it on labelled images that it has not seen, and set its alerts on them",
+    )
+    parser.add_argument(
+        "--split",
+        choices=["train", "val", "test", "all"],
+        help="of DATA (default: test where it has splits of its own, and else all)",
+    )
+    parser.add_argument("--intended-use", metavar="TEXT", help="for the model card")
+    add_table_flags(parser)
 
 
 def export(arguments: argparse.Namespace) -> None:
-    """Write a bundle as one ONNX file, checked against PyTorch."""
+    """Write a bundle as one ONNX file, checked against PyTorch, with a model card beside it."""
+    from locum.common.data.datasets import open_dataset
+    from locum.common.data.folders import list_images
+    from locum.common.files import check_writable, write_file
+
+    out, card = arguments.out, arguments.out.parent / f"{arguments.out.stem}.card.md"
+    for path in (out, card):
+        check_writable(path, arguments.bundle)
+    images = list_images(arguments.int8) if arguments.int8 else None
+    labelled = None
+    if arguments.validate:
+        dataset = open_dataset(arguments.validate, table_layout(arguments))
+        labelled = dataset, arguments.split or ("test" if dataset.has_own_splits else "all")
+
     from locum.common.bundle import Bundle
-    from locum.common.files import check_writable
+    from locum.export.card import model_card
     from locum.export.writer import export_onnx
 
-    check_writable(arguments.out, arguments.bundle)
-    difference = export_onnx(Bundle.load(arguments.bundle), arguments.out)
-    print(f"Wrote {arguments.out}. Its probabilities are within {difference:.1e} of PyTorch's.")
+    bundle = Bundle.load(arguments.bundle).described(intended_use=arguments.intended_use)
+    written, difference = export_onnx(bundle, out, images, labelled)
+    manifest = written.manifest
+    write_file(card, model_card(manifest, out.name, written.digest))
+    print(f"In fp32, its probabilities are within {difference:.1e} of PyTorch's.")
+    if agreement := manifest.agreement:
+        print(f"int8 agrees with fp32 on {agreement.overall:.1f}% of {agreement.images} images.")
+    if scored := manifest.validation:
+        count = sum(scored.counts.values())
+        print(f"Balanced accuracy on {count} labelled images: {scored.balanced_accuracy:.1f}%")
+    print(f"Wrote {out} and {card}")

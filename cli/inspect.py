@@ -7,6 +7,7 @@ from pathlib import Path
 
 from locum.cli.parsing import DATA_HELP, Commands, add_command
 from locum.cli.printing import print_table
+from locum.cli.tables import add_table_flags, table_layout
 
 _SHOWN = 20
 
@@ -14,6 +15,7 @@ _SHOWN = 20
 def register(commands: Commands) -> None:
     parser = add_command(commands, "inspect", inspect)
     parser.add_argument("data", type=Path, metavar="DATA", help=DATA_HELP)
+    add_table_flags(parser)
 
 
 def inspect(arguments: argparse.Namespace) -> int:
@@ -23,7 +25,7 @@ def inspect(arguments: argparse.Namespace) -> int:
     from locum.common.data.splits import SPLITS
     from locum.common.progress import track
 
-    dataset = open_dataset(arguments.data)
+    dataset = open_dataset(arguments.data, table_layout(arguments))
     survey = survey_images(
         track([sample.path for sample in dataset.samples], "Reading", len(dataset.samples))
     )

@@ -13,6 +13,7 @@ from locum.cli import (
     export,
     inspect,
     predict,
+    serve,
     server,
     simulate,
     site,
@@ -30,7 +31,8 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="store_true", help="print the version")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for module in (simulate, inspect, train, adapt, export, predict, evaluate, server, site, bench):
+    working = (inspect, train, adapt, export, predict, evaluate, serve)
+    for module in (simulate, *working, server, site, bench):
         module.register(commands)
     return parser
 

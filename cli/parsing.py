@@ -13,6 +13,8 @@ Command = Callable[[argparse.Namespace], int | None]
 
 DATA_HELP = "a folder of class folders, a folder with a labels.csv, or a label table"
 _EXTRAS = {
+    "dicom": ("highdicom",),
+    "serve": ("starlette", "uvicorn", "grpc", "open_inference"),
     "train": ("torch", "timm", "onnx", "onnxscript", "safetensors", "huggingface_hub"),
     "federation": ("torch", "flwr", "matplotlib", "psutil"),
     "simulation": ("torch", "flwr", "matplotlib", "psutil", "ray"),
@@ -64,6 +66,12 @@ def require(extra: str | None) -> None:
 def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--device", default="auto", help="cpu, cuda or cuda:N (default: CUDA when present)"
+    )
+
+
+def add_provider(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--provider", metavar="NAME", help="ONNX Runtime's execution provider (default: cpu)"
     )
 
 

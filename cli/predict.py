@@ -2,16 +2,18 @@
 
 import argparse
 import logging
+import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from locum.cli.parsing import Commands, add_command
-from locum.cli.printing import print_table
+from locum.cli.parsing import Commands, add_command, add_provider, require
+from locum.cli.printing import print_predictions
 from locum.common.errors import InputError
 
 if TYPE_CHECKING:
-    from locum.export import Prediction
+    from locum.export import Prediction, Predictor
 
 log = logging.getLogger(__name__)
 
@@ -20,56 +22,86 @@ def register(commands: Commands) -> None:
     parser = add_command(commands, "predict", predict)
     parser.add_argument("model", type=Path, metavar="model.onnx")
     parser.add_argument(
-        "paths", type=Path, nargs="+", metavar="PATH", help="images, or folders of them"
+        "paths", type=Path, nargs="+", metavar="PATH", help="images, folders or wildcards"
     )
-    parser.add_argument("--out", type=Path, metavar="FILE.csv", help="default: print a table")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="a .csv or .jsonl file, or - for JSON Lines on standard output (default: a table)",
+    )
+    parser.add_argument("--heat-maps", type=Path, metavar="DIR", help="also write heat maps")
+    parser.add_argument(
+        "--dicom-out", type=Path, metavar="DIR", help="also write a report for each DICOM image"
+    )
+    add_provider(parser)
 
 
 def predict(arguments: argparse.Namespace) -> int:
     """Classify images with an ONNX model."""
-    from locum.common.data.folders import walk_images
+    from locum.common.data.folders import expand
     from locum.common.files import check_writable
     from locum.common.manifest import NOTICE
     from locum.common.progress import track
-    from locum.export import Predictor
-    from locum.export.tables import write_csv
+    from locum.export import Predictor, tables
 
-    if arguments.out and arguments.out.suffix.lower() in (".json", ".jsonl", ".xlsx"):
-        raise InputError(f"Predictions are written as CSV. Name the file {arguments.out.stem}.csv.")
-    predictor = Predictor(arguments.model)
-    files = [
-        f for path in arguments.paths for f in (walk_images(path) if path.is_dir() else [path])
-    ]
-    if not files:
+    out = arguments.out
+    writers = {".csv": tables.write_csv, ".jsonl": tables.write_json_lines}
+    if out and str(out) != "-":
+        if out.suffix.lower() not in writers:
+            is_input = out.resolve() == arguments.model.resolve()
+            problem = f"{out} is also an input" if is_input else f"{out.name} cannot be written"
+            raise InputError(f"{problem}. Name the file {out.stem}.csv or {out.stem}.jsonl.")
+        check_writable(out, arguments.model, *arguments.paths)
+    if arguments.dicom_out:
+        require("dicom")
+    predictor, counts = Predictor(arguments.model, arguments.provider), Counter[str]()
+    outputs = [folder for folder in (arguments.heat_maps, arguments.dicom_out) if folder]
+    # The folders are walked twice, so that no list of their files is held.
+    if not (total := sum(1 for _ in expand(arguments.paths, outputs))):
         raise InputError(f"There is no image in {', '.join(map(str, arguments.paths))}.")
-    failures = 0
+    results = predictor.predict(expand(arguments.paths, outputs))
+    results = _with_extras(results, predictor, arguments, counts)
 
-    def noting_failures(rows: Iterable["Prediction"]) -> Iterator["Prediction"]:
-        nonlocal failures
-        for row in rows:
-            if row.error:
-                failures += 1
-                log.warning("%s: %s", row.path, row.error)
-            yield row
-
-    rows = noting_failures(track(predictor.predict(files), "Predicting", len(files)))
-    if arguments.out:
-        check_writable(arguments.out, arguments.model, *files)
-        write_csv(arguments.out, predictor.classes, rows)
-        print(f"Wrote {len(files)} rows to {arguments.out}")
+    if not out:
+        print_predictions(predictor.manifest, results)
+    elif str(out) == "-":
+        sys.stdout.writelines(tables.json_lines(predictor, results))
     else:
-        print_table(
-            ["path", "prediction", "note", "confidence"],
-            [
-                [
-                    r.path,
-                    r.prediction,
-                    r.error or r.flag or "",
-                    r.confidence and f"{r.confidence:.2f}",
-                ]
-                for r in rows
-            ],
-            text_columns=3,
-        )
+        writers[out.suffix.lower()](out, predictor, track(results, "Predicting", total))
+        print(f"Wrote {counts['rows']} rows to {out}")
+    for kind, folder in (("heat maps", arguments.heat_maps), ("reports", arguments.dicom_out)):
+        if folder:
+            log.info("Wrote %d %s to %s", counts[kind], kind, folder)
+    standing = "validated" if predictor.validated else "NOT validated"
+    log.info("Model %s, %s at this site.", predictor.digest[: tables.DIGEST_LENGTH], standing)
     log.info(NOTICE)
-    return 1 if failures else 0
+    return 1 if counts["failures"] else 0
+
+
+def _with_extras(
+    results: Iterable["Prediction"],
+    predictor: "Predictor",
+    arguments: argparse.Namespace,
+    counts: Counter[str],
+) -> Iterator["Prediction"]:
+    """Write what goes with each result, and count."""
+    from dataclasses import replace
+
+    from locum.common.data.errors import ImageError
+    from locum.export.heat_maps import write_heat_maps
+
+    for result in results:
+        try:
+            if arguments.heat_maps and not result.error:
+                counts["heat maps"] += write_heat_maps(arguments.heat_maps, predictor, result)
+            if arguments.dicom_out and not result.error:
+                from locum.export.structured_report import write_report
+
+                counts["reports"] += bool(write_report(arguments.dicom_out, predictor, result))
+        except ImageError as error:
+            result = replace(result, error=error.cause)
+        if result.error and arguments.out:
+            log.warning("%s: %s", result.path, result.error)
+        counts.update(rows=1, failures=bool(result.error))
+        yield result

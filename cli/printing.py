@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from locum.common.audit import AuditLog
+    from locum.common.manifest import Manifest
+    from locum.export import Prediction
 
 
 def print_table(
@@ -17,6 +19,20 @@ def print_table(
     cells = [[_cell(value) for value in row] for row in rows]
     sides = ["left"] * text_columns + ["right"] * (len(header) - text_columns)
     print(tabulate(cells, header, disable_numparse=True, colalign=sides if cells else None))
+
+
+def print_predictions(manifest: "Manifest", results: Iterable["Prediction"]) -> None:
+    """Line by line, with the path last, so that no row waits for the widest."""
+    width = max(len("prediction"), *(len(manifest.title(name)) for name in manifest.classes))
+    print(f"{'prediction':{width}}  confidence  {'flag':10}  image")
+    for result in results:
+        title = manifest.title(result.prediction) if result.prediction else "-"
+        confidence = "" if result.confidence is None else f"{result.confidence:.2f}"
+        print(_cell(f"{title:{width}}  {confidence:>10}  {result.flag or '':10}  {result.path}"))
+        for name in result.alerts:
+            print(_cell(f"  ALERT: {manifest.title(name)}, {result.probabilities[name]:.2f}"))
+        if result.error:
+            print(_cell(f"  error: {result.error}"))
 
 
 def print_results(results_file: Path, report: Path) -> None:

@@ -4,11 +4,13 @@ import argparse
 from pathlib import Path
 
 from locum.cli.parsing import DATA_HELP, Commands, add_command, add_config, add_device, add_seed
+from locum.cli.tables import add_table_flags, table_layout
 
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "train", train, "train")
     parser.add_argument("data", type=Path, metavar="DATA", help=DATA_HELP)
+    add_table_flags(parser)
     parser.add_argument("--out", type=Path, required=True, metavar="BUNDLE")
     add_config(parser)
     parser.add_argument(
@@ -48,7 +50,7 @@ def train(arguments: argparse.Namespace) -> int:
         },
         train={"steps": arguments.steps, "weights": arguments.weights},
     )
-    dataset = open_dataset(arguments.data)
+    dataset = open_dataset(arguments.data, table_layout(arguments))
     check_writable(arguments.out, arguments.data)
 
     from locum.common.network import choose_device

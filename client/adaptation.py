@@ -22,6 +22,7 @@ from locum.common.method.shift import Shift, TwoSampleTest
 from locum.common.network import Network
 
 MIN_IMAGES = 16
+FAMILIAR_SHARE = 0.95  # of a site's own images, which are not flagged as unfamiliar
 
 
 class TooFewImagesError(InputError):
@@ -99,4 +100,6 @@ def corrected(bundle: Bundle, features: Tensor, settings: SapSettings) -> Bundle
         bundle.guides.shares,
         settings.correction,
     )
-    return bundle.tailored(correction, decision_prior=calibration.site_decision_prior)
+    own = bundle.tailored(correction, decision_prior=calibration.site_decision_prior)
+    radius = Network(own).distance(features).quantile(FAMILIAR_SHARE).item()
+    return own.calibrated(site_radius=radius * (calibration.site_radius or 1))

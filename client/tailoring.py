@@ -4,6 +4,7 @@ Both change the site's own parts alone, so neither reaches the head that travels
 """
 
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -136,9 +137,11 @@ class LabelLearner:
 def read_examples(bundle: Bundle, samples: Sequence[Sample]) -> Examples:
     """The features of labelled images. An unreadable one is named, and the rest go on."""
     classes = bundle.manifest.classes
-    if foreign := sorted(set(match_classes((s.label for s in samples), classes)) - set(classes)):
+    counts = Counter(match_classes((sample.label for sample in samples), classes))
+    if foreign := [f"{name} ({n})" for name, n in counts.most_common() if name not in classes]:
         raise InputError(
-            f"The model lacks the labels {', '.join(foreign)}. It has {', '.join(classes)}."
+            f"The model lacks the labels {', '.join(foreign)}. It has {', '.join(classes)}. "
+            "Map them with --map LABEL=CLASS."
         )
     found = read_labelled(samples, bundle.manifest.model.image_size, "Reading labelled images")
     labels = [classes.index(label) for label in match_classes(found.labels, classes)]

@@ -76,9 +76,12 @@ class Bundle:
         manifest = self.manifest.model_copy(update=own)
         return replace(self, manifest=manifest, correction=correction).calibrated(**priors)
 
+    def described(self, **entries: object) -> Self:
+        return replace(self, manifest=self.manifest.model_copy(update=entries))
+
     def calibrated(self, **figures: float | tuple[float, ...]) -> Self:
         calibration = self.manifest.calibration.model_copy(update=figures)
-        return replace(self, manifest=self.manifest.model_copy(update={"calibration": calibration}))
+        return self.described(calibration=calibration)
 
     def head_from(self, weights: Mapping[str, Tensor]) -> Head:
         return with_weights(self.head, weights, "head")

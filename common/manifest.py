@@ -1,5 +1,7 @@
 """The description that a bundle and an ONNX model both carry."""
 
+import datetime
+from collections.abc import Sequence
 from itertools import count
 from typing import Literal, Self
 
@@ -7,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat, model_validator
 
-from locum.common.method.settings import Architecture, Record
+from locum.common.method.settings import Architecture, Record, Share
 from locum.common.study import SiteName
 
 MANIFEST_KEY = "locum"
@@ -21,10 +23,48 @@ class Calibration(Record):
     prior: tuple[PositiveFloat, ...]  # the class shares that the probabilities assume
     decision_prior: tuple[PositiveFloat, ...]  # the flatter shares that the prediction assumes
     site_decision_prior: tuple[PositiveFloat, ...]  # the same, once a site has adapted
+    site_radius: PositiveFloat | None = None  # holds 95% of the site's images, in guides' radii
+
+    def under(
+        self, prior: Sequence[float], probabilities: NDArray[np.floating]
+    ) -> NDArray[np.floating]:
+        """The probabilities as they would be under another prior."""
+        weighted = probabilities * np.divide(prior, self.prior)
+        return weighted / weighted.sum(axis=-1, keepdims=True)
 
     def decide(self, probabilities: NDArray[np.floating]) -> NDArray[np.intp]:
         """The predicted classes. Under the full prior, a rare class would seldom be named."""
-        return np.argmax(probabilities * np.divide(self.decision_prior, self.prior), axis=-1)
+        return np.argmax(self.under(self.decision_prior, probabilities), axis=-1)
+
+
+class Alert(Record):
+    threshold: Share
+    sensitivity: Share  # that it was set for
+    set_on: Literal["source", "site"]
+    cases: int
+    prior: tuple[PositiveFloat, ...]  # of the probabilities that it was set on
+
+
+class Validation(Record):
+    """On labelled images of the site that exported the model, in per cent."""
+
+    date: datetime.date
+    balanced_accuracy: float
+    counts: dict[str, int]
+    sensitivity: dict[str, float]
+
+
+class Agreement(Record):
+    """Of an int8 model's predictions with fp32's, in per cent."""
+
+    images: int
+    overall: float
+    by_class: dict[str, float]
+
+
+class KnownAnswer(Record):
+    probabilities: tuple[float, ...]
+    distance: float
 
 
 class Manifest(Record):
@@ -38,6 +78,32 @@ class Manifest(Record):
     rap_rounds: int = 0
     sites: tuple[SiteName, ...] = ()  # those that the head has visited, in order
     adapted_to: SiteName | None = None  # the site whose adapter and correction the file holds
+    titles: dict[str, str] = {}  # readable names, by class
+    alerts: dict[str, Alert] = {}
+    uncertain_margin: Share = 0.1  # the lead below which a prediction is too close to call
+    source_validation: float | None = None  # balanced accuracy, before any adaptation
+    # The rest are set by export.
+    intended_use: str | None = None
+    validation: Validation | None = None
+    agreement: Agreement | None = None
+    known_answer: KnownAnswer | None = None
+
+    @property
+    def precision(self) -> str:
+        return "int8" if self.agreement else "fp32"
+
+    def title(self, name: str) -> str:
+        return self.titles.get(name, name)
+
+    def alerting(self, probabilities: NDArray[np.floating]) -> tuple[str, ...]:
+        """The classes whose alert one image raises. A site's rarer prior silences none."""
+        return tuple(
+            name
+            for index, name in enumerate(self.classes)
+            if (alert := self.alerts.get(name))
+            and max(probabilities[index], self.calibration.under(alert.prior, probabilities)[index])
+            >= alert.threshold * (1 - 1e-4)  # The case that set it must reach it on any machine.
+        )
 
     def unused_site_name(self) -> str:
         names = (f"site-{number}" for number in count(len(self.sites) + 1))
@@ -45,8 +111,10 @@ class Manifest(Record):
 
     @model_validator(mode="after")
     def _one_share_per_class(self) -> Self:
-        for calibration in filter(None, (self.calibration, self.shared_calibration)):
-            rows = [value for _, value in calibration if isinstance(value, tuple)]
+        for part in filter(
+            None, (self.calibration, self.shared_calibration, *self.alerts.values())
+        ):
+            rows = [value for _, value in part if isinstance(value, tuple)]
             if any(len(row) != len(self.classes) for row in rows):
                 raise ValueError("the calibration needs one figure for each class")
         return self

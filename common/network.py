@@ -28,8 +28,10 @@ class Network(nn.Module):
         weights, bias = guides.discriminant(start=bundle.extractor.own_width)
         self.context_weights, self.context_bias = nn.Buffer(weights), nn.Buffer(bias)
         self.prior = nn.Buffer(torch.tensor(self.calibration.prior))
-        self.whitening = nn.Buffer(guides.whitening / guides.radius.clamp(min=1e-6))
-        self.centres = nn.Buffer(guides.means @ self.whitening)
+        radius = guides.radius.clamp(min=1e-6) * (self.calibration.site_radius or 1)
+        drift = self.correction.centre - guides.shares @ guides.means if self.correction else 0
+        self.whitening = nn.Buffer(guides.whitening / radius)
+        self.centres = nn.Buffer((guides.means + drift) @ self.whitening)
         self.eval()
 
     def adapted(self, features: Tensor) -> Tensor:
@@ -51,7 +53,7 @@ class Network(nn.Module):
         return (self.site_logits(self.adapted(features)) + self.prior.log()).softmax(dim=1)
 
     def distance(self, features: Tensor) -> Tensor:
-        """To the nearest source guide, in units of the guides' radius."""
+        """To the nearest guide, in units of the radius. At a site, the guides are centred on it."""
         offsets = (self.adapted(features) @ self.whitening)[:, None] - self.centres
         return offsets.square().sum(dim=2).amin(dim=1).sqrt()
 

@@ -1,6 +1,8 @@
 """CSV files that open correctly in a spreadsheet, with their text kept as text."""
 
 import csv
+import io
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -8,24 +10,35 @@ from locum.common.files import replacing
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
-Cell = str | Path | float | None
+# A spreadsheet would turn these into a number, a date, a time or a truth value.
+_NOT_TEXT = re.compile(r"[\d\s.,:/%eE+-]*\d[\d\s.,:/%-]*|true|false", re.IGNORECASE)
+
+Cell = str | Path | float | bool | list[str] | None
 
 
-def write_sheet(path: Path, header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+def write_sheet(path: Path, header: Sequence[str], rows: Iterable[Iterable[Cell]]) -> None:
     """Row by row, in UTF-8 with the byte-order mark that Excel needs."""
     with (
         replacing(path) as scratch,
         scratch.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file,
     ):
-        table = csv.writer(file)
-        table.writerow(map(_text, header))
-        table.writerows(map(_text, row) for row in rows)
+        file.write(as_line(header))
+        file.writelines(map(as_line, rows))
+
+
+def as_line(cells: Iterable[Cell]) -> str:
+    csv.writer(line := io.StringIO()).writerow(map(_text, cells))
+    return line.getvalue()
 
 
 def _text(cell: Cell) -> str:
+    if isinstance(cell, bool):
+        return "yes" if cell else "no"
     if isinstance(cell, int | float):
         return f"{cell:.7g}"
-    text = "" if cell is None else str(cell)
-    # "./" keeps such a path both text and valid.
-    escape = "./" if isinstance(cell, Path) else "'"
-    return escape + text if text.startswith(_FORMULA_STARTS) else text
+    if isinstance(cell, Path):  # "./" keeps such a path both text and valid.
+        name = str(cell)
+        is_misread = name.startswith(_FORMULA_STARTS) or _NOT_TEXT.fullmatch(name)
+        return f"./{name}" if is_misread and not cell.is_absolute() else name
+    text = "; ".join(cell) if isinstance(cell, list) else cell or ""
+    return f"'{text}" if text.startswith(_FORMULA_STARTS) else text

@@ -1,7 +1,7 @@
 """A study: the source, the sites in their order, and the settings of every stage."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -16,6 +16,9 @@ from locum.common.method.settings import (
     Share,
     TrainSettings,
 )
+
+if TYPE_CHECKING:
+    from locum.common.data.datasets import Dataset
 
 BUILT_IN_WEIGHTS = ("pretrained", "none")
 
@@ -42,12 +45,40 @@ class Recipe(Record):
     labels: LabelSettings = LabelSettings()
 
 
-class Source(Record):
+class Labelled(Record):
+    """How to read a label table, where its header does not say enough."""
+
+    image_column: str | None = None
+    label_column: str | tuple[str, ...] = ()
+    group_column: str | None = None
+    unmarked: str | None = None
+    where: dict[str, str | int] = {}
+    map: dict[str, str] = {}
+    image_folder: str | None = None  # from the table's folder
+
+    def open(self, data: Path) -> "Dataset":
+        from locum.common.data.datasets import open_dataset
+        from locum.common.data.layout import Layout
+
+        columns, folder = self.label_column, data if data.is_dir() else data.parent
+        layout = Layout(
+            image_column=self.image_column,
+            label_columns=(columns,) if isinstance(columns, str) else columns,
+            group_column=self.group_column,
+            unmarked=self.unmarked,
+            where={column: str(value) for column, value in self.where.items()},
+            classes=self.map,
+            images=locate(self.image_folder, data, folder) if self.image_folder else None,
+        )
+        return open_dataset(data, layout)
+
+
+class Source(Labelled):
     name: SiteName = "source"
     data: str
 
 
-class Site(Record):
+class Site(Labelled):
     name: SiteName
     data: str | None = None  # by default, a folder of the site's name
     rap: bool = True

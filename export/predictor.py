@@ -1,29 +1,25 @@
-"""The workstation's runtime: an ONNX model under ONNX Runtime, with no torch."""
+"""The workstation's predictor, which needs no torch."""
 
+import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import tee
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
+from PIL import Image
 
 from locum.common.config import parse_stored
 from locum.common.data.errors import ImageError
-from locum.common.data.images import Pixels, read_images
-from locum.common.errors import InputError
+from locum.common.data.images import Pixels, decode, read_image
+from locum.common.data.threads import map_in_order
+from locum.common.errors import InputError, LocumError
 from locum.common.manifest import MANIFEST_KEY, Manifest
+from locum.export import evidence, known_answer
+from locum.export.runtime import Outputs, Runtime
 
-INPUT = "images"
-OUTPUTS = ("probabilities", "distance")
-
-
-class Outputs(NamedTuple):
-    probabilities: NDArray[np.float32]  # (N, classes)
-    distances: NDArray[np.float32]  # (N,), above 1 beyond every guide's radius
+File = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -34,50 +30,82 @@ class Prediction:
     prediction: str | None = None
     confidence: float | None = None  # the probability of the predicted class
     probabilities: dict[str, float] = field(default_factory=dict)
-    flag: str | None = None
+    flag: str | None = None  # "unfamiliar" or "uncertain"
     error: str | None = None
+    alerts: tuple[str, ...] = ()  # the critical classes that reach their thresholds
 
 
 class Predictor:
-    """Runs a model that `locum export` wrote."""
+    """Runs a model that `locum export` wrote. Threads may share one."""
 
-    def __init__(self, model: str | os.PathLike[str]) -> None:
+    def __init__(self, model: File, provider: str | None = None) -> None:
         path = Path(model)
         if not path.is_file():
             raise InputError(f"{path} does not exist, or is not a file.")
-        onnxruntime.disable_telemetry_events()  # for the builds that log to Windows
-        try:
-            self._session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-        except Exception as error:  # ONNX Runtime's errors have no narrower base class.
-            raise InputError(
-                f"{path} is not a whole ONNX model. `locum export` makes one from a bundle."
-            ) from error
-        metadata = self._session.get_modelmeta().custom_metadata_map
-        self.manifest = parse_stored(Manifest, metadata.get(MANIFEST_KEY, ""), path)
+        content = path.read_bytes()
+        self.digest = hashlib.sha256(content).hexdigest()
+        self._runtime = Runtime(content, path, provider)
+        self.manifest = parse_stored(Manifest, self._runtime.metadata.get(MANIFEST_KEY, ""), path)
+        if known := self.manifest.known_answer:
+            [probabilities], [distance] = self.run(known_answer.probe(self._size)[None])
+            if not known_answer.agrees(known, probabilities, distance, self.manifest.precision):
+                raise LocumError(
+                    f"{path} gives another answer for its test image here than where it was "
+                    "exported, so it is not used. Copy it again, or try an fp32 model on the CPU."
+                )
 
     @property
     def classes(self) -> tuple[str, ...]:
         return self.manifest.classes
 
+    @property
+    def validated(self) -> bool:
+        """Whether the model was scored on labelled images of the site that exported it."""
+        return self.manifest.validation is not None
+
+    @property
+    def _size(self) -> int:
+        return self.manifest.model.image_size
+
     def run(self, images: Pixels) -> Outputs:
         """A batch of uint8 RGB images, (N, size, size, 3)."""
-        return Outputs(*self._session.run(list(OUTPUTS), {INPUT: images}))
+        return self._runtime.run(images)
 
-    def predict(self, paths: Iterable[str | os.PathLike[str]]) -> Iterator[Prediction]:
+    def predict(self, paths: Iterable[File]) -> Iterator[Prediction]:
         """One result for each file, in order, as it becomes ready."""
-        names, files = tee(map(Path, paths))
-        for path, image in zip(
-            names, read_images(files, self.manifest.model.image_size), strict=True
-        ):
-            if isinstance(image, ImageError):
-                yield Prediction(path, error=image.cause)
-                continue
-            [probabilities], [distance] = self.run(image[None])
-            chosen = self.manifest.calibration.decide(probabilities)
-            yield Prediction(
-                path,
-                self.classes[chosen],
-                float(probabilities[chosen]),
-                dict(zip(self.classes, probabilities.tolist(), strict=True)),
-                "unfamiliar" if distance > 1 else None,
-            )
+        one = isinstance(paths, str | os.PathLike)
+        return map_in_order(self.predict_one, [paths] if one else paths)  # type: ignore[list-item]
+
+    def predict_one(self, path: File, content: bytes | None = None) -> Prediction:
+        """With `content`, the file is not opened, and the path is only its name."""
+        try:
+            image = read_image(Path(path), self._size, content)
+        except ImageError as error:
+            return Prediction(Path(path), error=error.cause)
+        [probabilities], [distance] = self.run(image[None])
+        return self.interpret(Path(path), probabilities, distance)
+
+    def interpret(
+        self, path: Path, probabilities: NDArray[np.float32], distance: float
+    ) -> Prediction:
+        """What the manifest makes of one image's outputs."""
+        manifest = self.manifest
+        leaning = manifest.calibration.under(manifest.calibration.decision_prior, probabilities)
+        runner_up, chosen = np.argsort(leaning, kind="stable")[-2:]
+        is_close = leaning[chosen] - leaning[runner_up] < manifest.uncertain_margin
+        return Prediction(
+            path,
+            self.classes[chosen],
+            float(probabilities[chosen]),
+            dict(zip(self.classes, probabilities.tolist(), strict=True)),
+            flag="unfamiliar" if not distance <= 1 else "uncertain" if is_close else None,
+            alerts=manifest.alerting(probabilities),
+        )
+
+    def heat_map(self, path: File, name: str, content: bytes | None = None) -> Image.Image:
+        """The image, tinted where hiding a part of it lowers the odds of the class `name`."""
+        if name not in self.classes:
+            raise InputError(f"The model has no class '{name}', only {', '.join(self.classes)}.")
+        pixels = read_image(Path(path), self._size, content)
+        strength = evidence.occlude(self.run, pixels, self.classes.index(name))
+        return evidence.overlay(decode(Path(path), evidence.SHOWN_SIZE, content), strength)

@@ -1,16 +1,43 @@
-"""Predictions as a table."""
+"""Predictions as rows, written one by one."""
 
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from locum.common.sheets import Cell, write_sheet
-from locum.export.predictor import Prediction
+from locum.common.files import replacing
+from locum.common.sheets import write_sheet
+from locum.export.predictor import Prediction, Predictor
+
+DIGEST_LENGTH = 12
+
+Row = dict[str, Path | str | float | bool | list[str] | None]
 
 
-def write_csv(path: Path, classes: Sequence[str], predictions: Iterable[Prediction]) -> None:
-    def cells(row: Prediction) -> list[Cell]:
-        shares = map(row.probabilities.get, classes)
-        return [row.path, row.prediction, row.confidence, *shares, row.flag, row.error]
+def as_row(predictor: Predictor, result: Prediction) -> Row:
+    return {
+        "path": result.path,
+        "prediction": result.prediction,
+        "confidence": result.confidence,
+        **{f"p_{name}": result.probabilities.get(name) for name in predictor.classes},
+        "flag": result.flag,
+        "error": result.error,
+        "alerts": list(result.alerts),
+        "title": result.prediction and predictor.manifest.title(result.prediction),
+        # With its prefix, a spreadsheet cannot take the digest for a number.
+        "model": f"sha256:{predictor.digest[:DIGEST_LENGTH]}",
+        "validated": predictor.validated,
+    }
 
-    header = ["path", "prediction", "confidence", *(f"p_{c}" for c in classes), "flag", "error"]
-    write_sheet(path, header, map(cells, predictions))
+
+def write_csv(path: Path, predictor: Predictor, results: Iterable[Prediction]) -> None:
+    header = list(as_row(predictor, Prediction(Path())))
+    write_sheet(path, header, (as_row(predictor, result).values() for result in results))
+
+
+def json_lines(predictor: Predictor, results: Iterable[Prediction]) -> Iterator[str]:
+    return (json.dumps(as_row(predictor, result), default=str) + "\n" for result in results)
+
+
+def write_json_lines(path: Path, predictor: Predictor, results: Iterable[Prediction]) -> None:
+    with replacing(path) as scratch, scratch.open("w", encoding="ascii", newline="") as file:
+        file.writelines(json_lines(predictor, results))

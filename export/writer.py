@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from collections.abc import Sequence
 from copy import deepcopy
 from pathlib import Path
 
@@ -12,33 +13,57 @@ from torch import Tensor
 from torch.nn import functional
 
 from locum.common.bundle import Bundle
+from locum.common.data.datasets import Dataset
 from locum.common.errors import LocumError
 from locum.common.files import replacing
-from locum.common.manifest import MANIFEST_KEY, NOTICE
+from locum.common.manifest import MANIFEST_KEY, NOTICE, KnownAnswer
 from locum.common.method.seeding import seeded
 from locum.common.network import Network
-from locum.export.predictor import INPUT, OUTPUTS, Predictor
+from locum.export import int8, known_answer
+from locum.export.predictor import Predictor
+from locum.export.runtime import INPUT, OUTPUTS, Runtime
+from locum.export.validation import validated
 
 OPSET = 18
 TOLERANCE = 1e-3
 
 
-def export_onnx(bundle: Bundle, path: Path) -> float:
-    """Write the model, and return the largest difference from PyTorch's probabilities."""
-    network = deepcopy(Network(bundle)).cpu()
-    probes = _probe_images(bundle.manifest.model.image_size)
+def export_onnx(
+    bundle: Bundle,
+    path: Path,
+    int8_images: Sequence[Path] | None = None,
+    labelled: tuple[Dataset, str] | None = None,
+) -> tuple[Predictor, float]:
+    """Write the model. Returns it as loaded again, and fp32's largest difference from PyTorch.
+
+    `labelled` is a data set and its split, to validate on.
+    """
+    manifest, size = bundle.manifest, bundle.manifest.model.image_size
+    sample = None if int8_images is None else int8.read_sample(int8_images, size)
+    network, probes = deepcopy(Network(bundle)).cpu(), _probe_images(size)
     model = _to_onnx(network, probes[:2])
-    onnx.helper.set_model_props(model, {MANIFEST_KEY: bundle.manifest.model_dump_json()})
+    runtime = Runtime(model.SerializeToString(), path)
+    difference = check_agreement(network, runtime, probes)
+    if sample is not None:
+        model, agreement = int8.quantise(model, manifest, sample)
+        manifest = manifest.model_copy(update={"agreement": agreement})
+        runtime = Runtime(model.SerializeToString(), path)
+    if labelled:
+        manifest = validated(manifest, runtime, *labelled)
+    [probabilities], [distance] = runtime.run(known_answer.probe(size)[None])
+    answer = KnownAnswer(probabilities=probabilities.tolist(), distance=distance)
+    manifest = manifest.model_copy(update={"known_answer": answer})
+    onnx.helper.set_model_props(model, {MANIFEST_KEY: manifest.model_dump_json()})
     model.doc_string = NOTICE
     with replacing(path) as scratch:
         scratch.write_bytes(model.SerializeToString())
-        return check_agreement(network, Predictor(scratch), probes)
+        return Predictor(scratch), difference
 
 
 @torch.no_grad()
-def check_agreement(network: Network, predictor: Predictor, images: Tensor) -> float:
+def check_agreement(network: Network, runtime: Runtime, images: Tensor) -> float:
     probabilities, distances = (output.numpy() for output in network(images))
-    outputs = predictor.run(images.numpy())
+    outputs = runtime.run(images.numpy())
     difference = float(np.abs(outputs.probabilities - probabilities).max())
     # Probabilities can saturate and so hide a fault, which the distances would show.
     if not (difference <= TOLERANCE and np.allclose(outputs.distances, distances, TOLERANCE)):

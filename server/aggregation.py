@@ -81,7 +81,8 @@ class Aggregator:
             decision_prior=before.calibration.decision_prior,
             site_decision_prior=before.calibration.site_decision_prior,
         )
-        manifest = fitted.manifest.model_copy(update={"rap_rounds": before.rap_rounds + 1})
-        fitted = replace(fitted, manifest=manifest)
+        alerts = {name: alert.sensitivity for name, alert in before.alerts.items()}
+        fitted = features.describe(fitted, before.titles, alerts)
+        fitted = fitted.described(rap_rounds=before.rap_rounds + 1)
         validation = validate(fitted, features.val, self._data.val.labels)
         return Candidate(fitted, validation, sum(losses) / steps if steps else None)

@@ -6,7 +6,6 @@ from functools import cached_property
 from itertools import pairwise
 
 from locum.common.bundle import Bundle
-from locum.common.data.datasets import open_dataset
 from locum.common.history import History, RoundRecord, VisitRecord
 from locum.common.messages import RoundReply, RoundRequest, VisitReply, VisitRequest
 from locum.common.method.seeding import derive_seed, seeded
@@ -43,7 +42,7 @@ class Coordinator:
 
     @cached_property
     def _aggregator(self) -> Aggregator:
-        dataset = open_dataset(self.folder.config.source_data)
+        dataset = self.study.source.open(self.folder.config.source_data)
         data = load_source(dataset, self._manifest.model.image_size, self._manifest.classes)
         return Aggregator(data, self._extractor, self.study)
 

@@ -1,11 +1,13 @@
 """Guides and calibration for a trained extractor and head."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
+from locum.common.alerts import DEFAULT_SENSITIVITY, fit_alerts
 from locum.common.bundle import Bundle
 from locum.common.errors import InputError, LocumError
 from locum.common.manifest import Calibration, Manifest
@@ -15,9 +17,11 @@ from locum.common.method.guides import SourceGuides
 from locum.common.method.head import Head
 from locum.common.method.quantizer import Quantizer
 from locum.common.method.settings import Architecture, TrainSettings
-from locum.common.metrics import match_classes, score
+from locum.common.metrics import find_melanoma, match_classes, score
 from locum.common.network import Network
 from locum.server.source import SourceData
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -71,16 +75,40 @@ class SourceFeatures:
         mean = Network(bundle).shared_logits(val).mean(dim=0)
         return bundle.calibrated(mean_logits=tuple(mean.tolist()))
 
+    @torch.no_grad()
+    def describe(
+        self, bundle: Bundle, titles: Mapping[str, str], alerts: Mapping[str, float]
+    ) -> Bundle:
+        """With readable names, and with its score and its alerts from the val split."""
+        names = [self.data.classes[index] for index in self.data.val.labels.tolist()]
+        probabilities = Network(bundle).probabilities(self.val).numpy()
+        return bundle.described(
+            titles=dict(titles),
+            alerts=fit_alerts(bundle.manifest, alerts, names, probabilities, "source"),
+            source_validation=validate(bundle, self.val, self.data.val.labels),
+        )
 
-def site_bias(settings: TrainSettings, classes: Sequence[str]) -> Tensor:
-    names = match_classes(settings.site_bias, classes)
+
+def by_class(given: Mapping[str, T], classes: Sequence[str], key: str) -> dict[str, T]:
+    """A setting's table, with its keys spelled as the classes are."""
+    names = match_classes(given, classes)
     if odd := [name for name in names if name not in classes or names.count(name) > 1]:
         raise InputError(
-            f"train.site_bias has an unknown or repeated class, '{odd[0]}'. "
+            f"{key} has an unknown or repeated class, '{odd[0]}'. "
             f"The classes are {', '.join(classes)}."
         )
-    given = dict(zip(names, settings.site_bias.values(), strict=True))
+    return dict(zip(names, given.values(), strict=True))
+
+
+def site_bias(settings: TrainSettings, classes: Sequence[str]) -> Tensor:
+    given = by_class(settings.site_bias, classes, "train.site_bias")
     return torch.tensor([given.get(name, 0.0) for name in classes])
+
+
+def critical_classes(settings: TrainSettings, classes: Sequence[str]) -> dict[str, float]:
+    if settings.alerts is not None:
+        return by_class(settings.alerts, classes, "train.alerts")
+    return {melanoma: DEFAULT_SENSITIVITY} if (melanoma := find_melanoma(classes)) else {}
 
 
 @torch.no_grad()

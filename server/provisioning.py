@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from locum.common.config import validate, write_stored
-from locum.common.data.datasets import open_dataset
 from locum.common.enrolment import is_loopback
 from locum.common.network import choose_device
 from locum.common.state import creating
@@ -25,7 +24,7 @@ def provision(root: Path, config: ServerConfig, source: Path, own: OwnCertificat
     assert config.endpoint is not None
     choose_device(config.device)
     bundle = load_source_bundle(source)
-    check_classes(open_dataset(config.source_data), bundle.manifest.classes)
+    check_classes(config.study.source.open(config.source_data), bundle.manifest.classes)
     with creating(root) as scratch:
         folder = ServerFolder(scratch)
         tls = TlsFiles(folder.tls)

@@ -26,7 +26,7 @@ from locum.common.tensors import (
     unnest,
     write_tensors,
 )
-from locum.server.fitting import SourceFeatures, site_bias, validate
+from locum.server.fitting import SourceFeatures, by_class, critical_classes, site_bias, validate
 from locum.server.learner import Learner, Step, trunk_rate
 from locum.server.pretrained import initial_extractor
 from locum.server.source import SourceData
@@ -65,6 +65,8 @@ def train_source(data: SourceData, recipe: Recipe, device: torch.device, out: Pa
     """Train and write the bundle `out`. A checkpoint beside it lets the same call go on."""
     settings, widths = recipe.train, recipe.model.bottleneck
     site_bias(settings, data.classes)  # A misspelt class should not wait for the end.
+    titles = by_class(settings.titles, data.classes, "train.titles")
+    alerts = critical_classes(settings, data.classes)
     with seeded(recipe.seed):
         extractor = initial_extractor(recipe).to(device)
         head = Head(extractor.own_width, widths, len(data.classes))
@@ -98,6 +100,7 @@ def train_source(data: SourceData, recipe: Recipe, device: torch.device, out: Pa
     bundle = features.fit(
         extractor, head, Quantizer(extractor.width, widths), recipe.model, settings
     )
+    bundle = features.describe(bundle, titles, alerts)
     bundle.save(out)
     checkpoint.unlink()
     return Training(bundle, run.losses, validate(bundle, features.val, data.val.labels))

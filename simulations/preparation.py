@@ -8,7 +8,7 @@ from locum.client.adaptation import MIN_IMAGES
 from locum.client.folder import SiteConfig
 from locum.client.policy import Policy
 from locum.common.config import write_stored
-from locum.common.data.datasets import Dataset, open_dataset
+from locum.common.data.datasets import Dataset
 from locum.common.data.errors import ImageError
 from locum.common.data.images import read_images
 from locum.common.errors import InputError
@@ -29,12 +29,12 @@ def prepare(simulation: Simulation) -> None:
     study, server = simulation.plan, simulation.server
     device = choose_device(simulation.device)
     given = load_source_bundle(simulation.source) if simulation.source else None
-    source = open_dataset(simulation.source_data)
+    source = study.source.open(simulation.source_data)
     if not source.split(study.score_on):
         raise InputError(f"{source.origin} has no {study.score_on} split to score.")
-    datasets = {site: open_dataset(simulation.site_data(site)) for site in study.sites}
-    _claim(simulation, [source, *datasets.values()])
-    for site, dataset in datasets.items():
+    datasets = [site.open(simulation.site_data(site)) for site in study.sites]
+    _claim(simulation, [source, *datasets])
+    for site, dataset in zip(study.sites, datasets, strict=True):
         _prepare_site(simulation, site, dataset)
     write_stored(
         server.config_file,

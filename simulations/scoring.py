@@ -4,7 +4,6 @@ import json
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,7 +11,7 @@ from sklearn.manifold import TSNE
 from torch import Tensor
 
 from locum.common.bundle import Bundle
-from locum.common.data.datasets import open_dataset
+from locum.common.data.datasets import Dataset
 from locum.common.errors import InputError
 from locum.common.history import VisitRecord
 from locum.common.labelled import read_labelled
@@ -60,7 +59,9 @@ def score_simulation(simulation: Simulation) -> Results:
             log.warning(
                 "%s kept the head that it got: see %s", name, simulation.site_folder(site).report
             )
-        images = _hold_out(name, data, study.score_on, source, federated)
+        images = _hold_out(
+            name, (site or study.source).open(data), study.score_on, source, federated
+        )
         stages = {
             "always_majority": score_majority(images.labels),
             "source_only": images.score(source, images.before),
@@ -90,13 +91,13 @@ def score_simulation(simulation: Simulation) -> Results:
     )
 
 
-def _hold_out(name: str, data: Path, split: str, source: Bundle, federated: Bundle) -> _HeldOut:
+def _hold_out(
+    name: str, dataset: Dataset, split: str, source: Bundle, federated: Bundle
+) -> _HeldOut:
     manifest = source.manifest
-    found = read_labelled(
-        open_dataset(data).split(split), manifest.model.image_size, f"Reading {name}"
-    )
+    found = read_labelled(dataset.split(split), manifest.model.image_size, f"Reading {name}")
     if not found.labels:
-        raise InputError(f"{data} has no readable image in its {split} split.")
+        raise InputError(f"{dataset.origin} has no readable image in its {split} split.")
     labels = match_classes(found.labels, manifest.classes)
     if foreign := sorted(set(labels) - set(manifest.classes)):
         log.warning("%s has classes that the model lacks, scored as errors: %s", name, foreign)

@@ -34,6 +34,7 @@ batch_size = 32
 learning_rate = 0.008
 augmentation = "geometric"
 radius_quantile = 1
+alerts = { ringed = 0.9 }
 """
 
 

@@ -73,7 +73,7 @@ def test_an_export_that_disagrees_with_pytorch_is_not_kept(
 ):
     changed = visited(bundle)
     changed.adapter.offset += 0.5
-    monkeypatch.setattr(writer, "Predictor", lambda _: Predictor(source_model))
+    monkeypatch.setattr(writer, "Runtime", lambda *_: Predictor(source_model))
     with pytest.raises(LocumError, match="disagrees with PyTorch"):
         writer.export_onnx(changed, tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())

@@ -113,7 +113,18 @@ def test_onnx_agrees_with_pytorch_on_the_same_files(adapted, sites, tmp_path):
         BundleRunner(Bundle.load(adapted / "own.safetensors")),
     )
     columns = [f"p_{name}" for name in runner.manifest.classes]
-    assert list(rows[0]) == ["path", "prediction", "confidence", *columns, "flag", "error"]
+    assert list(rows[0]) == [
+        "path",
+        "prediction",
+        "confidence",
+        *columns,
+        "flag",
+        "error",
+        "alerts",
+        "title",
+        "model",
+        "validated",
+    ]
     expected, _ = runner.run(np.stack([read_image(sites / row["path"], 32) for row in rows]))
     np.testing.assert_allclose([[float(r[c]) for c in columns] for r in rows], expected, atol=1e-3)
     assert os.fsencode(sys.prefix) not in (tmp_path / "model.onnx").read_bytes()

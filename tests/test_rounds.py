@@ -14,7 +14,10 @@ def test_one_federated_step_equals_the_objective_in_one_process(
     sites, source_bundle, tmp_path, monkeypatch
 ):
     federation = Federation(
-        tmp_path, sites, source_bundle, rap={"local_steps": 1, "outer_rate": 0.1}
+        tmp_path,
+        sites,
+        source_bundle,
+        rap={"local_steps": 1, "outer_rate": 0.1, "self_training": 1, "max_change": 9},
     )
     coordinator = federation.coordinator
     for _ in range(2):  # Then every term of the bound is in play.

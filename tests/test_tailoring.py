@@ -9,6 +9,7 @@ from locum.client.case_mix import class_shares, parse_case_mix
 from locum.client.folder import SiteFolder
 from locum.common.bundle import Bundle
 from locum.common.data.datasets import open_dataset, read_labels
+from locum.common.data.layout import Layout
 from locum.common.errors import InputError
 from locum.export import Predictor
 from tests.federation import Federation
@@ -92,4 +93,4 @@ def test_suggested_images_come_as_a_table_that_adapt_reads(sites, source_bundle,
 
     filled = [header, *([image, truth[image], size] for image, _, size in rows)]
     sheet.write_text("\n".join(map(";".join, filled)))
-    assert len(read_labels(sheet, sites / "source")) == 8
+    assert len(read_labels(sheet, sites / "source", Layout())) == 8

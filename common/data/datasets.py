@@ -8,12 +8,16 @@ from pathlib import Path
 
 from locum.common.data.errors import DataError
 from locum.common.data.folders import walk_images
+from locum.common.data.layout import Layout
 from locum.common.data.locator import Locator
 from locum.common.data.splits import VAL_FROM_TRAIN, Split, parse_split, split_groups
 from locum.common.data.tables import Row, read_table, row_splits
 from locum.common.data.text import fold
 
 log = logging.getLogger(__name__)
+
+_OWN_SPLITS = "The splits are the data's own."
+_TABLES = ("labels.csv", "labels.xlsx")
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,10 @@ class Dataset:
     splitting: str  # where the splits come from, in words for the user
 
     @property
+    def has_own_splits(self) -> bool:
+        return self.splitting == _OWN_SPLITS
+
+    @property
     def classes(self) -> tuple[str, ...]:
         return tuple(sorted({sample.label for sample in self.samples}, key=fold))
 
@@ -46,12 +54,15 @@ class Dataset:
         return sorted(group for group, splits in pairs.items() if splits > 1)
 
 
-def open_dataset(data: Path) -> Dataset:
-    """Open a label table, a folder with a labels.csv, or a folder of class folders."""
+def open_dataset(data: Path, layout: Layout | None = None) -> Dataset:
+    """Open a label table, a folder with a labels.csv or .xlsx, or a folder of class folders."""
+    layout = layout or Layout()
     if not data.exists():
         raise DataError(f"{data} does not exist.")
-    tables = [data] if data.is_file() else list(data.glob("[lL][aA][bB][eE][lL][sS].[cC][sS][vV]"))
-    samples = list(_from_table(tables[0]) if tables else _from_folders(data))
+    tables = [data] if data.is_file() else [p for p in data.iterdir() if fold(p.name) in _TABLES]
+    if len(tables) > 1:
+        raise DataError(f"{data} holds both {tables[0].name} and {tables[1].name}. Name one.")
+    samples = list(_from_table(tables[0], layout)) if tables else _from_folders(data, layout)
     if not samples:
         raise DataError(
             f"{tables[0]} has no row with both an image and a label."
@@ -60,7 +71,7 @@ def open_dataset(data: Path) -> Dataset:
             "Give a folder of class folders, a folder with a labels.csv, or a label table."
         )
     if any(sample.split for sample in samples):
-        splitting = "The splits are the data's own."
+        splitting = _OWN_SPLITS
     elif all(sample.group.startswith("image") for sample in samples):
         splitting = "The splits are drawn by image, since no patient or lesion is named."
     else:
@@ -69,13 +80,23 @@ def open_dataset(data: Path) -> Dataset:
     return Dataset(data, tuple(sorted(samples, key=lambda sample: sample.path)), splitting)
 
 
-def read_labels(table: Path, images: Path) -> list[Sample]:
+def read_labels(table: Path, images: Path, layout: Layout) -> list[Sample]:
     """A table's labelled images, which may be kept apart from it. Of splits, only `train`."""
-    samples = _from_table(table, images if images.is_dir() else None)
+    samples = _from_table(
+        table, replace(layout, images=layout.images or (images if images.is_dir() else None))
+    )
     return [sample for sample in samples if sample.split in (None, "train")]
 
 
-def _from_folders(root: Path) -> Iterator[Sample]:
+def _from_folders(root: Path, layout: Layout) -> list[Sample]:
+    if replace(layout, classes={}) != Layout():
+        raise DataError(f"{root} has no labels.csv whose columns could be named. Give the table.")
+    samples = list(_in_folders(root))
+    classes = layout.map_labels((sample.label for sample in samples), root)
+    return [replace(s, label=classes[s.label]) for s in samples if classes[s.label]]
+
+
+def _in_folders(root: Path) -> Iterator[Sample]:
     """ROOT/CLASS/..., or ROOT/SPLIT/CLASS/..."""
     for path in walk_images(root):
         *folders, name = path.relative_to(root).parts
@@ -87,8 +108,8 @@ def _from_folders(root: Path) -> Iterator[Sample]:
             log.warning("Left out %s: it is in no class folder.", path)
 
 
-def _from_table(table: Path, root: Path | None = None) -> Iterator[Sample]:
-    rows = read_table(table)
+def _from_table(table: Path, layout: Layout) -> Iterator[Sample]:
+    rows = read_table(table, layout)
     if blank := [row.line for row in rows if not (row.image and row.label)]:
         log.warning(
             "%s: left out %d rows with no image or no label, the first on line %d.",
@@ -96,7 +117,7 @@ def _from_table(table: Path, root: Path | None = None) -> Iterator[Sample]:
         )
     rows = [row for row in rows if row.image and row.label]
     splits = row_splits(rows, table)
-    locator = Locator(table, root)
+    locator = Locator(table, layout.images)
     seen: dict[Path, Row] = {}
     for row in rows:
         path = locator.locate(row)
@@ -111,7 +132,7 @@ def _from_table(table: Path, root: Path | None = None) -> Iterator[Sample]:
     if seen and not any(path.exists() for path in seen):
         raise DataError(
             f"None of the images that {table} names was found, such as {rows[0].image}. "
-            "Put the table in the folder that holds them, or in a folder above it."
+            "Put the table above them, or name their folder with --image-folder."
         )
 
 

@@ -1,21 +1,51 @@
 """Finding the images in a folder."""
 
+import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from locum.common.data.errors import DataError
+from locum.common.data.images import is_dicom
 from locum.common.data.text import read_text
 
+DICOM_SUFFIXES = frozenset({".dcm", ".dicom"})
 # Wider than the formats that the reader takes, so that the others are named and not passed over.
 IMAGE_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".dcm", ".gif", ".heic"}
+    {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".heic"}
+    | DICOM_SUFFIXES
 )
 
 
 def is_hidden(name: str) -> bool:
     """Whether a file or folder is a desktop's or a file server's own."""
     return name.startswith(".") or name in {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
+
+
+def is_image(path: Path) -> bool:
+    """By its suffix, except for DICOM, which often has none and often holds no image."""
+    if is_hidden(path.name):
+        return False
+    if path.suffix.lower() in IMAGE_SUFFIXES - DICOM_SUFFIXES:
+        return True
+    try:
+        return path.is_file() and _is_dicom_image(path, path.stat().st_ctime_ns)
+    except OSError:
+        return True  # The reader names the cause.
+
+
+@lru_cache(2**17)  # An edge client looks at its whole folder again and again.
+def _is_dicom_image(path: Path, changed: int) -> bool:
+    with path.open("rb") as file:
+        if not is_dicom(file):
+            return path.suffix.lower() in DICOM_SUFFIXES
+        from locum.common.data.dicom import holds_no_image, read_header
+
+        try:
+            return not holds_no_image(read_header(file))
+        except Exception:  # The reader names the damage.
+            return True
 
 
 def walk_images(folder: Path) -> Iterator[Path]:
@@ -33,8 +63,38 @@ def walk_images(folder: Path) -> Iterator[Path]:
         seen.add(real)
         folders[:] = sorted(name for name in folders if not is_hidden(name))
         for name in sorted(files):
-            if not is_hidden(name) and Path(name).suffix.lower() in IMAGE_SUFFIXES:
+            if is_image(here / name):
                 yield here / name
+
+
+def expand(paths: Iterable[Path], skipped: Sequence[Path] = ()) -> Iterator[Path]:
+    """The images that files, folders and wildcards name, less those found in `skipped` folders.
+
+    A file that is named outright is given even if it is missing, so that it gets its error.
+    """
+    folders = [folder.resolve() for folder in skipped]
+
+    def below(path: Path) -> Iterator[Path]:
+        outputs = [folder for folder in folders if folder != path.resolve()]
+        found = walk_images(path) if path.is_dir() else filter(is_image, [path])
+        return (p for p in found if not any(p.resolve().is_relative_to(f) for f in outputs))
+
+    for path in paths:
+        if path.is_dir():
+            yield from below(path)
+        elif path.exists() or not (matches := _matches(path)):
+            yield path
+        else:
+            for match in matches:
+                # '**' matches every file, so walking its folders would give them twice.
+                if not ("**" in path.name and match.is_dir()):
+                    yield from below(match)
+
+
+def _matches(pattern: Path) -> list[Path]:
+    """Only '*' and '?' are wild, as on Windows. Brackets are common in real names."""
+    escaped = str(pattern).replace("[", "[[]")
+    return sorted(map(Path, glob.glob(escaped, recursive=True)))  # noqa: PTH207
 
 
 def list_images(images: Path) -> list[Path]:

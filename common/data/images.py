@@ -1,33 +1,33 @@
 """The one reader and the one resize, shared by training, adaptation and prediction."""
 
-import os
+import io
 import warnings
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from locum.common.data.errors import ImageError
+from locum.common.data.grey import stretch, to_bytes
+from locum.common.data.limits import TOO_MANY_PIXELS, check_length, check_shape
+from locum.common.data.threads import map_in_order
 
 Pixels = NDArray[np.uint8]
 
-FORMATS = ("JPEG", "PNG")
-MAX_PIXELS = 80_000_000
-MAX_FILE_BYTES = 512 * 2**20
-_TOO_LARGE = f"the image has more than {MAX_PIXELS // 10**6} million pixels"
-_READ_AHEAD = 64
+FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
+_SUBFILE_TYPE, _PHOTOMETRIC, _WHITE_IS_ZERO = 254, 262, 0  # of TIFF 6.0
+_MAX_PREVIEWS = 32
 
 # Pillow's warning comes above our own limit, where the file gets an error of its own.
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)
 
 
-def read_image(path: Path, size: int) -> Pixels:
+def read_image(path: Path, size: int, content: bytes | None = None) -> Pixels:
     """Upright RGB pixels of shape (size, size, 3): the whole image, stretched to a square."""
-    return np.asarray(decode(path, size).resize((size, size), Image.Resampling.BILINEAR))
+    return np.asarray(decode(path, size, content).resize((size, size), Image.Resampling.BILINEAR))
 
 
 def read_images(paths: Iterable[Path], size: int) -> Iterator[Pixels | ImageError]:
@@ -39,40 +39,67 @@ def read_images(paths: Iterable[Path], size: int) -> Iterator[Pixels | ImageErro
         except ImageError as error:
             return error
 
-    remaining = iter(paths)
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        while chunk := list(islice(remaining, _READ_AHEAD)):
-            yield from pool.map(attempt, chunk)
+    return map_in_order(attempt, paths)
 
 
-def decode(path: Path, at_least: int | None = None) -> Image.Image:
-    """An upright 8-bit RGB image. A JPEG is decoded at reduced size, down to `at_least`."""
+def decode(path: Path, at_least: int | None = None, content: bytes | None = None) -> Image.Image:
+    """An upright 8-bit RGB image. A JPEG is decoded at reduced size, down to `at_least`.
+
+    With `content`, the path is only a name.
+    """
     try:
-        length = path.stat().st_size
-        if length == 0:
-            raise ImageError(path, "the file is empty")
-        if length > MAX_FILE_BYTES:
-            raise ImageError(path, f"the file is larger than {MAX_FILE_BYTES // 2**20} MB")
-        with Image.open(path, formats=FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise ImageError(path, _TOO_LARGE)
-            if at_least:
-                image.draft("RGB", (at_least, at_least))
-            return _to_rgb(ImageOps.exif_transpose(image))
+        check_length(path, path.stat().st_size if content is None else len(content))
+        with path.open("rb") if content is None else io.BytesIO(content) as file:
+            if not is_dicom(file):
+                return _decode_picture(file, path, at_least)
+            from locum.common.data.dicom import read_pixels  # pydicom is slow to import.
+
+            return Image.fromarray(read_pixels(file, path)).convert("RGB")
     except ImageError:
         raise
     except Image.DecompressionBombError as error:
-        raise ImageError(path, _TOO_LARGE) from error
+        raise ImageError(path, TOO_MANY_PIXELS) from error
     except UnidentifiedImageError as error:
-        raise ImageError(path, f"not a {' or '.join(FORMATS)} image") from error
-    except Exception as error:  # Pillow raises many kinds for a damaged file.
-        raise ImageError(path, getattr(error, "strerror", None) or str(error)) from error
+        raise ImageError(path, "not a JPEG, PNG, BMP, TIFF, WebP or DICOM image") from error
+    except Exception as error:  # Pillow and pydicom raise many kinds for a damaged file.
+        cause = getattr(error, "strerror", None) or " ".join(str(error).split())
+        raise ImageError(path, cause or "the file is damaged") from error
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):
-        # Pillow clips deep grey to white, and a PNG does not say how many of its bits are used.
-        grey = np.asarray(image, dtype=np.float32)
-        grey = (grey - grey.min()) * (255 / max(float(np.ptp(grey)), 1.0))
-        image = Image.fromarray(grey.round().astype(np.uint8))
-    return image.convert("RGB")
+def is_dicom(file: BinaryIO) -> bool:
+    """By its mark, or without a preamble by its first tag, which is of group 2 or 8."""
+    start = file.read(132)
+    file.seek(0)
+    return start[128:] == b"DICM" or (start[:2] in (b"\2\0", b"\x08\0") and start[3:4] == b"\0")
+
+
+def _decode_picture(file: BinaryIO, path: Path, at_least: int | None) -> Image.Image:
+    with Image.open(file, formats=FORMATS) as image:
+        check_shape(path, *image.size, _frames(image))
+        if at_least:
+            image.draft("RGB", (at_least, at_least))
+        is_negative = getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == _WHITE_IS_ZERO
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode[0] not in "IF":
+            return image.convert("RGB")
+        # Pillow clips deep grey to white, and a file does not say how many of its bits are used.
+        values = np.asarray(image, dtype=np.float32)
+        shares = stretch(-values if is_negative else values, ~np.isfinite(values))
+        return Image.fromarray(to_bytes(shares)).convert("RGB")
+
+
+def _frames(image: Image.Image) -> int:
+    """One, or more than one. The previews in a camera's JPEG or TIFF do not count."""
+    if image.format == "MPO" or not getattr(image, "is_animated", False):
+        return 1
+    if image.format != "TIFF":
+        return 2
+    try:
+        for page in range(1, _MAX_PREVIEWS):
+            image.seek(page)
+            if not image.tag_v2.get(_SUBFILE_TYPE, 0) & 1:  # type: ignore[attr-defined]
+                break
+    except EOFError:
+        image.seek(0)
+        return 1
+    return 2

@@ -24,13 +24,16 @@ class Locator:
         for candidate in (exact, self._root / written):
             if candidate.is_file():
                 return candidate
-        has_suffix = written.suffix.lower() in IMAGE_SUFFIXES
-        tail = "/" + fold(str(written))
+        suffix = written.suffix.lower() if written.suffix.lower() in IMAGE_SUFFIXES else ""
+        stem = written.stem if suffix else written.name
+        folders = [fold(part) for part in written.parent.parts]
         matches = [
             path
-            for path in self._index().get(fold(written.stem if has_suffix else written.name), [])
-            if f"/{fold((path if has_suffix else path.with_suffix('')).as_posix())}".endswith(tail)
+            for path in self._index().get(_loosely(stem), [])
+            if suffix in ("", path.suffix.lower())
+            and (not folders or list(map(fold, path.parent.parts[-len(folders) :])) == folders)
         ]
+        matches = [path for path in matches if fold(_stem(path)) == fold(stem)] or matches
         if len(matches) > 1:
             raise DataError(
                 f"{self._table}, line {row.line}: {row.image} could be {matches[0]} or "
@@ -43,5 +46,16 @@ class Locator:
         if self._by_stem is None:
             self._by_stem = defaultdict(list)
             for path in walk_images(self._root):
-                self._by_stem[fold(path.stem)].append(path)
+                self._by_stem[_loosely(_stem(path))].append(path)
         return self._by_stem
+
+
+def _stem(path: Path) -> str:
+    """A DICOM file's name may be a UID, whose last part is no suffix."""
+    return path.stem if path.suffix.lower() in IMAGE_SUFFIXES else path.name
+
+
+def _loosely(stem: str) -> str:
+    """A spreadsheet drops a number's leading zeros, and ISIC 2019 renamed the images it shrank."""
+    stem = fold(stem).removesuffix("_downsampled")
+    return stem.lstrip("0") if stem.isdecimal() else stem

@@ -1,28 +1,39 @@
-"""Label tables, as spreadsheets and people save them."""
+"""Label tables, as publishers, spreadsheets and people save them."""
 
-import csv
-import io
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
+from locum.common.data.cells import Lines, is_workbook, readings
 from locum.common.data.errors import DataError
+from locum.common.data.layout import Layout
 from locum.common.data.splits import Split, parse_split
-from locum.common.data.text import fold, read_text
+from locum.common.data.text import fold
 
 # The names that each column goes by, the preferred one first.
 COLUMN_NAMES = {
-    "image": ("image", "imageid", "imgid", "isicid", "imagename", "path", "file", "filename"),
-    "label": ("label", "dx", "diagnosis", "diagnostic", "class"),
+    "image": (
+        "image",
+        "imageid",
+        "imgid",
+        "isicid",
+        "imagename",
+        "path",
+        "file",
+        "filename",
+        "name",
+    ),
+    "label": ("label", "dx", "diagnosis", "diagnostic", "class", "clinicaldiagnosis"),
     "group": ("group", "groupid"),
     "patient": ("patientid", "patient", "patientno", "patientnumber", "subjectid", "subject"),
     "lesion": ("lesionid", "lesion", "caseid"),
     "split": ("split", "set", "subset", "partition"),
 }
-_SEPARATORS = ",;\t|"
 _MAX_TITLE_ROWS = 30
 _BLANKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "-"})
+_MARKED, _UNMARKED = re.compile(r"1([.,]0*)?|true|yes|x"), re.compile(r"0([.,]0*)?|false|no|")
 
 
 @dataclass(frozen=True)
@@ -36,24 +47,23 @@ class Row:
     split: str
 
 
-def read_table(path: Path) -> list[Row]:
-    """The rows below the first line that names an image column and a label column."""
-    text = read_text(path)
-    try:
-        for separator in _SEPARATORS:
-            lines = csv.reader(
-                io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True
-            )
-            for header in islice(lines, _MAX_TITLE_ROWS):
-                if columns := _find_columns(header, path):
-                    rows = (_row(cells, lines.line_num, header, columns, path) for cells in lines)
-                    return [row for row in rows if row]
-    except csv.Error as error:
-        raise DataError(f"{path} is not a valid table: {error}.") from error
-    raise DataError(
-        f"{path} has no header with an image column and a label column. "
-        "Name the two columns 'image' and 'label'."
-    )
+@dataclass(frozen=True)
+class _Header:
+    cells: list[str]
+    columns: dict[str, int]  # by role
+    marks: list[int]  # one column for each class, where there is no label column
+    wanted: dict[int, str]  # the values that a row must have
+
+
+def read_table(path: Path, layout: Layout | None = None) -> list[Row]:
+    """The rows below the header, with their labels mapped. A label that is left out is blank."""
+    layout = layout or Layout()
+    header, lines = _find_header(path, layout)
+    rows = [row for line in lines if (row := _row(*line, header, layout, path))]
+    if header.wanted and not rows:
+        raise DataError(f"{path} has no row with the values {dict(layout.where)}.")
+    classes = layout.map_labels((row.label for row in rows if row.image and row.label), path)
+    return [replace(row, label=classes.get(row.label, "")) for row in rows]
 
 
 def row_splits(rows: list[Row], path: Path) -> dict[Row, Split | None]:
@@ -66,38 +76,114 @@ def row_splits(rows: list[Row], path: Path) -> dict[Row, Split | None]:
     return splits
 
 
-def _find_columns(header: list[str], path: Path) -> dict[str, int] | None:
-    names = [re.sub(r"[\W_]", "", fold(cell)) for cell in header]
-    found = {
-        role: next((alias for alias in aliases if alias in names), None)
-        for role, aliases in COLUMN_NAMES.items()
+def _find_header(path: Path, layout: Layout) -> tuple[_Header, Lines]:
+    """The first line that names an image column and a label column, or else columns of marks."""
+    widest: list[str] = []
+    for by_marks in (False, True):
+        found = {}
+        for name, lines in readings(path):
+            for _, cells in islice(lines, _MAX_TITLE_ROWS):
+                widest = max(widest, [cell for cell in cells if cell], key=len)
+                if header := _as_header(cells, layout, by_marks, path):
+                    found[name] = header, lines
+                    break
+            if found and not is_workbook(path):
+                break
+        if len(found) > 1:
+            raise DataError(
+                f"{path} has labels on the sheets {', '.join(found)}. Keep or show one."
+            )
+        if found:
+            return found.popitem()[1]
+    given = [layout.image_column, *layout.label_columns, layout.group_column, *layout.where]
+    missing = [name for name in given if name and _key(name) not in map(_key, widest)]
+    problem = f"column '{missing[0]}'" if missing else "header with an image and a label column"
+    raise DataError(f"{path} has no {problem}. {_advice(widest)}")
+
+
+def _advice(columns: Sequence[str]) -> str:
+    return (
+        f"Its columns seem to be: {', '.join(columns[:40])[:800]}. Name the right ones with "
+        "--image-column and --label-column, or in the study file."
+    )
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\W_]", "", fold(name))
+
+
+def _as_header(cells: list[str], layout: Layout, by_marks: bool, path: Path) -> _Header | None:
+    names = list(map(_key, cells))
+    given = {"image": layout.image_column, "group": layout.group_column}
+    given["label"] = layout.label_columns[0] if len(layout.label_columns) == 1 else None
+    named = [_key(name) for name in (*given.values(), *layout.label_columns, *layout.where) if name]
+    aliases = {
+        role: [_key(name)] if (name := given.get(role)) else [n for n in usual if n not in named]
+        for role, usual in COLUMN_NAMES.items()
     }
-    if not (found["image"] and found["label"]):
+    found = {role: next((n for n in known if n in names), "") for role, known in aliases.items()}
+    if not (found["image"] and set(named) <= set(names)):
         return None
-    for name in found.values():
-        if name and names.count(name) > 1:
+    marks = [names.index(_key(name)) for name in layout.label_columns]
+    if len(marks) < 2:
+        others = [
+            i for i, name in enumerate(names) if name and name not in (*found.values(), *named)
+        ]
+        marks = others if by_marks and not found["label"] else []
+        if not found["label"] and len(marks) < 2:
+            return None
+    for name in filter(None, (*found.values(), *named, *(names[i] for i in marks))):
+        if names.count(name) > 1:
             raise DataError(f"{path} has two columns named '{name}'. Rename or remove one.")
-    return {role: names.index(name) for role, name in found.items() if name}
+    columns = {role: names.index(name) for role, name in found.items() if name}
+    wanted = {names.index(_key(name)): fold(value) for name, value in layout.where.items()}
+    return _Header(cells, columns, marks, wanted)
 
 
-def _row(
-    cells: list[str], line: int, header: list[str], columns: dict[str, int], path: Path
-) -> Row | None:
-    cells = [cell.strip() for cell in cells]
-    if not any(cells) or cells == [cell.strip() for cell in header]:
+def _row(line: int, cells: list[str], header: _Header, layout: Layout, path: Path) -> Row | None:
+    if not any(cells) or cells == header.cells:
         return None
-    if any(cells[len(header) :]):
+    if any(cells[len(header.cells) :]) and not is_workbook(path):
         raise DataError(
             f"{path}, line {line}: more cells than the header has. "
             "Put quotes around a value that holds the separator."
         )
+    cells = cells + [""] * (len(header.cells) - len(cells))
+    if any(fold(cells[column]) != value for column, value in header.wanted.items()):
+        return None
 
     def cell(role: str) -> str:
-        value = cells[columns[role]] if columns.get(role, len(cells)) < len(cells) else ""
+        value = cells[header.columns[role]] if role in header.columns else ""
         if "\n" in value:
             raise DataError(f"{path}, line {line}: the {role} spans lines. Is a quote unclosed?")
         return "" if fold(value) in _BLANKS else value
 
+    label = cell("label")
+    if header.marks:
+        label = _marked(cells, header, layout, f"{path}, line {line}") if cell("image") else ""
     roles = ("group", "patient", "lesion")
     group = next((f"{role} {cell(role)}" for role in roles if cell(role)), "")
-    return Row(line, cell("image"), cell("label"), group, cell("split"))
+    return Row(line, cell("image"), label, group, cell("split"))
+
+
+def _marked(cells: list[str], header: _Header, layout: Layout, place: str) -> str:
+    """The name of the one column that has a mark. A row with no cell filled has no label."""
+    values = {header.cells[column]: fold(cells[column]) for column in header.marks}
+    marked = [name for name, value in values.items() if _MARKED.fullmatch(value)]
+    for name, value in values.items():
+        if name not in marked and not _UNMARKED.fullmatch(value):
+            raise DataError(
+                f"{place}: there is no label column, and '{name}' is not a column of 0 and 1. "
+                + _advice([cell for cell in header.cells if cell])
+            )
+    if len(marked) > 1:
+        raise DataError(
+            f"{place}: both {marked[0]} and {marked[1]} are marked. If one is not a class, name "
+            "each class's column with --label-column."
+        )
+    if marked or layout.unmarked or not any(values.values()):
+        return marked[0] if marked else layout.unmarked or ""
+    raise DataError(
+        f"{place}: none of {', '.join(values)} is marked. Name the class of such rows with "
+        "--unmarked, or `unmarked` in the study file."
+    )

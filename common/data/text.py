@@ -3,8 +3,6 @@
 import unicodedata
 from pathlib import Path
 
-from bs4.dammit import UnicodeDammit
-
 from locum.common.data.errors import DataError
 
 MAX_TEXT_BYTES = 256 * 2**20
@@ -12,6 +10,8 @@ MAX_TEXT_BYTES = 256 * 2**20
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     """Read a file saved as UTF-8, UTF-16 or Windows-1252."""
+    from bs4.dammit import UnicodeDammit  # A prediction reads no text, and starts sooner without.
+
     try:
         if path.stat().st_size > limit:
             raise DataError(f"{path} is larger than the limit of {limit // 2**20} MB.")

@@ -178,8 +178,10 @@ def local_update(
 
     head = deepcopy(task.head)
     head.load_state_dict(weights)
+    change = {name: (stage[name].detach() - received[name]).cpu() for name in stage}
+    scale = min(1, task.rap.max_change * norm(received) / (norm(change) or 1))
     return LocalUpdate(
-        {name: (stage[name].detach() - received[name]).cpu() for name in stage},
+        {name: scale * part for name, part in change.items()},
         {
             name: parameter.grad / task.rap.local_steps
             for name, parameter in quantizer.named_parameters()

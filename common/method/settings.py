@@ -57,6 +57,9 @@ class TrainSettings(Record):
     radius_quantile: Share = 0.95
     prior_power: Share = 0.25
     site_bias: dict[str, Annotated[float, Field(ge=-5, le=5)]] = {}  # by class, in logits
+    titles: dict[str, str] = {}  # readable names, by class
+    # The sensitivity of each critical class's alert. By default melanoma has one.
+    alerts: dict[str, Annotated[float, Field(gt=0, le=1)]] | None = None
 
 
 class CorrectionSettings(Record):
@@ -91,17 +94,18 @@ class SapSettings(Record):
 class RapSettings(Record):
     """Stage 3: meta-training across sites."""
 
-    rounds: int = Field(8, ge=0, le=10_000)
+    rounds: int = Field(4, ge=0, le=10_000)
     local_steps: int = Field(4, ge=1, le=1000)
     # The quantizer's penalty is zero at the first step, so one step would teach it nothing.
     inner_steps: int = Field(3, ge=2, le=50)
     batch_size: BatchSize = 48
     inner_rate: Rate = 0.03
-    outer_rate: Weight = 0.003
-    self_training: Weight = 1.0
+    outer_rate: Weight = 0.01
+    self_training: Weight = 10.0
+    max_change: Rate = 0.04  # of a site's update, over the norm of the weights that it changes
     quantizer_step: Weight = 3.0
     drift: Weight = 1.0
-    source_steps: int = Field(25, ge=0, le=100_000)
+    source_steps: int = Field(12, ge=0, le=100_000)
     source_rate: Rate = 5e-5
     tolerance: Share = 0.03
 

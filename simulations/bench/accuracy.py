@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from locum.common.config import write_stored
-from locum.common.data.datasets import open_dataset
 from locum.common.errors import InputError
 from locum.common.files import write_file
 from locum.common.network import choose_device
@@ -27,8 +26,8 @@ DEFAULT_STUDY = Path(__file__).parents[1] / "studies" / "skin.toml"
 def run_benchmark(given: Simulation, names: Sequence[str] = ()) -> str:
     """Write `results.json` and `tables.md`, and return the tables."""
     study, chosen, cache = given.plan, choose_methods(names), given.out / "cache"
-    datasets = {study.source.name: open_dataset(given.source_data)}
-    datasets |= {site.name: open_dataset(given.site_data(site)) for site in study.sites}
+    datasets = {study.source.name: study.source.open(given.source_data)}
+    datasets |= {site.name: site.open(given.site_data(site)) for site in study.sites}
     origin, device = datasets[study.source.name], choose_device(given.device)
     with exclusive(given.out):
         if given.source:

@@ -1,0 +1,55 @@
+"""What a user can say about a label table that its header does not."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from locum.common.data.errors import DataError
+from locum.common.data.text import fold
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Layout:
+    image_column: str | None = None
+    label_columns: tuple[str, ...] = ()  # one that holds labels, or several that hold marks
+    group_column: str | None = None
+    unmarked: str | None = None  # the label of a row with no mark
+    where: Mapping[str, str] = field(default_factory=dict)  # only rows with these values
+    classes: Mapping[str, str] = field(default_factory=dict)  # by label; "" leaves the label out
+    images: Path | None = None  # where the files are, if not below the table
+
+    def map_labels(self, labels: Iterable[str], origin: Path) -> dict[str, str]:
+        """Each label's class. With a map, a label that it does not cover is an error."""
+        counts = Counter(labels)
+        if not self.classes:
+            return {label: label for label in counts}
+        found = {label: self._class_of(label, origin) for label in counts}
+        if odd := [f"'{label}' ({n})" for label, n in counts.most_common() if found[label] is None]:
+            raise DataError(
+                f"{origin} has labels that are not mapped: {', '.join(odd)}. Map each to a class, "
+                "or to nothing to leave its images out."
+            )
+        if dropped := [f"'{label}' ({n})" for label, n in counts.most_common() if not found[label]]:
+            log.info("%s: left out the labels %s", origin, ", ".join(dropped))
+        return {label: name or "" for label, name in found.items()}
+
+    def _class_of(self, label: str, origin: Path) -> str | None:
+        """The label's own entry, else the class of that name, else a pattern with '*'."""
+        rules = [(fold(key), name.strip()) for key, name in self.classes.items()]
+        patterns = [(".*".join(map(re.escape, key.split("*"))), name) for key, name in rules]
+        for names in (
+            [name for key, name in rules if key == fold(label)],
+            [name for _, name in rules if fold(name) == fold(label)],
+            [name for key, name in patterns if key != ".*" and re.fullmatch(key, fold(label))],
+            [name for key, name in rules if key == "*"],
+        ):
+            if len(set(map(fold, names))) > 1:
+                raise DataError(f"{origin}: the map gives '{label}' two classes. Keep one rule.")
+            if names:
+                return names[0]
+        return None

@@ -1,0 +1,21 @@
+"""Heat maps as files."""
+
+import hashlib
+import os
+import re
+from pathlib import Path
+
+from locum.common.files import replacing
+from locum.export.predictor import Prediction, Predictor
+
+
+def write_heat_maps(folder: Path, predictor: Predictor, result: Prediction) -> int:
+    """One for the prediction and one for each alert. Returns how many."""
+    names = dict.fromkeys(filter(None, (result.prediction, *result.alerts)))
+    for name in names:
+        # Images in different folders often share a name.
+        origin = hashlib.sha256(os.fsencode(result.path.absolute()) + name.encode()).hexdigest()
+        label = re.sub(r"\W+", "-", name)[:20]
+        with replacing(folder / f"{result.path.stem[:50]}.{label}.{origin[:8]}.png") as scratch:
+            predictor.heat_map(result.path, name).save(scratch, "PNG")
+    return len(names)

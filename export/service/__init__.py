@@ -1,0 +1,1 @@
+"""`locum serve`: the workstation's page, and the Open Inference Protocol."""

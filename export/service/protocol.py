@@ -1,0 +1,159 @@
+"""The Open Inference Protocol (KServe v2), apart from its two transports."""
+
+import hmac
+import math
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from http import HTTPStatus
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from locum.common.data.errors import ImageError
+from locum.common.data.images import Pixels, read_image
+from locum.export.predictor import Predictor
+from locum.export.runtime import INPUT
+from locum.export.service.live import LiveModel
+
+MAX_REQUEST_BYTES = 64 * 2**20
+MAX_BATCH = 64
+FILES = "files"  # the other input: whole image files, which Locum's own reader then opens
+
+
+class RefusalError(Exception):
+    def __init__(self, message: str, status: HTTPStatus = HTTPStatus.BAD_REQUEST) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    datatype: str
+    shape: Sequence[int]
+    content: bytes | Sequence[bytes]  # raw, or a list of files
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str
+    values: NDArray[Any]
+
+    @property
+    def header(self) -> dict[str, Any]:
+        datatype = "FP32" if self.values.dtype == np.float32 else "BYTES"
+        return {"name": self.name, "datatype": datatype, "shape": list(self.values.shape)}
+
+    @property
+    def raw(self) -> bytes:
+        if self.values.dtype == np.float32:
+            return self.values.astype("<f4").tobytes()
+        texts = [text.encode() for text in self.values.tolist()]
+        return b"".join(struct.pack("<I", len(text)) + text for text in texts)
+
+
+def check_token(token: str | None, authorization: str) -> None:
+    scheme, _, given = authorization.partition(" ")
+    if token and not (
+        scheme.lower() == "bearer" and hmac.compare_digest(given.encode(), token.encode())
+    ):
+        raise RefusalError(
+            "Send the token as 'Authorization: Bearer ...'.", HTTPStatus.UNAUTHORIZED
+        )
+
+
+def find_model(live: LiveModel, name: str, wanted_version: str) -> Predictor:
+    """A model's version is the start of its digest."""
+    predictor = live.predictor
+    if name != live.name or wanted_version not in ("", version_of(predictor)):
+        served = f"'{live.name}', version {version_of(predictor)}"
+        raise RefusalError(f"The only model here is {served}.", HTTPStatus.NOT_FOUND)
+    return predictor
+
+
+def version_of(predictor: Predictor) -> str:
+    return predictor.digest[:12]
+
+
+def server_metadata() -> dict[str, Any]:
+    return {"name": "locum", "version": version("locum"), "extensions": ["binary_tensor_data"]}
+
+
+def model_metadata(name: str, predictor: Predictor) -> dict[str, Any]:
+    size, texts = predictor.manifest.model.image_size, ("prediction", "flag", "alerts")
+    return {
+        "name": name,
+        "versions": [version_of(predictor)],
+        "platform": "onnx_onnxv1",
+        "inputs": [
+            {"name": INPUT, "datatype": "UINT8", "shape": [-1, size, size, 3]},
+            {"name": FILES, "datatype": "BYTES", "shape": [-1]},
+        ],
+        "outputs": [
+            {"name": "probabilities", "datatype": "FP32", "shape": [-1, len(predictor.classes)]},
+            {"name": "distance", "datatype": "FP32", "shape": [-1]},
+            *({"name": text, "datatype": "BYTES", "shape": [-1]} for text in texts),
+            {"name": "classes", "datatype": "BYTES", "shape": [len(predictor.classes)]},
+        ],
+    }
+
+
+def infer(predictor: Predictor, inputs: Sequence[Input], wanted: Sequence[str]) -> list[Output]:
+    """The outputs that are `wanted`, or all of them."""
+    if len(inputs) != 1:
+        raise RefusalError(f"Send one input: either '{INPUT}' or '{FILES}'.")
+    # One at a time, so that memory stays flat and no image depends on its batch.
+    runs = [predictor.run(image[None]) for image in _images(inputs[0], predictor)]
+    probabilities, distances = (np.concatenate(parts) for parts in zip(*runs, strict=True))
+    results = [
+        predictor.interpret(Path(), p, d) for p, d in zip(probabilities, distances, strict=True)
+    ]
+    values = {
+        "probabilities": probabilities,
+        "distance": distances,
+        "prediction": np.array([result.prediction for result in results]),
+        "flag": np.array([result.flag or "" for result in results]),
+        "alerts": np.array(["; ".join(result.alerts) for result in results]),
+        "classes": np.array(predictor.classes),
+    }
+    if odd := [name for name in wanted if name not in values]:
+        raise RefusalError(f"There is no output '{odd[0]}', only {', '.join(values)}.")
+    return [Output(name, values[name]) for name in dict.fromkeys(wanted) or values]
+
+
+def _images(given: Input, predictor: Predictor) -> Sequence[Pixels] | Pixels:
+    size, shape, content = predictor.manifest.model.image_size, list(given.shape), given.content
+    if not (shape and 1 <= shape[0] <= MAX_BATCH):
+        raise RefusalError(f"A batch holds 1 to {MAX_BATCH} images.")
+    if (given.name, given.datatype, shape[1:]) == (INPUT, "UINT8", [size, size, 3]):
+        if not isinstance(content, bytes) or len(content) != math.prod(shape):
+            raise RefusalError(f"The data does not fill the shape {shape}.")
+        return np.frombuffer(content, np.uint8).reshape(shape)
+    if (given.name, given.datatype) == (FILES, "BYTES") and shape[1:] in ([], [1]):
+        files = _unpack(content) if isinstance(content, bytes) else content
+        if len(files) != shape[0]:
+            raise RefusalError(f"The data does not fill the shape {shape}.")
+        try:
+            return [read_image(Path(f"file {n}"), size, file) for n, file in enumerate(files, 1)]
+        except ImageError as error:
+            raise RefusalError(f"{error}.") from error
+    raise RefusalError(
+        f"Send '{INPUT}' as UINT8 [N, {size}, {size}, 3], or '{FILES}' as BYTES [N]."
+    )
+
+
+def _unpack(raw: bytes) -> list[bytes]:
+    """Each element follows its length, in four bytes."""
+    files: list[bytes] = []
+    start = 0
+    while start < len(raw) and len(files) <= MAX_BATCH:
+        end = start + 4 + int.from_bytes(raw[start : start + 4], "little")
+        if end > len(raw):
+            raise RefusalError("A BYTES element is cut short.")
+        files.append(raw[start + 4 : end])
+        start = end
+    return files

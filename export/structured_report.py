@@ -1,0 +1,114 @@
+"""A result as a DICOM Structured Report (TID 1500), which references its image."""
+
+import warnings
+from importlib.metadata import version
+from pathlib import Path
+
+from highdicom import UID, sr
+from pydicom import Dataset, uid
+from pydicom.sr.codedict import codes
+
+from locum.common.data.dicom import read_header
+from locum.common.data.errors import ImageError
+from locum.common.data.images import is_dicom
+from locum.common.files import replacing
+from locum.common.manifest import NOTICE
+from locum.export.predictor import Prediction, Predictor
+
+_SCHEME = "99LOCUM"  # DICOM keeps the prefix 99 for private coding schemes.
+_IDENTIFIERS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "SOPClassUID")
+# A report must have these, if only empty, and many images lack them.
+_COPIED = (
+    *("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber"),
+    *("StudyID", "StudyDate", "StudyTime", "ReferringPhysicianName"),
+)
+
+
+def write_report(folder: Path, predictor: Predictor, result: Prediction) -> Path | None:
+    """None for an image that is not DICOM. The same image and model give the same report's UID."""
+    with result.path.open("rb") as file:
+        if not is_dicom(file):
+            return None
+        image = read_header(file)
+    if missing := [name for name in _IDENTIFIERS if not image.get(name)]:
+        raise ImageError(result.path, f"no report can refer to an image with no {missing[0]}")
+    for name in _COPIED:
+        setattr(image, name, image.get(name, None))
+
+    def derived(*parts: str) -> UID:
+        return UID(uid.generate_uid(entropy_srcs=[predictor.digest, *parts]))
+
+    instance = derived(image.SOPInstanceUID, str(result.probabilities))
+    try:
+        with warnings.catch_warnings(action="ignore"):  # They can quote a patient's name.
+            report = sr.ComprehensiveSR(
+                evidence=[image],
+                content=_content(predictor, result, image, derived(instance), derived()),
+                series_instance_uid=derived(image.SeriesInstanceUID),
+                series_number=900,
+                sop_instance_uid=instance,
+                instance_number=1,
+                manufacturer="Locum",
+                series_description="Locum: research use only",
+                software_versions=version("locum"),
+                specific_character_set="ISO_IR 192",
+                is_complete=True,
+            )
+    except (ValueError, TypeError, AttributeError) as error:
+        raise ImageError(result.path, f"its tags do not allow a report: {error}") from error
+    path = folder / f"{instance}.dcm"
+    with replacing(path) as scratch:
+        report.save_as(scratch)
+    return path
+
+
+def _code(value: str, meaning: str) -> sr.CodedConcept:
+    return sr.CodedConcept(value, _SCHEME, meaning.replace("\\", "/")[:64])
+
+
+def _content(
+    predictor: Predictor, result: Prediction, image: Dataset, tracking: UID, device: UID
+) -> sr.MeasurementReport:
+    manifest = predictor.manifest
+    assert result.prediction is not None
+    classes = {
+        name: _code(f"class{number}", manifest.title(name))
+        for number, name in enumerate(manifest.classes, 1)
+    }
+    algorithm = sr.AlgorithmIdentification("Locum", f"sha256:{predictor.digest}", [NOTICE])
+    measurements = [
+        sr.Measurement(
+            _code(f"p{classes[name].value}", f"Probability of {manifest.title(name)}"),
+            round(share, 6),
+            codes.UCUM.NoUnits,
+            algorithm_id=algorithm,
+        )
+        for name, share in result.probabilities.items()
+    ]
+    validated = codes.SCT.Yes if predictor.validated else codes.SCT.No
+    findings = [
+        sr.QualitativeEvaluation(
+            _code("prediction", "Predicted class"), classes[result.prediction]
+        ),
+        *(
+            sr.QualitativeEvaluation(_code("alert", "Alert"), classes[name])
+            for name in result.alerts
+        ),
+        sr.QualitativeEvaluation(_code("validated", "Validated at this site"), validated),
+    ]
+    if flag := result.flag:
+        findings.append(sr.QualitativeEvaluation(_code("flag", "Flag"), _code(flag, flag)))
+    group = sr.MeasurementsAndQualitativeEvaluations(
+        tracking_identifier=sr.TrackingIdentifier(tracking, "Locum prediction"),
+        measurements=measurements,
+        qualitative_evaluations=findings,
+        source_images=[sr.SourceImageForMeasurementGroup(image.SOPClassUID, image.SOPInstanceUID)],
+    )
+    observer = sr.ObserverContext(
+        codes.DCM.Device, sr.DeviceObserverIdentifyingAttributes(device, name="Locum")
+    )
+    return sr.MeasurementReport(
+        sr.ObservationContext(observer_device_context=observer),
+        procedure_reported=_code("classify", "Image classification"),
+        imaging_measurements=[group],
+    )

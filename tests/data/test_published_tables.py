@@ -1,0 +1,140 @@
+"""Label tables as their publishers lay them out."""
+
+import csv
+from collections import Counter, defaultdict
+
+import openpyxl
+import pytest
+
+from locum.common.data.datasets import open_dataset
+from locum.common.data.errors import DataError
+from locum.common.data.layout import Layout
+from locum.common.data.tables import read_table
+from locum.common.study import read_study
+from tests.support import ROOT, SHARED, locum, needs_shared
+
+TABLES = SHARED / "inputs/tables"
+
+
+def counts(table, **layout):
+    return Counter(row.label for row in read_table(table, Layout(**layout)))
+
+
+def write(path, text=""):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+@needs_shared
+def test_ham10000_is_split_by_lesion(tmp_path):
+    table = write(
+        tmp_path / "HAM10000_metadata.csv", (TABLES / "HAM10000_metadata.csv").read_text()
+    )
+    write(tmp_path / "part_1/ISIC_0027419.jpg")
+    dataset, splits = open_dataset(table), defaultdict(set)
+    for sample in dataset.samples:
+        splits[sample.group].add(sample.split)
+    assert (len(dataset.samples), len(splits)) == (10015, 7470)
+    assert max(map(len, splits.values())) == 1
+    assert counts(table, where={"Dataset": "vienna_dias"}).total() == 439
+
+
+@needs_shared
+def test_a_row_of_zeros_needs_its_class_named():
+    table = TABLES / "ISIC-2017_Training_Part3_GroundTruth.csv"
+    with pytest.raises(DataError, match=r"line 2: none of .* --unmarked"):
+        counts(table)
+    assert counts(table, unmarked="nv") == {
+        "nv": 1372,
+        "melanoma": 374,
+        "seborrheic_keratosis": 254,
+    }
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["ISIC_2019_Training_GroundTruth.csv", "PAD-UFES-20_metadata.csv"])
+def test_a_workbook_and_a_european_csv_read_as_the_original(name, tmp_path):
+    lines = list(csv.reader((TABLES / name).read_text().splitlines()))
+    workbook = openpyxl.Workbook()
+    workbook.active.append(["Notes"])
+    sheet = workbook.create_sheet("labels")
+    for cells in [["Exported labels"], [], *lines]:
+        sheet.append([float(cell) if cell in ("0.0", "1.0") else cell for cell in cells])
+    workbook.save(tmp_path / "labels.xlsx")
+    text = "\r\n".join(";".join(cells) + ";;;" for cells in lines).replace(".0;", ",0;")
+    (tmp_path / "labels.csv").write_bytes(text.encode("utf-16"))
+
+    def content(table):
+        return [(row.image, row.label, row.group) for row in read_table(table)]
+
+    assert len(content(TABLES / name)) == len(lines) - 1
+    assert (
+        content(tmp_path / "labels.xlsx")
+        == content(tmp_path / "labels.csv")
+        == content(TABLES / name)
+    )
+
+
+@needs_shared
+def test_pad_ufes_is_grouped_by_patient_and_unmapped_labels_are_counted():
+    table = TABLES / "PAD-UFES-20_metadata.csv"
+    assert len({row.group for row in read_table(table)}) == 1373
+    flags = ["--map", "nev=nv", "--map", "MEL=mel", "--map", "S*="]
+    assert "'BCC' (845), 'ACK' (730)." in locum("inspect", table, *flags, status=2).stderr
+
+
+def test_clkms_study_file_reads_each_layout(tmp_path):
+    study = read_study(ROOT / "simulations/studies/clkm.toml")
+    sites = {site.name: site for site in study.sites}
+
+    def samples(name, text, *files):
+        table = write(tmp_path / sites[name].data, text)
+        for file in files:
+            write(table.parent / file)
+        return [(s.path.name, s.label) for s in sites[name].open(table).samples]
+
+    ph2 = (
+        "||   Name || Histological Diagnosis || Clinical Diagnosis || Asymmetry | Streaks ||\n"
+        "|| IMD003 ||                        ||                  0 ||         0 |       A ||\n"
+        "|| IMD058 ||        Lentigo Maligna ||                  2 ||         2 |       P ||\n"
+        "\nLegends for Clinical Diagnosis:\n\t0 - Common Nevus;\n"
+    )
+    files = ["IMD003/IMD003_lesion/IMD003_lesion.bmp", "IMD003/a/IMD003.bmp", "IMD058/a/IMD058.bmp"]
+    expected = [("IMD003.bmp", "nv"), ("IMD058.bmp", "mel")]
+    assert samples("ph2", ph2, *files) == expected
+    assert samples("ph2", ph2.replace("||", "\t").replace("|", "\t")) == expected
+
+    derm7pt = (
+        "case_num,diagnosis,clinic,derm,case_id\n"
+        "1,melanoma (in situ),NEL/NEL025.JPG,NEL/Nel026.jpg,\n"
+        "2,clark nevus,NEL/NEL027.JPG,NEL/Nel028.jpg,\n"
+        "3,miscellaneous,NEL/NEL029.JPG,NEL/Nel030.jpg,\n"
+    )
+    found = samples("d7p", derm7pt, "../images/NEL/NEL026.JPG", "../images/NEL/Nel028.jpg")
+    assert found == [("NEL026.JPG", "mel"), ("Nel028.jpg", "nv")]
+    with pytest.raises(DataError, match=r"clinic, derm.*--image-column"):
+        open_dataset(tmp_path / sites["d7p"].data)
+
+    isic = (
+        "isic_id,attribution,diagnosis_1,diagnosis_3,lesion_id,patient_id\n"
+        'ISIC_1,"A, B",Malignant,"Squamous cell carcinoma, Invasive",,\n'
+        "ISIC_2,A,Malignant,Melanoma in situ,,\nISIC_3,A,Benign,,,\nISIC_4,A,Benign,Nevus,,\n"
+    )
+    found = samples("msk", isic, "ISIC_2.jpg", "ISIC_4_downsampled.jpg")
+    assert found == [("ISIC_2.jpg", "mel"), ("ISIC_4_downsampled.jpg", "nv")]
+    with pytest.raises(DataError, match=r"diagnosis_3.*--label-column"):
+        open_dataset(tmp_path / sites["msk"].data)
+
+
+def test_marks_that_are_in_doubt_are_refused(tmp_path):
+    table = write(tmp_path / "t.csv", "image,mel,nv,checked\na,1,0,1\nb,,x,1\n")
+    with pytest.raises(DataError, match="both mel and checked"):
+        counts(table)
+    assert counts(table, label_columns=("MEL", "nv")) == {"mel": 1, "nv": 1}
+
+
+def test_a_number_finds_its_file_without_its_leading_zeros(tmp_path):
+    write(tmp_path / "0007.png")
+    [sample] = open_dataset(write(tmp_path / "labels.csv", "image,label\n7,a")).samples
+    assert sample.path.name == "0007.png"
