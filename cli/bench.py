@@ -4,6 +4,8 @@ import argparse
 from pathlib import Path
 
 from locum.cli.parsing import Commands, add_command, add_device, add_seed
+from locum.cli.printing import print_table
+from locum.common.errors import InputError
 
 
 def register(commands: Commands) -> None:
@@ -31,6 +33,11 @@ def register(commands: Commands) -> None:
     add_seed(parser)
     add_device(parser)
 
+    parser = add_command(members, "speed", speed, "train")
+    parser.add_argument(
+        "--photos", type=Path, required=True, metavar="IMAGES", help="a few JPEGs of each size"
+    )
+
 
 def accuracy(arguments: argparse.Namespace) -> None:
     """Score Locum, its rivals and its ablations, each tuned on the val splits.
@@ -45,3 +52,15 @@ def accuracy(arguments: argparse.Namespace) -> None:
     names = [name for part in arguments.methods for name in part.lower().split(",") if name]
     print(run_benchmark(given, names))
     print(f"Wrote {given.out / 'results.json'} and {given.out / 'tables.md'}")
+
+
+def speed(arguments: argparse.Namespace) -> None:
+    """Time the workstation beside a plain torchvision script, on a machine that is idle."""
+    from locum.common.data.folders import list_images
+
+    photos = [p for p in list_images(arguments.photos) if p.suffix.lower() in (".jpg", ".jpeg")]
+    if not photos:
+        raise InputError(f"There is no JPEG in {arguments.photos}.")
+    from locum.simulations.bench.speed import compare
+
+    print_table(["work", "torchvision", "Locum", "times better"], compare(photos))

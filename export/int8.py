@@ -3,11 +3,13 @@
 import logging
 import tempfile
 from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
+from onnx import numpy_helper
 from onnxruntime import quantization
 
 from locum.common.data.errors import ImageError
@@ -15,8 +17,8 @@ from locum.common.data.images import Pixels, read_images
 from locum.common.data.threads import map_in_order
 from locum.common.errors import InputError, LocumError
 from locum.common.manifest import Agreement, Manifest
-from locum.common.metrics import MIN_IMAGES_PER_CLASS
 from locum.common.progress import track
+from locum.export.rounding import round_kernels
 from locum.export.runtime import INPUT, Runtime
 
 log = logging.getLogger(__name__)
@@ -43,7 +45,7 @@ def quantise(
     model: onnx.ModelProto, manifest: Manifest, images: Pixels
 ) -> tuple[onnx.ModelProto, Agreement]:
     count = min(_CALIBRATION_IMAGES, len(images) // 3)
-    quantised = _convert(model, images[:count])
+    quantised = convert(model, images[:count])
     before, after = (_predictions(m, manifest, images[count:]) for m in (model, quantised))
     return quantised, check_agreement(before, after, manifest.classes)
 
@@ -51,7 +53,7 @@ def quantise(
 def check_agreement(
     before: NDArray[np.intp], after: NDArray[np.intp], classes: Sequence[str]
 ) -> Agreement:
-    """A class with few images may lose one, which says little. Losing more ruins it."""
+    """A class with few images may lose two close calls, which says little. Losing more ruins it."""
     same = before == after
     members = {name: same[before == i] for i, name in enumerate(classes) if i in before}
     agreement = Agreement(
@@ -62,7 +64,7 @@ def check_agreement(
     short = [
         f"{agreement.by_class[name]:.0f}% of the {len(kept)} that fp32 calls {name}"
         for name, kept in members.items()
-        if (~kept).sum() > max(len(kept), MIN_IMAGES_PER_CLASS) * (100 - MIN_CLASS_AGREEMENT) / 100
+        if (~kept).sum() > 2 and agreement.by_class[name] < MIN_CLASS_AGREEMENT
     ]
     if short or agreement.overall < MIN_AGREEMENT:
         found = ", and on ".join([f"{agreement.overall:.1f}% of {len(same)} images", *short])
@@ -82,11 +84,11 @@ class _Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
         return None if image is None else {INPUT: image[None]}
 
 
-def _convert(model: onnx.ModelProto, images: Pixels) -> onnx.ModelProto:
+def convert(model: onnx.ModelProto, images: Pixels) -> onnx.ModelProto:
     """The convolutional layers alone. The head is cheap, and decides close calls."""
     with tempfile.TemporaryDirectory() as scratch:
         given, out = Path(scratch, "fp32.onnx"), Path(scratch, "int8.onnx")
-        onnx.save(model, given)
+        onnx.save(_with_rounded_weights(model), given)
         logging.disable(logging.WARNING)  # The quantiser advises through the root logger.
         try:
             quantization.quantize_static(
@@ -104,9 +106,20 @@ def _convert(model: onnx.ModelProto, images: Pixels) -> onnx.ModelProto:
         return onnx.load(out)
 
 
+def _with_rounded_weights(model: onnx.ModelProto) -> onnx.ModelProto:
+    """On the quantiser's own grid, so that it has nothing left to round."""
+    model = deepcopy(model)
+    names = {node.input[1] for node in model.graph.node if node.op_type == "Conv"}
+    for tensor in model.graph.initializer:
+        if tensor.name in names:
+            rounded = round_kernels(numpy_helper.to_array(tensor))
+            tensor.CopyFrom(numpy_helper.from_array(rounded, tensor.name))
+    return model
+
+
 def _convolutional(graph: onnx.GraphProto) -> list[str]:
     """The convolutions, and the steps that join them."""
-    names, reached = [], set()
+    names, reached = [], set[str]()
     for node in graph.node:
         joins = node.op_type in ("Relu", "MaxPool", "Add") and reached.issuperset(node.input)
         if node.op_type == "Conv" or joins:

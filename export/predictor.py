@@ -71,10 +71,10 @@ class Predictor:
         """A batch of uint8 RGB images, (N, size, size, 3)."""
         return self._runtime.run(images)
 
-    def predict(self, paths: Iterable[File]) -> Iterator[Prediction]:
+    def predict(self, paths: File | Iterable[File]) -> Iterator[Prediction]:
         """One result for each file, in order, as it becomes ready."""
-        one = isinstance(paths, str | os.PathLike)
-        return map_in_order(self.predict_one, [paths] if one else paths)  # type: ignore[list-item]
+        files: Iterable[File] = [paths] if isinstance(paths, str | os.PathLike) else paths
+        return map_in_order(self.predict_one, files)
 
     def predict_one(self, path: File, content: bytes | None = None) -> Prediction:
         """With `content`, the file is not opened, and the path is only its name."""

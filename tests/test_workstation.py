@@ -15,6 +15,7 @@ from locum.common.alerts import fit_alerts
 from locum.common.errors import LocumError
 from locum.export import Predictor, evidence
 from locum.export.int8 import check_agreement
+from locum.export.rounding import round_kernels
 from locum.export.runtime import Outputs
 from tests.data.test_forms import dicom
 from tests.support import locum
@@ -124,3 +125,12 @@ def test_wildcards_json_lines_heat_maps_and_reports(source_model, sites, tmp_pat
         ("./0012", False),
         ("*.png", True),
     ]
+
+
+def test_rounded_weights_lie_on_the_grid_and_keep_each_kernels_sum():
+    weights = np.random.default_rng(0).normal(size=(8, 16, 3, 3)).astype(np.float32)
+    step = np.abs(weights).max(axis=(1, 2, 3), keepdims=True) / 64
+    steps = round_kernels(weights) / step
+    assert steps == pytest.approx(steps.round(), abs=1e-4)
+    assert np.abs(steps - weights / step).max() < 1
+    assert np.abs((steps - weights / step).sum(axis=(2, 3))).max() < 0.501
