@@ -29,7 +29,7 @@ def register(commands: Commands) -> None:
     add_table_flags(parser)
 
 
-def export(arguments: argparse.Namespace) -> None:
+def export(arguments: argparse.Namespace) -> int:
     """Write a bundle as one ONNX file, checked against PyTorch, with a model card beside it."""
     from locum.common.data.datasets import open_dataset
     from locum.common.data.folders import list_images
@@ -59,3 +59,7 @@ def export(arguments: argparse.Namespace) -> None:
         count = sum(scored.counts.values())
         print(f"Balanced accuracy on {count} labelled images: {scored.balanced_accuracy:.1f}%")
     print(f"Wrote {out} and {card}")
+    unscored = (
+        labelled and scored and len(labelled[0].split(labelled[1])) > sum(scored.counts.values())
+    )
+    return 1 if unscored else 0

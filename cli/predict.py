@@ -56,11 +56,10 @@ def predict(arguments: argparse.Namespace) -> int:
     if arguments.dicom_out:
         require("dicom")
     predictor, counts = Predictor(arguments.model, arguments.provider), Counter[str]()
-    outputs = [folder for folder in (arguments.heat_maps, arguments.dicom_out) if folder]
     # The folders are walked twice, so that no list of their files is held.
-    if not (total := sum(1 for _ in expand(arguments.paths, outputs))):
+    if not (total := sum(1 for _ in expand(arguments.paths))):
         raise InputError(f"There is no image in {', '.join(map(str, arguments.paths))}.")
-    results = predictor.predict(expand(arguments.paths, outputs))
+    results = predictor.predict(expand(arguments.paths))
     results = _with_extras(results, predictor, arguments, counts)
 
     if not out:

@@ -74,7 +74,8 @@ class Bundle:
             "adapted_to": next(reversed(self.manifest.sites), None),
         }
         manifest = self.manifest.model_copy(update=own)
-        return replace(self, manifest=manifest, correction=correction).calibrated(**priors)
+        bundle = replace(self, manifest=manifest, correction=correction)
+        return bundle.calibrated(site_lean=tuple(correction.bias.tolist()), **priors)
 
     def described(self, **entries: object) -> Self:
         return replace(self, manifest=self.manifest.model_copy(update=entries))

@@ -24,6 +24,7 @@ class Calibration(Record):
     decision_prior: tuple[PositiveFloat, ...]  # the flatter shares that the prediction assumes
     site_decision_prior: tuple[PositiveFloat, ...]  # the same, once a site has adapted
     site_radius: PositiveFloat | None = None  # holds 95% of the site's images, in guides' radii
+    site_lean: tuple[float, ...] | None = None  # the bias in the site's correction
 
     def under(
         self, prior: Sequence[float], probabilities: NDArray[np.floating]
@@ -96,14 +97,16 @@ class Manifest(Record):
         return self.titles.get(name, name)
 
     def alerting(self, probabilities: NDArray[np.floating]) -> tuple[str, ...]:
-        """The classes whose alert one image raises. A site's rarer prior silences none."""
-        return tuple(
-            name
-            for index, name in enumerate(self.classes)
-            if (alert := self.alerts.get(name))
-            and max(probabilities[index], self.calibration.under(alert.prior, probabilities)[index])
-            >= alert.threshold * (1 - 1e-4)  # The case that set it must reach it on any machine.
-        )
+        """The classes whose alert one image raises, with or without what the site makes rare."""
+
+        def is_raised(index: int, alert: Alert) -> bool:
+            lean = self.calibration.site_lean if alert.set_on == "source" else None
+            prior = alert.prior * np.exp(-np.array(lean or 0))
+            share = max(probabilities[index], self.calibration.under(prior, probabilities)[index])
+            return share >= alert.threshold * (1 - 1e-4)  # The case that set it must reach it.
+
+        alerts = ((i, name, self.alerts.get(name)) for i, name in enumerate(self.classes))
+        return tuple(name for index, name, alert in alerts if alert and is_raised(index, alert))
 
     def unused_site_name(self) -> str:
         names = (f"site-{number}" for number in count(len(self.sites) + 1))

@@ -5,6 +5,7 @@ import os
 import re
 from pathlib import Path
 
+from locum.common.data.folders import HEAT_MAP_SUFFIX
 from locum.common.files import replacing
 from locum.export.predictor import Prediction, Predictor
 
@@ -16,6 +17,7 @@ def write_heat_maps(folder: Path, predictor: Predictor, result: Prediction) -> i
         # Images in different folders often share a name.
         origin = hashlib.sha256(os.fsencode(result.path.absolute()) + name.encode()).hexdigest()
         label = re.sub(r"\W+", "-", name)[:20]
-        with replacing(folder / f"{result.path.stem[:50]}.{label}.{origin[:8]}.png") as scratch:
+        file = f"{result.path.stem[:50]}.{label}.{origin[:8]}{HEAT_MAP_SUFFIX}"
+        with replacing(folder / file) as scratch:
             predictor.heat_map(result.path, name).save(scratch, "PNG")
     return len(names)

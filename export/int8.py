@@ -46,14 +46,26 @@ def quantise(
 ) -> tuple[onnx.ModelProto, Agreement]:
     count = min(_CALIBRATION_IMAGES, len(images) // 3)
     quantised = convert(model, images[:count])
-    before, after = (_predictions(m, manifest, images[count:]) for m in (model, quantised))
-    return quantised, check_agreement(before, after, manifest.classes)
+    before, after = (_probabilities(m, images[count:]) for m in (model, quantised))
+    decide = manifest.calibration.decide
+    agreement = check_agreement(decide(before), decide(after), manifest.classes)
+    for name in manifest.alerts:
+        raised = [
+            new for old, new in zip(before, after, strict=True) if name in manifest.alerting(old)
+        ]
+        if _is_ruined(np.array([name in manifest.alerting(row) for row in raised], bool)):
+            raise LocumError(f"The int8 model loses alerts for {name}. Export without --int8.")
+    return quantised, agreement
+
+
+def _is_ruined(kept: NDArray[np.bool_]) -> bool:
+    """Of few images, two close calls may be lost, which says little."""
+    return (~kept).sum() > 2 and 100 * kept.mean() < MIN_CLASS_AGREEMENT
 
 
 def check_agreement(
     before: NDArray[np.intp], after: NDArray[np.intp], classes: Sequence[str]
 ) -> Agreement:
-    """A class with few images may lose two close calls, which says little. Losing more ruins it."""
     same = before == after
     members = {name: same[before == i] for i, name in enumerate(classes) if i in before}
     agreement = Agreement(
@@ -64,7 +76,7 @@ def check_agreement(
     short = [
         f"{agreement.by_class[name]:.0f}% of the {len(kept)} that fp32 calls {name}"
         for name, kept in members.items()
-        if (~kept).sum() > 2 and agreement.by_class[name] < MIN_CLASS_AGREEMENT
+        if _is_ruined(kept)
     ]
     if short or agreement.overall < MIN_AGREEMENT:
         found = ", and on ".join([f"{agreement.overall:.1f}% of {len(same)} images", *short])
@@ -128,7 +140,7 @@ def _convolutional(graph: onnx.GraphProto) -> list[str]:
     return names
 
 
-def _predictions(model: onnx.ModelProto, manifest: Manifest, images: Pixels) -> NDArray[np.intp]:
+def _probabilities(model: onnx.ModelProto, images: Pixels) -> NDArray[np.float32]:
     runtime = Runtime(model.SerializeToString(), Path("the model"))
     rows = map_in_order(lambda image: runtime.run(image[None]).probabilities[0], images)
-    return manifest.calibration.decide(np.stack(list(track(rows, "Checking", len(images)))))
+    return np.stack(list(track(rows, "Checking", len(images))))

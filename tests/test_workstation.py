@@ -69,6 +69,9 @@ def test_an_alert_catches_its_share_and_a_rarer_prior_does_not_silence_it(bundle
     prior = (0.001, 0.333, 0.333, 0.333)
     rare = bundle.described(alerts=alerts).calibrated(prior=prior).manifest
     lowered = manifest.calibration.under(prior, probabilities)
+    leaning = bundle.described(alerts=alerts).calibrated(site_lean=(-3, 0, 0, 0)).manifest
+    biased = probabilities * np.exp([-3, 0, 0, 0])
+    assert list(map(leaning.alerting, biased)) == list(map(manifest.alerting, probabilities))
     assert list(map(rare.alerting, lowered)) == list(map(manifest.alerting, probabilities))
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from locum.common.data.errors import DataError
 from locum.common.data.folders import walk_images
 from locum.common.data.layout import Layout
-from locum.common.data.locator import Locator
+from locum.common.data.locator import Locator, image_stem
 from locum.common.data.splits import VAL_FROM_TRAIN, Split, parse_split, split_groups
 from locum.common.data.tables import Row, read_table, row_splits
 from locum.common.data.text import fold
@@ -123,7 +123,9 @@ def _from_table(table: Path, layout: Layout) -> Iterator[Sample]:
         path = locator.locate(row)
         first = seen.setdefault(path, row)
         if first is row:
-            yield Sample(path, row.label, fold(row.group or f"image {path.stem}"), splits[row])
+            yield Sample(
+                path, row.label, fold(row.group or f"image {image_stem(path)}"), splits[row]
+            )
         elif (fold(first.label), splits[first]) != (fold(row.label), splits[row]):
             raise DataError(
                 f"{table}, lines {first.line} and {row.line}: {row.image} has two labels or "

@@ -92,6 +92,8 @@ def _decode(dataset: Dataset, path: Path) -> NDArray[Any]:
         )
     # pydicom would try GDCM first, which reports a damaged stream by ending the process.
     plugin = next((p for p in _plugins(syntax, dataset) if p in decoder.available_plugins), "")
+    if not plugin and decoder.available_plugins == ("pillow",):
+        raise ImageError(path, f"{syntax.name} of this depth needs a decoder. {_EXTRA}")
     return pixels.pixel_array(dataset, decoding_plugin=plugin)
 
 
@@ -123,7 +125,9 @@ def _grey(stored: NDArray[Any], dataset: Dataset) -> NDArray[np.floating]:
             values.astype(np.float32), _padding(stored, dataset) | ~np.isfinite(values)
         )
     is_negative = dataset.PhotometricInterpretation == "MONOCHROME1"
-    return 1 - shares if is_negative or dataset.get("PresentationLUTShape") == "INVERSE" else shares
+    if is_negative or dataset.get("PresentationLUTShape") == "INVERSE":
+        shares = 1 - shares
+    return np.where(_padding(stored, dataset), 0, shares)
 
 
 def _module(dataset: Dataset, name: str) -> Dataset:

@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
@@ -10,10 +10,12 @@ from locum.common.data.errors import DataError
 from locum.common.data.images import is_dicom
 from locum.common.data.text import read_text
 
+HEAT_MAP_SUFFIX = ".heat-map.png"
 DICOM_SUFFIXES = frozenset({".dcm", ".dicom"})
 # Wider than the formats that the reader takes, so that the others are named and not passed over.
 IMAGE_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".heic"}
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp"}
+    | {".gif", ".heic", ".heif", ".avif", ".jp2", ".dng"}
     | DICOM_SUFFIXES
 )
 
@@ -25,7 +27,7 @@ def is_hidden(name: str) -> bool:
 
 def is_image(path: Path) -> bool:
     """By its suffix, except for DICOM, which often has none and often holds no image."""
-    if is_hidden(path.name):
+    if is_hidden(path.name) or path.name.endswith(HEAT_MAP_SUFFIX):
         return False
     if path.suffix.lower() in IMAGE_SUFFIXES - DICOM_SUFFIXES:
         return True
@@ -67,28 +69,22 @@ def walk_images(folder: Path) -> Iterator[Path]:
                 yield here / name
 
 
-def expand(paths: Iterable[Path], skipped: Sequence[Path] = ()) -> Iterator[Path]:
-    """The images that files, folders and wildcards name, less those found in `skipped` folders.
+def expand(paths: Iterable[Path]) -> Iterator[Path]:
+    """The images that files, folders and wildcards name, less Locum's own heat maps.
 
     A file that is named outright is given even if it is missing, so that it gets its error.
     """
-    folders = [folder.resolve() for folder in skipped]
-
-    def below(path: Path) -> Iterator[Path]:
-        outputs = [folder for folder in folders if folder != path.resolve()]
-        found = walk_images(path) if path.is_dir() else filter(is_image, [path])
-        return (p for p in found if not any(p.resolve().is_relative_to(f) for f in outputs))
-
     for path in paths:
         if path.is_dir():
-            yield from below(path)
+            yield from walk_images(path)
         elif path.exists() or not (matches := _matches(path)):
             yield path
         else:
             for match in matches:
-                # '**' matches every file, so walking its folders would give them twice.
-                if not ("**" in path.name and match.is_dir()):
-                    yield from below(match)
+                if not match.is_dir():
+                    yield from filter(is_image, [match])
+                elif "**" not in path.parts:  # That has already matched the files inside.
+                    yield from walk_images(match)
 
 
 def _matches(pattern: Path) -> list[Path]:

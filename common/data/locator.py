@@ -21,7 +21,7 @@ class Locator:
     def locate(self, row: Row) -> Path:
         written = PurePosixPath(row.image.replace("\\", "/"))
         exact = self._table.parent / written
-        for candidate in (exact, self._root / written):
+        for candidate in (self._root / written, exact):
             if candidate.is_file():
                 return candidate
         suffix = written.suffix.lower() if written.suffix.lower() in IMAGE_SUFFIXES else ""
@@ -33,7 +33,9 @@ class Locator:
             if suffix in ("", path.suffix.lower())
             and (not folders or list(map(fold, path.parent.parts[-len(folders) :])) == folders)
         ]
-        matches = [path for path in matches if fold(_stem(path)) == fold(stem)] or matches
+        same = [path for path in matches if fold(image_stem(path)) == fold(stem)]
+        # Only a bare number can have lost its zeros.
+        matches = same if same or (stem.isdecimal() and (suffix or stem[0] == "0")) else matches
         if len(matches) > 1:
             raise DataError(
                 f"{self._table}, line {row.line}: {row.image} could be {matches[0]} or "
@@ -46,11 +48,11 @@ class Locator:
         if self._by_stem is None:
             self._by_stem = defaultdict(list)
             for path in walk_images(self._root):
-                self._by_stem[_loosely(_stem(path))].append(path)
+                self._by_stem[_loosely(image_stem(path))].append(path)
         return self._by_stem
 
 
-def _stem(path: Path) -> str:
+def image_stem(path: Path) -> str:
     """A DICOM file's name may be a UID, whose last part is no suffix."""
     return path.stem if path.suffix.lower() in IMAGE_SUFFIXES else path.name
 

@@ -1,6 +1,7 @@
 """Label tables, as publishers, spreadsheets and people save them."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -45,6 +46,7 @@ class Row:
     label: str
     group: str
     split: str
+    lesion: str = ""
 
 
 @dataclass(frozen=True)
@@ -53,13 +55,19 @@ class _Header:
     columns: dict[str, int]  # by role
     marks: list[int]  # one column for each class, where there is no label column
     wanted: dict[int, str]  # the values that a row must have
+    has_zeros: bool = False
 
 
 def read_table(path: Path, layout: Layout | None = None) -> list[Row]:
     """The rows below the header, with their labels mapped. A label that is left out is blank."""
     layout = layout or Layout()
     header, lines = _find_header(path, layout)
-    rows = [row for line in lines if (row := _row(*line, header, layout, path))]
+    body = list(lines)
+    # Where zeros are written out, a row with nothing in it has yet to be labelled.
+    marks = (fold(cells[i]) for _, cells in body for i in header.marks if i < len(cells))
+    if any(mark and _UNMARKED.fullmatch(mark) for mark in marks):
+        header = replace(header, has_zeros=True)
+    rows = _with_patients([row for line in body if (row := _row(*line, header, layout, path))])
     if header.wanted and not rows:
         raise DataError(f"{path} has no row with the values {dict(layout.where)}.")
     classes = layout.map_labels((row.label for row in rows if row.image and row.label), path)
@@ -74,6 +82,16 @@ def row_splits(rows: list[Row], path: Path) -> dict[Row, Split | None]:
             f"{path}, line {odd.line}: the split is '{odd.split}'. Write train, val or test."
         )
     return splits
+
+
+def _with_patients(rows: list[Row]) -> list[Row]:
+    """A row with no patient takes the one that its lesion has in other rows, if that is one."""
+    patients = defaultdict(set)
+    for row in rows:
+        if row.lesion and row.group.startswith("patient "):
+            patients[f"lesion {row.lesion}"].add(row.group)
+    known = {lesion: found.pop() for lesion, found in patients.items() if len(found) == 1}
+    return [replace(row, group=known.get(row.group, row.group)) for row in rows]
 
 
 def _find_header(path: Path, layout: Layout) -> tuple[_Header, Lines]:
@@ -163,11 +181,11 @@ def _row(line: int, cells: list[str], header: _Header, layout: Layout, path: Pat
         label = _marked(cells, header, layout, f"{path}, line {line}") if cell("image") else ""
     roles = ("group", "patient", "lesion")
     group = next((f"{role} {cell(role)}" for role in roles if cell(role)), "")
-    return Row(line, cell("image"), label, group, cell("split"))
+    return Row(line, cell("image"), label, group, cell("split"), cell("lesion"))
 
 
 def _marked(cells: list[str], header: _Header, layout: Layout, place: str) -> str:
-    """The name of the one column that has a mark. A row with no cell filled has no label."""
+    """The name of the one column that has a mark."""
     values = {header.cells[column]: fold(cells[column]) for column in header.marks}
     marked = [name for name, value in values.items() if _MARKED.fullmatch(value)]
     for name, value in values.items():
@@ -181,8 +199,12 @@ def _marked(cells: list[str], header: _Header, layout: Layout, place: str) -> st
             f"{place}: both {marked[0]} and {marked[1]} are marked. If one is not a class, name "
             "each class's column with --label-column."
         )
-    if marked or layout.unmarked or not any(values.values()):
-        return marked[0] if marked else layout.unmarked or ""
+    if marked:
+        return marked[0]
+    if not any(values.values()) and (header.has_zeros or not layout.unmarked):
+        return ""
+    if layout.unmarked:
+        return layout.unmarked
     raise DataError(
         f"{place}: none of {', '.join(values)} is marked. Name the class of such rows with "
         "--unmarked, or `unmarked` in the study file."

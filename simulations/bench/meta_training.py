@@ -24,8 +24,9 @@ log = logging.getLogger(__name__)
 
 
 def source_model(study: Study, dataset: Dataset, folder: Path, device: str) -> Bundle:
-    """Trained once for each recipe."""
+    """Trained once for each recipe and data set."""
     described = study.model_dump_json(include={"seed", "model", "train"})
+    described += ascii([sample for sample in dataset.samples if sample.split != "test"])
     path = folder / f"source-{_digest(described)}.safetensors"
     if not path.exists():
         log.info("Training the source model %s", path)

@@ -92,14 +92,19 @@ def _in_sap(name: str, title: str, **changes: object) -> Method:
     return Method(name, title, "ablation", ours.locum, [{"after_rap": {"sap": changes}}], seeds=1)
 
 
+_UNCORRECTED = {"smoothing": 0, "centring": 0, "prior_shift": 0}
 _FIXED = {"kernel": "fixed"}
 _ABLATIONS = [
     Method("full", "full", "ablation", ours.locum, seeds=1),
-    _in_rap("extractor", "CLKM: extractor only", sap={**_FIXED, "quantizer": 0}),
+    _in_rap("extractor", "extractor only", sap={**_FIXED, "quantizer": 0}),
+    _in_rap("quantizer", "quantizer only", sap=_FIXED, rap={"outer_rate": 0, "source_steps": 0}),
+    _in_rap("both", "both, with a fixed kernel", sap=_FIXED),
     _in_rap(
-        "quantizer", "CLKM: quantizer only", sap=_FIXED, rap={"outer_rate": 0, "source_steps": 0}
+        "clkm",
+        "CLKM: no correction, no self-training",
+        sap={"correction": _UNCORRECTED},
+        rap={"self_training": 0},
     ),
-    _in_rap("both", "CLKM: both, with a fixed kernel", sap=_FIXED),
     _in_rap("source-steps", "RAP's source steps alone", rap={"outer_rate": 0}),
     _in_rap("no-rap", "no RAP", rap={"rounds": 0}),
     Method("uniform-quantizer", "a uniform quantizer", "ablation", ours.uniform_quantizer, seeds=1),
@@ -108,7 +113,7 @@ _ABLATIONS = [
     _in_sap(
         "no-correction",
         "no correction",
-        correction={"smoothing": 0, "centring": 0, "prior_shift": 0},
+        correction=_UNCORRECTED,
     ),
     _in_sap("no-smoothing", "no smoothing", correction={"smoothing": 0}),
     _in_sap("no-centring", "no centring", correction={"centring": 0}),

@@ -138,3 +138,26 @@ def test_a_number_finds_its_file_without_its_leading_zeros(tmp_path):
     write(tmp_path / "0007.png")
     [sample] = open_dataset(write(tmp_path / "labels.csv", "image,label\n7,a")).samples
     assert sample.path.name == "0007.png"
+
+
+def test_an_unclosed_quote_in_any_column_is_refused(tmp_path):
+    table = write(tmp_path / "t.csv", 'image,label,notes\na,mel,"5 mm\nb,nv,ok\nc,nv,ok\n')
+    with pytest.raises(DataError, match="quote unclosed"):
+        counts(table)
+    assert counts(write(table, 'image,label,notes\na,mel,"5 mm,\nraised"\n')) == {"mel": 1}
+
+
+def test_among_zeros_a_blank_row_has_no_label(tmp_path):
+    table = write(tmp_path / "t.csv", "image,mel,bkl\na,1,0\nb,0,0\nc,,\n")
+    assert counts(table, unmarked="nv") == {"mel": 1, "nv": 1, "": 1}
+    assert counts(write(table, "image,mel,bkl\na,x,\nb,,\n"), unmarked="nv") == {"mel": 1, "nv": 1}
+
+
+def test_a_patient_is_found_through_a_merged_cell_or_the_lesion(tmp_path):
+    workbook = openpyxl.Workbook()
+    for cells in ("image label patient lesion", "a x P1 L1", "b x  L2", "c x  L1", "d x  L3"):
+        workbook.active.append([cell or None for cell in cells.split(" ")])
+    workbook.active.merge_cells("C2:C3")
+    workbook.save(tmp_path / "t.xlsx")
+    groups = [row.group for row in read_table(tmp_path / "t.xlsx")]
+    assert groups == [*["patient P1"] * 3, "lesion L3"]
