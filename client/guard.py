@@ -13,6 +13,7 @@ _DRAWS_PER_CLASS = 200
 # The share of its earlier recall that each class must keep, on draws from its guide: under the
 # head that travels on, and under the site's own model, which may make a class rare.
 _KEPT_BY_HEAD, _KEPT_AT_SITE = 0.5, 0.1
+_KNOWN = 0.5  # A class with less recall than this was not recognised before either.
 # One class may take this share of the predictions only where it had most of them before.
 _ALL, _MOST = 0.98, 0.6
 
@@ -55,6 +56,7 @@ def check_model(before: Bundle, after: Bundle, features: Tensor) -> str | None:
         return right.view(len(classes), -1).float().mean(dim=1)
 
     earlier = recalls(before)
+    earlier[earlier < _KNOWN] = 0
     kept = recalls(after.travelling()) >= _KEPT_BY_HEAD * earlier
     kept &= recalls(after) >= _KEPT_AT_SITE * earlier
     if lost := [name for name, is_kept in zip(classes, kept, strict=True) if not is_kept]:

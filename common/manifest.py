@@ -101,7 +101,7 @@ class Manifest(Record):
 
         def is_raised(index: int, alert: Alert) -> bool:
             lean = self.calibration.site_lean if alert.set_on == "source" else None
-            prior = alert.prior * np.exp(-np.array(lean or 0))
+            prior = np.divide(alert.prior, np.exp(lean or 0))
             share = max(probabilities[index], self.calibration.under(prior, probabilities)[index])
             return share >= alert.threshold * (1 - 1e-4)  # The case that set it must reach it.
 

@@ -34,7 +34,8 @@ COLUMN_NAMES = {
 }
 _MAX_TITLE_ROWS = 30
 _BLANKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "-"})
-_MARKED, _UNMARKED = re.compile(r"1([.,]0*)?|true|yes|x"), re.compile(r"0([.,]0*)?|false|no|")
+_MARKED = re.compile(r"1([.,]0*)?(e\+?0+)?|true|yes|x")
+_UNMARKED = re.compile(r"0([.,]0*)?(e\+?0+)?|false|no|")
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,8 @@ def _find_header(path: Path, layout: Layout) -> tuple[_Header, Lines]:
             )
         if found:
             return found.popitem()[1]
+    if not widest:
+        raise DataError(f"{path} is empty.")
     given = [layout.image_column, *layout.label_columns, layout.group_column, *layout.where]
     missing = [name for name in given if name and _key(name) not in map(_key, widest)]
     problem = f"column '{missing[0]}'" if missing else "header with an image and a label column"
@@ -191,7 +194,8 @@ def _marked(cells: list[str], header: _Header, layout: Layout, place: str) -> st
     for name, value in values.items():
         if name not in marked and not _UNMARKED.fullmatch(value):
             raise DataError(
-                f"{place}: there is no label column, and '{name}' is not a column of 0 and 1. "
+                f"{place}: there is no label column, and '{name}' holds '{value[:40]}', not 0 or "
+                "1. --label-column may be repeated, for each class's column. "
                 + _advice([cell for cell in header.cells if cell])
             )
     if len(marked) > 1:
@@ -203,6 +207,8 @@ def _marked(cells: list[str], header: _Header, layout: Layout, place: str) -> st
         return marked[0]
     if not any(values.values()) and (header.has_zeros or not layout.unmarked):
         return ""
+    if layout.unmarked and header.has_zeros and not all(values.values()):
+        raise DataError(f"{place}: no class is marked, and a cell is empty. Fill it in.")
     if layout.unmarked:
         return layout.unmarked
     raise DataError(

@@ -66,6 +66,9 @@ async function classify(card, file) {
   $(".origin", card).textContent = standing(model);
   const share = (name) => result[`p_${name}`];
   for (const name of result.alerts) note(card, "alert", `Alert: ${model.titles[name]}, ${percent(share(name))}`);
+  if (Object.keys(model.titles).some((name) => share(name) > result.confidence)) {
+    note(card, "origin", "A commoner class is more probable. The prediction gives rare classes more weight.");
+  }
   if (result.flag) note(card, "flag", FLAGS[result.flag]);
   for (const name of Object.keys(model.titles).sort((a, b) => share(b) - share(a))) {
     const row = copy("#share");

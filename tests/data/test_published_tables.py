@@ -150,6 +150,8 @@ def test_an_unclosed_quote_in_any_column_is_refused(tmp_path):
 def test_among_zeros_a_blank_row_has_no_label(tmp_path):
     table = write(tmp_path / "t.csv", "image,mel,bkl\na,1,0\nb,0,0\nc,,\n")
     assert counts(table, unmarked="nv") == {"mel": 1, "nv": 1, "": 1}
+    with pytest.raises(DataError, match="line 2: no class is marked, and a cell is empty"):
+        counts(write(table, "image,mel,bkl\na,,0.0e+00\n"), unmarked="nv")
     assert counts(write(table, "image,mel,bkl\na,x,\nb,,\n"), unmarked="nv") == {"mel": 1, "nv": 1}
 
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from locum.common.method.head import Adapter
+from locum.common.method.mmd import discrepancy, gaussian_mixture_kernel
 from locum.common.method.moments import estimate_mix, mixture_moments, transport
 from locum.common.method.quantizer import Quantizer
 from locum.common.method.sap import adapt_head, distillation_loss
@@ -44,11 +45,17 @@ def test_a_new_adapter_is_the_identity():
 
 
 @pytest.mark.parametrize("kernel", ["adaptive", "fixed"])
-def test_mmd_alone_moves_the_head_towards_a_site(kernel):
-    head, (features, labels) = toy.trained_head(), toy.draw(1000, SHIFT)
-    result = adapt(head, toy.source_guides(), with_adapter=False, kernel=kernel, head_rate=3e-3)
-    assert result.adapter is None
-    assert accuracy(result.head, features, labels) > accuracy(head, features, labels) + 0.1
+def test_with_no_adapter_alignment_brings_the_sites_embeddings_nearer(kernel):
+    head, source, site = toy.trained_head(), toy.draw(300)[0], toy.draw(300, SHIFT)[0]
+
+    def distance(alignment):
+        settings = {"kernel": kernel, "head_rate": 0.01, "alignment": alignment}
+        adapted = adapt(head, toy.source_guides(), with_adapter=False, **settings).head
+        return discrepancy(
+            gaussian_mixture_kernel, adapted(source).embedding, adapted(site).embedding
+        )
+
+    assert distance(alignment=5) < distance(alignment=0) / 2
 
 
 def test_adaptation_undoes_a_shift_and_keeps_the_source():
