@@ -19,7 +19,8 @@ def test_a_timm_backbone_with_a_companion_trains_adapts_and_exports(sites, tmp_p
     save_file(companion.state_dict(), tmp_path / "companion.safetensors")
     (config := tmp_path / "settings.toml").write_text(
         "model = { image_size = 48, backbone_size = 32, bottleneck = [32, 32, 16] }\n"
-        'train = { steps = 55, companion_weights = "companion.safetensors" }\n'
+        'train = { steps = 150, batch_size = 16, augmentation = "none", '
+        'companion_weights = "companion.safetensors" }\n'
         "sap = { steps = 4 }"
     )
     source, own, model = (tmp_path / name for name in ("source", "own", "model.onnx"))
