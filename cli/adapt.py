@@ -1,32 +1,16 @@
-"""`locum adapt` and `locum suggest`."""
+"""`locum adapt`."""
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from locum.cli.parsing import (
-    Commands,
-    add_case_mix,
-    add_command,
-    add_config,
-    add_device,
-    add_seed,
-    natural,
-)
-from locum.cli.printing import print_table
+from locum.cli.caching import add_site_images, feature_cache, load_bundle
+from locum.cli.parsing import Commands, add_case_mix, add_command, add_config, add_new_class
 from locum.cli.tables import add_table_flags, table_layout
-from locum.common.errors import InputError, LocumError
-
-if TYPE_CHECKING:
-    from locum.client.cache import FeatureCache
+from locum.common.errors import LocumError
 
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "adapt", adapt, "train")
-    parser.add_argument("bundle", type=Path, metavar="BUNDLE")
-    parser.add_argument(
-        "images", type=Path, metavar="IMAGES", help="a folder, or a .txt list of files"
-    )
     parser.add_argument(
         "--out", type=Path, required=True, metavar="BUNDLE", help="this site's own bundle"
     )
@@ -40,39 +24,13 @@ def register(commands: Commands) -> None:
         "--site", metavar="NAME", help="this site's name in the bundle (default: site-N)"
     )
     add_case_mix(parser)
+    add_new_class(parser)
     parser.add_argument(
         "--labels", type=Path, metavar="TABLE", help="labels of a few of the images"
     )
     add_table_flags(parser)
     add_config(parser)
-    _add_shared(parser)
-
-    parser = add_command(commands, "suggest", suggest, "train")
-    parser.add_argument("bundle", type=Path, metavar="BUNDLE")
-    parser.add_argument(
-        "images", type=Path, metavar="IMAGES", help="a folder, or a .txt list of files"
-    )
-    parser.add_argument("--count", type=natural, default=50, metavar="N", help="default: 50")
-    parser.add_argument(
-        "--out",
-        type=Path,
-        metavar="FILE.csv",
-        help="write a table to fill in, for `adapt --labels`",
-    )
-    _add_shared(parser)
-
-
-def _add_shared(parser: argparse.ArgumentParser) -> None:
-    cache = parser.add_mutually_exclusive_group()
-    cache.add_argument(
-        "--cache",
-        type=Path,
-        metavar="DIR",
-        help="where features are kept (default: the user's cache folder)",
-    )
-    cache.add_argument("--no-cache", action="store_true", help="keep no features on disk")
-    add_seed(parser)
-    add_device(parser)
+    add_site_images(parser)
 
 
 def adapt(arguments: argparse.Namespace) -> int:
@@ -90,6 +48,7 @@ def adapt(arguments: argparse.Namespace) -> int:
 
     recipe = override(read_recipe(arguments.config), seed=arguments.seed)
     images = list_images(arguments.images)
+    folders = [(name, list_images(folder)) for name, folder in arguments.new_class]
     mix = None if arguments.case_mix is None else parse_case_mix(arguments.case_mix)
     samples = (
         read_labels(arguments.labels, arguments.images, table_layout(arguments))
@@ -101,17 +60,19 @@ def adapt(arguments: argparse.Namespace) -> int:
         check_writable(out, *filter(None, (arguments.bundle, arguments.images, arguments.labels)))
 
     from locum.client import adaptation, tailoring
-    from locum.common.bundle import Bundle
-    from locum.common.network import choose_device
+    from locum.client.new_classes import class_list, read_new_classes
+    from locum.client.own_model import Knowledge, Orders, own_model
 
-    bundle = Bundle.load(arguments.bundle)
-    bundle.extractor.to(choose_device(arguments.device))
+    bundle = load_bundle(arguments)
     name = arguments.site or bundle.manifest.unused_site_name()
     site = validate(Site, {"name": name}, "--site").name
-    shares = class_shares(mix, bundle.manifest.classes) if mix else None
-    examples = tailoring.read_examples(bundle, samples) if arguments.labels else None
-    features = adaptation.site_features(bundle, images, _cache(arguments))
-    visit = adaptation.adapt(bundle, features.values, site, recipe.sap, recipe.seed)
+    new = read_new_classes(bundle, folders)
+    classes = class_list(bundle, new)
+    shares = class_shares(mix, classes, present=[*bundle.added_here, *new]) if mix else None
+    examples = tailoring.read_examples(bundle, samples, classes) if arguments.labels else None
+    features = adaptation.site_features(bundle, images, feature_cache(arguments))
+    orders = Orders(sap=recipe.sap, increment=recipe.increment, seed=recipe.seed)
+    visit = own_model(bundle, features, site, orders, Knowledge(mix, new))
     write_stored(report, visit.report)
     if features.copies or features.unreadable:
         print(f"Left out {features.copies} copies and {len(features.unreadable)} unreadable files.")
@@ -121,8 +82,6 @@ def adapt(arguments: argparse.Namespace) -> int:
     print(f"Adapted to {len(features.values)} images as '{site}'.")
 
     own = visit.bundle
-    if shares:
-        own = tailoring.with_case_mix(own, features.values, shares, recipe.sap, recipe.seed)
     if examples:
         learner = tailoring.LabelLearner(own, features.values, recipe.labels, shares)
         print(f"Learned from {len(examples.labels)} labelled images.")
@@ -134,52 +93,15 @@ def adapt(arguments: argparse.Namespace) -> int:
                 f"No image is labelled {', '.join(unseen)}, so the model will seldom name these. "
                 "If the site sees them, label some, or list them in --case-mix."
             )
-    for out, written in ((arguments.out, own), (arguments.onward, own.travelling())):
-        if out:
-            written.save(out)
-            print(f"Wrote {out}")
-    return 1 if features.unreadable or (examples and len(examples.labels) < len(samples)) else 0
-
-
-def suggest(arguments: argparse.Namespace) -> int:
-    """List the images most worth labelling.
-
-    Each stands for a group of similar images, and the largest group comes first.
-    """
-    from locum.common.data.folders import list_images
-    from locum.common.files import check_writable
-
-    images = list_images(arguments.images)
-    if not arguments.count:
-        raise InputError("--count must be at least 1.")
-    if arguments.out:
-        if arguments.out.exists():
-            raise InputError(f"{arguments.out} exists, and may hold labels. Choose another name.")
-        check_writable(arguments.out)
-
-    from locum.client.adaptation import site_features
-    from locum.client.suggestion import choose
-    from locum.common.bundle import Bundle
-    from locum.common.network import choose_device
-    from locum.common.sheets import write_sheet
-
-    bundle = Bundle.load(arguments.bundle)
-    bundle.extractor.to(choose_device(arguments.device))
-    features = site_features(bundle, images, _cache(arguments))
-    chosen = choose(features.values, arguments.count, arguments.seed or 0)
-    rows = [(features.paths[row], size) for row, size in chosen]
-    if arguments.out:
-        sheet = [(path.absolute(), None, size) for path, size in rows]
-        write_sheet(arguments.out, ["image", "label", "stands for"], sheet)
-        print(f"Wrote {len(rows)} images to {arguments.out}. Fill in its label column.")
-    else:
-        print_table(["image", "stands for"], rows)
-    return 1 if features.unreadable else 0
-
-
-def _cache(arguments: argparse.Namespace) -> "FeatureCache":
-    from locum.client.cache import FeatureCache
-
-    if arguments.no_cache:
-        return FeatureCache(None)
-    return FeatureCache.of(arguments.images, arguments.cache)
+    own.save(arguments.out)
+    print(f"Wrote {arguments.out}")
+    if arguments.onward:
+        floor = recipe.sap.min_guide_images
+        own.onward(floor).save(arguments.onward)
+        print(f"Wrote {arguments.onward}")
+        if kept := [name for name in own.added_here if name not in own.offered(floor)]:
+            print(
+                f"It lacks this site's {', '.join(kept)}: a guide needs {floor} images to travel."
+            )
+    unreadable = any(found.unreadable for found in (features, *new.values()))
+    return 1 if unreadable or (examples and len(examples.labels) < len(samples)) else 0

@@ -7,6 +7,8 @@ from locum.cli.parsing import Commands, add_command, add_device, add_seed
 from locum.cli.printing import print_table
 from locum.common.errors import InputError
 
+_PARTS = ("start", "workstation", "training", "adaptation", "rounds", "sites")
+
 
 def register(commands: Commands) -> None:
     summary = "Measure Locum beside other methods."
@@ -23,7 +25,14 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--source", type=Path, metavar="BUNDLE", help="the source model (default: train one)"
     )
-    parser.add_argument(
+    what = parser.add_mutually_exclusive_group()
+    what.add_argument(
+        "--withhold",
+        nargs="+",
+        metavar="CLASS",
+        help="measure new classes instead: the source lacks the first, then the first two, ...",
+    )
+    what.add_argument(
         "--methods",
         nargs="+",
         default=[],
@@ -33,9 +42,15 @@ def register(commands: Commands) -> None:
     add_seed(parser)
     add_device(parser)
 
-    parser = add_command(members, "speed", speed, "train")
+    parser = add_command(members, "speed", speed, "simulation")
     parser.add_argument(
-        "--photos", type=Path, required=True, metavar="IMAGES", help="a few JPEGs of each size"
+        "--only", nargs="+", choices=_PARTS, default=_PARTS, metavar="PART", help=", ".join(_PARTS)
+    )
+    parser.add_argument(
+        "--photos",
+        type=Path,
+        metavar="IMAGES",
+        help="JPEGs for the workstation (default: synthetic)",
     )
 
 
@@ -45,22 +60,29 @@ def accuracy(arguments: argparse.Namespace) -> None:
     The same command resumes an interrupted run.
     """
     from locum.simulations.bench.accuracy import DEFAULT_STUDY, run_benchmark
+    from locum.simulations.bench.new_classes.report import run_new_classes
     from locum.simulations.simulation import Simulation
 
     arguments.study = arguments.study or DEFAULT_STUDY
     given = Simulation(**{name: getattr(arguments, name) for name in Simulation.model_fields})
+    if arguments.withhold:
+        print(run_new_classes(given, arguments.withhold))
+        print(f"Wrote {given.out / 'new-classes.json'} and {given.out / 'new-classes.md'}")
+        return
     names = [name for part in arguments.methods for name in part.lower().split(",") if name]
     print(run_benchmark(given, names))
     print(f"Wrote {given.out / 'results.json'} and {given.out / 'tables.md'}")
 
 
 def speed(arguments: argparse.Namespace) -> None:
-    """Time the workstation beside a plain torchvision script, on a machine that is idle."""
+    """Time Locum beside its peers, on the CPU of an idle machine."""
     from locum.common.data.folders import list_images
 
-    photos = [p for p in list_images(arguments.photos) if p.suffix.lower() in (".jpg", ".jpeg")]
-    if not photos:
+    found = list_images(arguments.photos) if arguments.photos else []
+    photos = [path.absolute() for path in found if path.suffix.lower() in (".jpg", ".jpeg")]
+    if arguments.photos and not photos:
         raise InputError(f"There is no JPEG in {arguments.photos}.")
-    from locum.simulations.bench.speed import compare
+    from locum.simulations.bench.speed.parts import measure
 
-    print_table(["work", "torchvision", "Locum", "times better"], compare(photos))
+    rows = [row.cells for row in measure(arguments.only, photos)]
+    print_table(["work", "beside", "Locum", "the other", "ratio"], rows, text_columns=2)

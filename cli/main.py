@@ -17,6 +17,7 @@ from locum.cli import (
     server,
     simulate,
     site,
+    suggest,
     train,
 )
 from locum.cli.parsing import require
@@ -31,7 +32,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="store_true", help="print the version")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    working = (inspect, train, adapt, export, predict, evaluate, serve)
+    working = (inspect, train, adapt, suggest, export, predict, evaluate, serve)
     for module in (simulate, *working, server, site, bench):
         module.register(commands)
     return parser
@@ -58,6 +59,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # PyTorch's threads spin while they wait. At the default length, two busy processes on
         # the same cores slow each other down many times over.
         os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         require(arguments.extra)
         if "private" in arguments:
             os.umask(0o077)  # for this process's files, and its children's

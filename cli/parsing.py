@@ -15,7 +15,7 @@ DATA_HELP = "a folder of class folders, a folder with a labels.csv, or a label t
 _EXTRAS = {
     "dicom": ("highdicom",),
     "serve": ("starlette", "uvicorn", "grpc", "open_inference"),
-    "train": ("torch", "timm", "onnx", "onnxscript", "safetensors", "huggingface_hub"),
+    "train": ("torch", "timm", "onnx", "safetensors", "huggingface_hub"),
     "federation": ("torch", "flwr", "matplotlib", "psutil"),
     "simulation": ("torch", "flwr", "matplotlib", "psutil", "ray"),
 }
@@ -85,6 +85,30 @@ def add_config(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--config", type=Path, metavar="FILE", help="settings, or a whole study, in TOML"
     )
+
+
+def add_new_class(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--new-class",
+        type=_named_folder,
+        action="append",
+        default=[],
+        metavar="NAME=DIR",
+        help="add a class from a folder of its examples; repeatable",
+    )
+
+
+def _named_folder(text: str) -> tuple[str, Path]:
+    from locum.common.names import check_class_name
+
+    name, _, folder = text.partition("=")
+    if not folder:
+        raise argparse.ArgumentTypeError(f"write it as NAME=DIR, not '{text}'")
+    try:
+        # A shell expands no ~ after the equals sign.
+        return check_class_name(name), Path(folder).expanduser()
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
 
 
 def add_case_mix(parser: argparse.ArgumentParser) -> None:

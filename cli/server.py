@@ -49,6 +49,8 @@ def register(commands: Commands) -> None:
     parser.add_argument("--out", type=Path, required=True, metavar="FILE")
     add(admit).add_argument("request", type=Path, metavar="REQUEST")
     add(revoke).add_argument("name", metavar="NAME")
+    add(classes)
+    add(approve).add_argument("name", metavar="CLASS")
     add(start)
     add(status).add_argument("--json", action="store_true", help="print JSON")
     add(audit)
@@ -119,6 +121,29 @@ def revoke(arguments: argparse.Namespace) -> None:
     print(f"Revoked {name}.")
 
 
+def classes(arguments: argparse.Namespace) -> None:
+    """List the new classes that sites have offered."""
+    from locum.server.status import class_offers
+
+    if offers := class_offers(_folder(arguments)):
+        rows = [
+            [offer.name, offer.state, site, images]
+            for offer in offers
+            for site, images in offer.images.items()
+        ]
+        print_table(["class", "state", "from", "images"], rows, text_columns=3)
+    else:
+        print("No site has offered a new class.")
+
+
+def approve(arguments: argparse.Namespace) -> None:
+    """Let a new class travel to every site. The server may be running, and it cannot be undone."""
+    from locum.server import registry
+
+    name = registry.approve(_folder(arguments), arguments.name)
+    print(f"Approved '{name}'. The head now brings it to each site that lacks it.")
+
+
 def start(arguments: argparse.Namespace) -> None:
     """Run the study, or go on with it, until it is finished."""
     from locum.server.supervisor import serve
@@ -147,6 +172,8 @@ def status(arguments: argparse.Namespace) -> None:
         ],
         text_columns=3,
     )
+    waiting = [offer.name for offer in found.classes if offer.state == "offered"]
+    print_lines("New classes that await `locum server approve`", waiting)
     print_lines("Certificates", found.warnings)
     print_lines("Last errors", found.errors)
 

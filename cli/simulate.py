@@ -16,6 +16,9 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--out", type=Path, default=Path("out/demo"), metavar="DIR", help="default: out/demo"
     )
+    parser.add_argument(
+        "--volumes", action="store_true", help="3-D volumes, with classes that the sites add"
+    )
     add_seed(parser)
     add_device(parser)
 
@@ -31,6 +34,9 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--source", type=Path, metavar="BUNDLE", help="start from this source model"
     )
+    parser.add_argument(
+        "--ray-address", metavar="HOST:PORT", help="run the sites on this Ray cluster"
+    )
     add_seed(parser)
     add_device(parser)
 
@@ -42,7 +48,8 @@ def demo(arguments: argparse.Namespace) -> int:
     """Run the whole story on built-in synthetic sites."""
     from locum.simulations.demo import prepare_demo
 
-    return _run(prepare_demo(arguments.out, arguments.seed or 0, arguments.device))
+    seed = arguments.seed or 0
+    return _run(prepare_demo(arguments.out, seed, arguments.device, arguments.volumes))
 
 
 def simulate(arguments: argparse.Namespace) -> int:
@@ -52,7 +59,8 @@ def simulate(arguments: argparse.Namespace) -> int:
     """
     from locum.simulations.simulation import Simulation
 
-    return _run(Simulation(**{name: getattr(arguments, name) for name in Simulation.model_fields}))
+    given = {name: getattr(arguments, name) for name in Simulation.model_fields}
+    return _run(Simulation(**given), arguments.ray_address)
 
 
 def flwr(arguments: argparse.Namespace) -> int:
@@ -62,10 +70,10 @@ def flwr(arguments: argparse.Namespace) -> int:
     return run_flwr(arguments.arguments)
 
 
-def _run(simulation: "Simulation") -> int:
+def _run(simulation: "Simulation", ray_address: str | None = None) -> int:
     from locum.simulations import launch
 
-    status = launch.simulate(simulation)
+    status = launch.simulate(simulation, ray_address)
     if status == 0:
         print_results(simulation.server.results, simulation.server.report)
     return status

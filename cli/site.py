@@ -5,8 +5,9 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from locum.cli.parsing import Commands, add_case_mix, add_device, add_state_commands
+from locum.cli.parsing import Commands, add_case_mix, add_device, add_new_class, add_state_commands
 from locum.cli.printing import print_audit, print_lines, print_table
+from locum.common.errors import InputError
 
 if TYPE_CHECKING:
     from locum.client.folder import SiteFolder
@@ -22,7 +23,7 @@ def register(commands: Commands) -> None:
         "--share",
         required=True,
         metavar="KINDS",
-        help="all, nothing, or some of updates,head,guides,metrics",
+        help="all, nothing, or some of updates,head,guides,classes,metrics",
     )
     parser.add_argument(
         "--request",
@@ -48,6 +49,7 @@ def register(commands: Commands) -> None:
         help="how later models go into use (default: manual)",
     )
     add_case_mix(parser)
+    add_new_class(parser)
     add_device(parser)
 
     add(check)
@@ -82,11 +84,14 @@ def init(arguments: argparse.Namespace) -> None:
         "images": absolute(arguments.images),
         "eval_labels": absolute(arguments.eval_labels),
         "case_mix": arguments.case_mix and parse_case_mix(arguments.case_mix),
+        "new_classes": {name: folder.absolute() for name, folder in arguments.new_class},
         "device": arguments.device,
         "promote": arguments.promote,
         "server": {**server, "extra_ca": absolute(arguments.extra_ca)},
     }
     config = validate(SiteConfig, values, "the command line")
+    if len(config.new_classes) < len(arguments.new_class):
+        raise InputError("--new-class repeats a name. Put a class's examples in one folder.")
     request = provision(arguments.dir, invitation, config, policy, arguments.request)
     print(
         f"Made {arguments.dir} for {config.name}, sharing {', '.join(policy.shared) or 'nothing'}."

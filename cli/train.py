@@ -26,6 +26,11 @@ def register(commands: Commands) -> None:
         metavar="FILE",
         help="a safetensors file, 'none', or 'pretrained' (the default)",
     )
+    parser.add_argument(
+        "--augmentation",
+        metavar="PRESET",
+        help="strong (the default, for skin), geometric, radiograph or none",
+    )
     add_seed(parser)
     add_device(parser)
 
@@ -37,9 +42,12 @@ def train(arguments: argparse.Namespace) -> int:
     """
     from locum.common.config import override
     from locum.common.data.datasets import open_dataset
+    from locum.common.data.folders import VOLUME_SUFFIXES, image_suffix
     from locum.common.files import check_writable
     from locum.common.study import read_recipe
 
+    dataset = open_dataset(arguments.data, table_layout(arguments))
+    volumes = all(image_suffix(sample.path.name) in VOLUME_SUFFIXES for sample in dataset.samples)
     recipe = override(
         read_recipe(arguments.config),
         seed=arguments.seed,
@@ -47,10 +55,14 @@ def train(arguments: argparse.Namespace) -> int:
             "backbone": arguments.backbone,
             "companion": arguments.companion,
             "image_size": arguments.image_size,
+            "volumes": volumes or None,
         },
-        train={"steps": arguments.steps, "weights": arguments.weights},
+        train={
+            "steps": arguments.steps,
+            "weights": arguments.weights,
+            "augmentation": arguments.augmentation,
+        },
     )
-    dataset = open_dataset(arguments.data, table_layout(arguments))
     check_writable(arguments.out, arguments.data)
 
     from locum.common.network import choose_device
@@ -58,7 +70,7 @@ def train(arguments: argparse.Namespace) -> int:
     from locum.server.training import train_source
 
     device = choose_device(arguments.device)
-    data = load_source(dataset, recipe.model.image_size)
+    data = load_source(dataset, recipe.form)
     training = train_source(data, recipe, device, arguments.out)
     used = len(data.train.labels) + len(data.val.labels)
     print(dataset.splitting)

@@ -43,11 +43,7 @@ class Visit:
 
 
 def site_features(bundle: Bundle, images: Sequence[Path], cache: FeatureCache) -> SiteFeatures:
-    manifest = bundle.manifest
-    encoder = Encoder(
-        "features", manifest.extractor_hash, manifest.model.image_size, bundle.extractor
-    )
-    features = cache.encode(images, encoder)
+    features = cache.encode(images, Encoder.of(bundle))
     if len(features.values) < MIN_IMAGES:
         raise TooFewImagesError(len(features.values), features.copies)
     return features
@@ -61,8 +57,8 @@ def site_mix(bundle: Bundle, features: Tensor, settings: SapSettings) -> Tensor:
 
 
 def adapt(bundle: Bundle, features: Tensor, site: str, settings: SapSettings, seed: int) -> Visit:
-    """Adapt the bundle's head to a site. What was particular to another is left behind."""
-    bundle = bundle.travelling()
+    """Adapt the bundle's head to a site. Added classes, and another site's parts, are left out."""
+    bundle = bundle.travelling().with_added({})
     shift, mix = Shift.measure(bundle.guides, features), site_mix(bundle, features, settings)
     with seeded(seed):
         test = TwoSampleTest.run(
@@ -95,9 +91,9 @@ def corrected(bundle: Bundle, features: Tensor, settings: SapSettings) -> Bundle
     adapted = network.adapted(features)
     correction = fit_correction(
         adapted,
-        network.shared_logits(adapted),
+        network.shared_logits(adapted, adapted.mean(dim=0)),
         torch.tensor(calibration.mean_logits),
-        bundle.guides.shares,
+        torch.tensor((bundle.manifest.shared_calibration or calibration).prior),
         settings.correction,
     )
     own = bundle.tailored(correction, decision_prior=calibration.site_decision_prior)

@@ -16,7 +16,9 @@ from platformdirs import user_cache_path
 from safetensors.torch import load, save
 from torch import Tensor
 
+from locum.common.bundle import Bundle
 from locum.common.data.errors import ImageError
+from locum.common.data.form import Form
 from locum.common.data.images import Pixels, read_images
 from locum.common.errors import LocumError
 from locum.common.network import INFERENCE_BATCH, in_batches
@@ -40,12 +42,17 @@ class Encoder:
 
     kind: str
     fingerprint: str
-    image_size: int
+    form: Form
     function: Callable[[Tensor], Tensor]
+
+    @classmethod
+    def of(cls, bundle: Bundle) -> Self:
+        manifest = bundle.manifest
+        return cls("features", manifest.extractor_hash, manifest.form, bundle.extractor)
 
     @property
     def key(self) -> tuple[str, str]:
-        return self.kind, f"{self.fingerprint} {self.image_size}"
+        return self.kind, f"{self.fingerprint} {self.form.size}"
 
 
 @dataclass(frozen=True)
@@ -83,7 +90,7 @@ class FeatureCache:
             query = "SELECT stamp FROM files JOIN features USING (image) WHERE kind = ?"
             cached = {stamp for (stamp,) in database.execute(query, [encoder.kind])}
             new = [path for path in stamps if stamps[path] not in cached]
-            readable = _readable(new, encoder.image_size, unreadable)
+            readable = _readable(new, encoder.form, unreadable)
             while batch := list(islice(readable, INFERENCE_BATCH)):
                 _store(database, encoder, {stamps[path]: pixels for path, pixels in batch})
             _drop_orphans(database)  # Another image size gives a file another digest.
@@ -140,9 +147,9 @@ def _stamp(path: Path) -> str:
 
 
 def _readable(
-    paths: Sequence[Path], size: int, unreadable: list[ImageError]
+    paths: Sequence[Path], form: Form, unreadable: list[ImageError]
 ) -> Iterator[tuple[Path, Pixels]]:
-    images = track(read_images(paths, size), "Computing features", len(paths))
+    images = track(read_images(paths, form), "Computing features", len(paths))
     for image, path in zip(images, paths, strict=True):
         if isinstance(image, ImageError):
             log.warning("Left out %s", image)

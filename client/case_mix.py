@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from locum.common.errors import InputError
 from locum.common.metrics import match_classes
@@ -25,8 +25,13 @@ def parse_case_mix(text: str) -> dict[str, float]:
     return mix
 
 
-def class_shares(mix: Mapping[str, float], classes: Sequence[str]) -> list[float]:
-    """One share for each class. The mix may be in per cent, in fractions or in cases."""
+def class_shares(
+    mix: Mapping[str, float], classes: Sequence[str], present: Collection[str] = ()
+) -> list[float]:
+    """One share for each class. The mix may be in per cent, in fractions or in cases.
+
+    A class that the site is known to have, but which the mix leaves out, gets the average share.
+    """
     names = match_classes(mix, classes)
     if odd := [name for name in names if name not in classes or names.count(name) > 1]:
         raise InputError(
@@ -36,5 +41,6 @@ def class_shares(mix: Mapping[str, float], classes: Sequence[str]) -> list[float
     given, total = dict(zip(names, mix.values(), strict=True)), sum(mix.values())
     if not 0 < total < math.inf:
         raise InputError("The case mix needs a share above zero.")
+    given = dict.fromkeys(present, total / len(classes)) | given
     shares = [max(given.get(name, 0) / total, FLOOR) for name in classes]
     return [share / sum(shares) for share in shares]

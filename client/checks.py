@@ -16,6 +16,7 @@ from locum.client.folder import SiteFolder
 from locum.client.holdout import read_holdout
 from locum.client.link import Link
 from locum.common.data.errors import DataError, ImageError
+from locum.common.data.form import ANY
 from locum.common.data.images import read_images
 from locum.common.data.text import fold
 from locum.common.errors import LocumError
@@ -42,6 +43,7 @@ def check_site(folder: SiteFolder) -> Iterator[Finding]:
         "policy": _policy,
         "images": _images,
         "labels": _labels,
+        "classes": _classes,
         "device": _device,
         "disk": _disk,
     }.items():
@@ -78,7 +80,7 @@ def _images(folder: SiteFolder) -> str:
         cure = "" if folder.config.images.exists() else " Mount it, or mend the path in site.toml."
         raise LocumError(f"{error}{cure}") from error
     sample = paths[:: len(paths) // _SAMPLE + 1]
-    images = track(read_images(sample, size=32), "Reading images", len(sample))
+    images = track(read_images(sample, ANY), "Reading images", len(sample))
     errors = [image for image in images if isinstance(image, ImageError)]
     found = f"{len(paths)} to adapt on"
     if errors:
@@ -100,6 +102,16 @@ def _labels(folder: SiteFolder) -> str:
         )
     classes = ", ".join(sorted({fold(sample.label) for sample in holdout.scored}))
     return f"{len(holdout.scored)} images to score, whose classes must be the study's: {classes}"
+
+
+def _classes(folder: SiteFolder) -> str:
+    counts = {
+        name: sum(not isinstance(image, ImageError) for image in read_images(paths, ANY))
+        for name, paths in inbox.scan_examples(folder.config).items()
+    }
+    if empty := [name for name, count in counts.items() if not count]:
+        raise LocumError(f"{folder.config.new_classes[empty[0]]} has no example of '{empty[0]}'.")
+    return ", ".join(f"{name} from {n} examples" for name, n in counts.items()) or "none are added"
 
 
 def _device(folder: SiteFolder) -> str:

@@ -7,6 +7,7 @@ from locum.common.messages import Hello, Refusal, Reply, RoundReply, ScoreReply,
 
 SERVER = "the server"
 ONWARD = "the server, and through it the other sites"
+APPROVED = f"{ONWARD}, once approved"
 
 
 class Disclosure(NamedTuple):
@@ -28,6 +29,8 @@ FIELDS: dict[type[Reply], dict[str, Disclosure]] = {
         "site": Disclosure(None, SERVER, "the name in the invitation"),
         "sends_updates": Disclosure(None, SERVER, "whether the policy allows updates"),
         "has_model": Disclosure(None, SERVER, "whether the site has a model yet"),
+        "holding": Disclosure(None, SERVER, "two hashes of the last extractor, as received"),
+        "has_news": Disclosure("classes", SERVER, "whether its new classes have changed"),
     },
     RoundReply: {
         "kind": _KIND,
@@ -46,6 +49,10 @@ FIELDS: dict[type[Reply], dict[str, Disclosure]] = {
         "head": _HEAD,
         "guides": _GUIDES,
         "losses": Disclosure("metrics", SERVER, "the adaptation's four loss curves"),
+        "classes": Disclosure("classes", APPROVED, "the names of the classes that this site added"),
+        "class_guides": Disclosure(
+            "classes", APPROVED, "per added class: a count, and the mean of those images' features"
+        ),
     },
     ScoreReply: {
         "kind": _KIND,
@@ -63,7 +70,7 @@ PATIENT_FILES = {
     "model.onnx, models/": "the same head, adapter and landmarks, for workstations",
     "adaptation.json": "the last adaptation's report, with the predicted class shares",
     "adapted.json": "digests of the images of the last adaptation",
-    "site.toml": "the case mix, if one is given",
+    "site.toml": "the case mix and the new classes, if any are given",
     "evaluation.json": "figures on the held-out patients, with no count suppressed",
     "site.log, run/": "the paths of unreadable files, and error texts",
 }

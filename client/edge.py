@@ -42,7 +42,7 @@ class _Edge:
         self._folder = folder
         self._link = link
         self._node: SuperNode | None = None
-        self._images: dict[Path, inbox.Stamp] | None = None
+        self._seen: tuple[dict[Path, inbox.Stamp], str] | None = None
         self._device: int | None = None
         self._next_knock = self._next_scan = 0.0
         self._activity = Activity()
@@ -91,8 +91,9 @@ class _Edge:
             # An unmounted share leaves an empty folder, on another device. Its images will be back.
             if images or folder.stat().st_dev == self._device:
                 self._device = folder.stat().st_dev
-                if images != self._images:
-                    self._images = images
+                seen = images, inbox.examples_stamp(inbox.scan_examples(self._folder.config))
+                if seen != self._seen:
+                    self._seen = seen
                     upkeep.refresh(self._folder, list(images))
             if not images:
                 raise inbox.ImagesUnavailableError(f"{folder} is empty.")

@@ -13,7 +13,7 @@ from locum.common.config import read_toml, validate, write_toml
 from locum.common.enrolment import Host, Port
 from locum.common.errors import InputError
 from locum.common.method.settings import Record
-from locum.common.study import SiteName
+from locum.common.names import MAX_NEW_CLASSES, ClassName, SiteName
 
 
 def _check_proxy(url: str) -> str:
@@ -36,6 +36,7 @@ class SiteConfig(Record):
     images: Path
     eval_labels: Path | None = None
     case_mix: dict[str, NonNegativeFloat] | None = None
+    new_classes: dict[ClassName, Path] = Field({}, max_length=MAX_NEW_CLASSES)  # their examples
     device: str = "auto"
     promote: Literal["manual", "auto"] = "manual"
     readapt_after: int = Field(50, ge=1)  # new images
@@ -52,6 +53,7 @@ class SiteFolder:
         self.key = root / "site.key"
         self.ca = root / "ca.pem"
         self.cache = root / "cache.sqlite"
+        self.extractor = root / "extractor.safetensors"
         self.received = root / "received.safetensors"
         self.adapted = root / "adapted.safetensors"
         self.adapted_images = root / "adapted.json"
@@ -78,7 +80,9 @@ class SiteFolder:
     def config(self) -> SiteConfig:
         config = validate(SiteConfig, read_toml(self.config_file), self.config_file)
         paths = {"images": config.images, "eval_labels": config.eval_labels}
-        return config.model_copy(update={k: self.root / v for k, v in paths.items() if v})
+        located = {key: self.root / path for key, path in paths.items() if path}
+        examples = {name: self.root / path for name, path in config.new_classes.items()}
+        return config.model_copy(update={**located, "new_classes": examples})
 
     @property
     def server(self) -> Connection:

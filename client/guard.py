@@ -65,6 +65,16 @@ def check_model(before: Bundle, after: Bundle, features: Tensor) -> str | None:
 
 
 @torch.no_grad()
+def check_increment(before: Bundle, after: Bundle, features: Tensor) -> str | None:
+    """Why the model with the site's new classes may not be used, if so."""
+    if not Network(after).probabilities(features).isfinite().all():
+        return "the increment diverged. Lower increment.rate and increment.projection_rate"
+    if (share := predicted_shares(after, features)[len(before.manifest.classes) :].sum()) >= _ALL:
+        return f"the new classes would take {share:.0%} of the images, and the old ones be lost"
+    return None
+
+
+@torch.no_grad()
 def predictions(bundle: Bundle, features: Tensor) -> Tensor:
     probabilities = Network(bundle).probabilities(features).numpy()
     return torch.from_numpy(bundle.manifest.calibration.decide(probabilities))

@@ -1,6 +1,8 @@
 """The site's image folder. It is often a network share, and is only ever read."""
 
+import hashlib
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from locum.client.folder import SiteConfig
@@ -32,6 +34,24 @@ def scan(config: SiteConfig) -> dict[Path, Stamp]:
     except (DataError, InputError, OSError) as error:
         raise ImagesUnavailableError(str(error)) from error
     return stamps
+
+
+def scan_examples(config: SiteConfig) -> dict[str, list[Path]]:
+    """Each new class's examples. A held-out patient's image is never one."""
+    try:
+        found = {name: list_images(folder) for name, folder in config.new_classes.items()}
+        if config.eval_labels and found:
+            holdout = read_holdout(config.eval_labels, config.images)
+            found = {name: holdout.remove_from(paths) for name, paths in found.items()}
+    except (DataError, InputError, OSError) as error:
+        raise ImagesUnavailableError(str(error)) from error
+    return found
+
+
+def examples_stamp(examples: Mapping[str, list[Path]]) -> str:
+    """It changes when the examples do, and is empty when there are none."""
+    stamps = [(name, _stamps(paths)) for name, paths in examples.items()]
+    return hashlib.sha256(ascii(stamps).encode()).hexdigest() if stamps else ""
 
 
 def _stamps(paths: list[Path]) -> dict[Path, Stamp]:

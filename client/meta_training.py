@@ -9,9 +9,9 @@ from torch import Tensor
 from locum.client.adaptation import MIN_IMAGES, TooFewImagesError, corrected, site_mix
 from locum.client.cache import Encoder, FeatureCache
 from locum.client.guard import check_images
+from locum.common import steps
 from locum.common.bundle import Bundle
 from locum.common.messages import RoundReply, RoundRequest
-from locum.common.method.extractor import fingerprint
 from locum.common.method.rap import RapTask, distance_between, local_update
 from locum.common.method.sap import fit_site_guides
 from locum.common.method.seeding import seeded
@@ -25,14 +25,17 @@ MAX_IMAGES = 4000
 
 
 def take_round(
-    request: RoundRequest, images: Sequence[Path], cache: FeatureCache, device: torch.device
+    request: RoundRequest,
+    bundle: Bundle,
+    images: Sequence[Path],
+    cache: FeatureCache,
+    device: torch.device,
 ) -> RoundReply:
-    bundle = Bundle.from_tensors(request.manifest, request.bundle)
     extractor = bundle.extractor.to(device)
     early = Encoder(
         "trunk",
-        fingerprint(extractor.trunk, extractor.companion),
-        bundle.manifest.model.image_size,
+        extractor.frozen_fingerprint(),
+        bundle.manifest.form,
         lambda batch: extractor.early(batch).half(),
     )
     activations = cache.encode(images, early, MAX_IMAGES).values
@@ -43,20 +46,21 @@ def take_round(
 
 def learn_round(request: RoundRequest, bundle: Bundle, activations: Tensor) -> RoundReply:
     """`bundle` is the site's own copy of the request's, whose last stage is trained in place."""
+    bundle = bundle.with_added({})
     extractor = bundle.extractor
     features = in_batches(extractor.late, activations)
     with seeded(request.seed, 1):
         task = rap_task(request, bundle, features)
     guides = fit_site_guides(features, features, bundle.head, bundle.guides, request.sap)
     with seeded(request.seed):
-        stage = dict(extractor.stage.named_parameters())
+        stage = extractor.stage_weights()
         update = local_update(activations, extractor.late, stage, bundle.quantizer, task)
         adjacent = str(request.position - 1) in unnest(request.earlier)
         distance = distance_between(bundle.head, task.earlier[-1], guides) if adjacent else None
     return RoundReply(
         round=request.round,
         extractor_hash=bundle.manifest.extractor_hash,
-        stage=update.stage,
+        stage=steps.pack(update.stage),
         quantizer=update.quantizer,
         head=update.head.state_dict(),
         guides=guide_tensors(guides),

@@ -8,7 +8,7 @@ from pydantic import Field
 from locum.common.errors import InputError
 from locum.common.method.settings import Record
 
-KINDS = ("updates", "head", "guides", "metrics")
+KINDS = ("updates", "head", "guides", "classes", "metrics")
 
 
 class Policy(Record):
@@ -16,6 +16,7 @@ class Policy(Record):
     updates: bool = False
     head: bool = False
     guides: bool = False
+    classes: bool = False
     metrics: bool = False
     min_guide_images: int = Field(10, ge=5)  # a class with fewer gets no guide
     min_scored_images: int = Field(10, ge=1)  # a class with fewer is left out of shared figures

@@ -38,6 +38,30 @@ class Change(Record):
         )
 
 
+class AddedClass(Record):
+    """A class that the source lacks."""
+
+    examples: int  # behind its guide
+    is_own: bool  # or else it came from other sites
+    share: float  # of the site's images, which the model gives this name
+
+    @classmethod
+    def all_of(cls, bundle: Bundle, features: Tensor) -> dict[str, Self]:
+        known = len(bundle.manifest.source_classes)
+        shares = predicted_shares(bundle, features)[known:].tolist()
+        rows = zip(bundle.manifest.classes[known:], bundle.added_guides, shares, strict=True)
+        return {
+            name: cls(examples=guide.count, is_own=name in bundle.added_here, share=share)
+            for name, guide, share in rows
+        }
+
+    def __str__(self) -> str:
+        origin = "this site" if self.is_own else "other sites"
+        return (
+            f"from {self.examples} examples of {origin}, named for {self.share:.0%} of the images"
+        )
+
+
 class AdaptationReport(Record):
     format_version: int = 1
     site: str
@@ -46,6 +70,8 @@ class AdaptationReport(Record):
     test: TwoSampleTest  # the site's features against draws from the source's guides
     rejected: str | None = None  # the guard's reason
     change: Change | None = None
+    added: dict[str, AddedClass] = {}
+    warnings: tuple[str, ...] = ()  # about the examples
 
     def __str__(self) -> str:
         shift, test, change = self.shift, self.test, self.change
@@ -67,4 +93,5 @@ class AdaptationReport(Record):
                 f"{change.changed:.0%} of the predictions changed: {shares}.",
                 f"Guides from model-labelled images: {guides or 'none'}",
             ]
-        return "\n".join(lines)
+        lines += [f"Added class '{name}': {added}." for name, added in self.added.items()]
+        return "\n".join([*lines, *(f"Warning: {warning}" for warning in self.warnings)])

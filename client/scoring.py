@@ -36,7 +36,7 @@ def score_models(folder: SiteFolder, request: ScoreRequest, min_images: int) -> 
     if config.eval_labels is None or not folder.model.exists():
         return ScoreReply()
     samples = read_holdout(config.eval_labels, config.images).scored
-    images = read_labelled(samples, manifest.model.image_size, "Reading the held-out images")
+    images = read_labelled(samples, manifest.form, "Reading the held-out images")
     # The table may have grown since, or hold a copy of an adapted image with other tags.
     adapted = set(read_stored(LastAdaptation, folder.adapted_images).images)
     unseen = np.array([image_digest(image) not in adapted for image in images.pixels], dtype=bool)
@@ -67,5 +67,8 @@ def score_models(folder: SiteFolder, request: ScoreRequest, min_images: int) -> 
     write_stored(folder.evaluation, Evaluation(stages=figures(list(counts))))
     log.info("The study has finished. This site's figures are in %s", folder.evaluation)
     # The names come from the site's own model, so that a server cannot fish for other labels.
-    common = [name for name in models["after_sap"].manifest.classes if counts[name] >= min_images]
+    known = [
+        name for name in models["after_sap"].manifest.shared_classes if name in manifest.classes
+    ]
+    common = [name for name in known if counts[name] >= min_images]
     return ScoreReply(stages=figures(common) if common else {})

@@ -9,10 +9,11 @@ from locum.client.adaptation import TooFewImagesError
 from locum.client.cache import FeatureCache
 from locum.client.disclosure import withhold
 from locum.client.folder import SiteFolder
+from locum.client.holding import read_holding, take_delivery
 from locum.client.meta_training import take_round
+from locum.client.own_model import Orders
 from locum.client.policy import Policy
 from locum.client.scoring import score_models
-from locum.common.bundle import Bundle
 from locum.common.messages import (
     Content,
     Hello,
@@ -27,7 +28,7 @@ from locum.common.messages import (
 )
 from locum.common.method.settings import SapSettings
 from locum.common.network import choose_device
-from locum.common.tensors import guide_tensors
+from locum.common.tensors import added_tensors, guide_tensors
 
 log = logging.getLogger(__name__)
 
@@ -54,27 +55,37 @@ def _work(folder: SiteFolder, request: Content, policy: Policy) -> Reply:
     config = folder.config
     match request:
         case HelloRequest():
-            has_model = folder.model.exists()
-            return Hello(site=config.name, sends_updates=policy.updates, has_model=has_model)
+            return Hello(
+                site=config.name,
+                sends_updates=policy.updates,
+                has_model=folder.model.exists(),
+                holding=read_holding(folder)[0],
+                has_news=policy.classes and upkeep.has_news(folder),
+            )
         case RoundRequest() if not policy.updates:
             return Refusal(problem="not_shared")
         case RoundRequest():
             log.info("Taking part in RAP round %d", request.round)
             request = request.model_copy(update={"sap": _within(policy, request.sap)})
             images, cache = list(inbox.scan(config)), FeatureCache(folder.cache)
-            return take_round(request, images, cache, choose_device(config.device))
+            bundle = take_delivery(folder, request)
+            return take_round(request, bundle, images, cache, choose_device(config.device))
         case VisitRequest():
             log.info("Adapting the travelling head (visit %d)", request.visit)
-            bundle = Bundle.from_tensors(request.manifest, request.bundle)
+            bundle = take_delivery(folder, request)
             images, sap = list(inbox.scan(config)), _within(policy, request.sap)
-            visit = upkeep.receive(folder, bundle, images, sap, request.seed)
+            orders = Orders(sap=sap, increment=request.increment, seed=request.seed)
+            visit = upkeep.receive(folder, bundle, images, orders)
             if visit.guides is None:  # The guard rejected it, and the head travels on as it came.
                 return VisitReply(visit=request.visit)
+            offered = visit.bundle.offered(sap.min_guide_images)
             return VisitReply(
                 visit=request.visit,
                 head=visit.bundle.head.state_dict(),
                 guides=guide_tensors(visit.guides),
                 losses={term: _thin(curve) for term, curve in visit.losses.items()},
+                classes=tuple(offered),
+                class_guides=added_tensors(offered),
             )
         case ScoreRequest():
             return score_models(folder, request, policy.min_scored_images)

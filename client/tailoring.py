@@ -65,7 +65,9 @@ def with_case_mix(
     mix = torch.tensor(shares)
     if bundle.adapter:
         adapter = deepcopy(bundle.adapter)
-        adapter.matrix, adapter.offset = transport(features, *mixture_moments(bundle.guides, mix))
+        adapter.matrix, adapter.offset = transport(
+            features, *mixture_moments(bundle.all_guides, mix)
+        )
         with seeded(seed):
             bundle = corrected(replace(bundle, adapter=adapter), features, settings)
     network, correction = Network(bundle), deepcopy(bundle.correction)
@@ -134,16 +136,15 @@ class LabelLearner:
         return CrossValidation(before.balanced_accuracy, 100 * float(np.mean(recalls)))
 
 
-def read_examples(bundle: Bundle, samples: Sequence[Sample]) -> Examples:
+def read_examples(bundle: Bundle, samples: Sequence[Sample], classes: Sequence[str]) -> Examples:
     """The features of labelled images. An unreadable one is named, and the rest go on."""
-    classes = bundle.manifest.classes
     counts = Counter(match_classes((sample.label for sample in samples), classes))
     if foreign := [f"{name} ({n})" for name, n in counts.most_common() if name not in classes]:
         raise InputError(
             f"The model lacks the labels {', '.join(foreign)}. It has {', '.join(classes)}. "
             "Map them with --map LABEL=CLASS."
         )
-    found = read_labelled(samples, bundle.manifest.model.image_size, "Reading labelled images")
+    found = read_labelled(samples, bundle.manifest.form, "Reading labelled images")
     labels = [classes.index(label) for label in match_classes(found.labels, classes)]
     if len(set(labels)) < 2:
         raise InputError("Labels help only with readable images of at least two classes.")

@@ -4,17 +4,17 @@ import hashlib
 import logging
 from pathlib import Path
 
-from locum.client.adaptation import TooFewImagesError, Visit, adapt, site_features
+from locum.client import inbox
+from locum.client.adaptation import TooFewImagesError, Visit, site_features
 from locum.client.cache import FeatureCache, SiteFeatures
-from locum.client.case_mix import class_shares
 from locum.client.folder import SiteFolder
 from locum.client.models import ModelStore
-from locum.client.tailoring import with_case_mix
+from locum.client.new_classes import read_new_classes
+from locum.client.own_model import Knowledge, Orders, own_model
 from locum.common.bundle import Bundle
 from locum.common.config import read_stored, write_stored
-from locum.common.method.settings import Record, SapSettings
+from locum.common.method.settings import Record
 from locum.common.network import choose_device
-from locum.common.study import Seed
 from locum.common.tensors import serialise
 from locum.export.writer import export_onnx
 
@@ -23,32 +23,48 @@ log = logging.getLogger(__name__)
 
 class LastAdaptation(Record):
     format_version: int = 1
-    sap: SapSettings
-    seed: Seed
-    images: list[str]  # digests
+    orders: Orders
+    images: list[str]  # digests, of the examples too
+    classes: tuple[str, ...] = ()
+    examples: str = ""  # their stamp
+    offer: str = ""  # a stamp of the classes that could leave
+    sent: str = ""  # the same at the last visit, if the policy then let them
 
 
-def receive(
-    folder: SiteFolder, bundle: Bundle, images: list[Path], sap: SapSettings, seed: int
-) -> Visit:
+def last_adaptation(folder: SiteFolder) -> LastAdaptation | None:
+    path = folder.adapted_images
+    return read_stored(LastAdaptation, path) if path.exists() else None
+
+
+def has_news(folder: SiteFolder) -> bool:
+    """Whether another visit might bring the server other classes than the last did."""
+    last = last_adaptation(folder)
+    return bool(last and last.sent != last.offer)
+
+
+def receive(folder: SiteFolder, bundle: Bundle, images: list[Path], orders: Orders) -> Visit:
     """Adapt a head from the server. It is kept, so that later images can start from it again."""
     bundle.save(folder.received)
-    return _adapt(folder, bundle, _features(folder, bundle, images), sap, seed)
+    return _adapt(folder, bundle, _features(folder, bundle, images), orders, is_visit=True)
 
 
 def refresh(folder: SiteFolder, images: list[Path]) -> None:
-    """Follow the image folder, and adapt again when enough is new. Nothing is sent."""
-    if not folder.adapted_images.exists():
+    """Follow the folders, and adapt again when enough is new. Nothing is sent."""
+    if not (last := last_adaptation(folder)):
         FeatureCache(folder.cache).keep_only(images)
         return
-    last, bundle = read_stored(LastAdaptation, folder.adapted_images), Bundle.load(folder.received)
+    bundle = Bundle.load(folder.received)
     try:
         features = _features(folder, bundle, images)
     except TooFewImagesError:
         return
     if (new := len(set(features.digests) - set(last.images))) >= folder.config.readapt_after:
         log.info("Adapting again, since %d images are new", new)
-        _adapt(folder, bundle, features, last.sap, last.seed)
+    elif inbox.examples_stamp(inbox.scan_examples(folder.config)) != last.examples:
+        log.info("Adapting again, since the new classes' examples have changed")
+    else:
+        return
+    _adapt(folder, bundle, features, last.orders, is_visit=False)
 
 
 def _features(folder: SiteFolder, bundle: Bundle, images: list[Path]) -> SiteFeatures:
@@ -57,31 +73,42 @@ def _features(folder: SiteFolder, bundle: Bundle, images: list[Path]) -> SiteFea
 
 
 def _adapt(
-    folder: SiteFolder, bundle: Bundle, features: SiteFeatures, sap: SapSettings, seed: int
+    folder: SiteFolder, bundle: Bundle, features: SiteFeatures, orders: Orders, is_visit: bool
 ) -> Visit:
-    visit = adapt(bundle, features.values, folder.config.name, sap, seed)
+    config, last = (
+        folder.config,
+        last_adaptation(folder) or LastAdaptation(orders=orders, images=[]),
+    )
+    files = inbox.scan_examples(config)
+    stamp, examples = inbox.examples_stamp(files), read_new_classes(bundle, files.items())
+    knowledge = Knowledge(config.case_mix, examples, last.classes)
+    visit = own_model(bundle, features, config.name, orders, knowledge)
     write_stored(folder.report, visit.report)
-    own, mix = visit.bundle, folder.config.case_mix
+    for warning in visit.report.warnings:
+        log.warning("%s", warning)
+
+    seen = {digest for found in (features, *examples.values()) for digest in found.digests}
+    ready = list(visit.bundle.offered(orders.sap.min_guide_images))
+    classes, offer = visit.bundle.manifest.classes, f"{stamp} {ready}" if ready else ""
     if reason := visit.report.rejected:
         log.warning("The adaptation is rejected, and the earlier head stays: %s.", reason)
-        if folder.model.exists() and folder.adapted_images.exists():
-            # Noted beside the images of the model that stays, so that they are not tried again.
-            seen = {*read_stored(LastAdaptation, folder.adapted_images).images, *features.digests}
-            write_stored(
-                folder.adapted_images, LastAdaptation(sap=sap, seed=seed, images=sorted(seen))
-            )
-            return visit
-    elif mix:
-        shares = class_shares(mix, own.manifest.classes)
-        own = with_case_mix(own, features.values, shares, sap, seed)
-    own.save(folder.adapted)
-    index = ModelStore(folder).add(
-        lambda path: export_onnx(own, path),
-        hashlib.sha256(serialise(own.tensors(), own.manifest)).hexdigest(),
-        0 if reason else len(features.values),
+    if reason and folder.model.exists() and last.images:
+        # Noted beside the images of the model that stays, so that they are not tried again.
+        seen, classes, offer = seen.union(last.images), last.classes, last.offer
+    else:
+        _publish(folder, visit.bundle, 0 if reason else len(features.values))
+    sent = (offer if folder.policy().classes else "") if is_visit else last.sent
+    record = LastAdaptation(
+        orders=orders, images=sorted(seen), classes=classes, examples=stamp, offer=offer, sent=sent
     )
-    write_stored(folder.adapted_images, LastAdaptation(sap=sap, seed=seed, images=features.digests))
+    write_stored(folder.adapted_images, record)
+    return visit
+
+
+def _publish(folder: SiteFolder, own: Bundle, images: int) -> None:
+    own.save(folder.adapted)
+    digest = hashlib.sha256(serialise(own.tensors(), own.manifest)).hexdigest()
+    index = ModelStore(folder).add(lambda path: export_onnx(own, path), digest, images)
     newest = index.versions[-1]
     state = "is in use" if newest.number == index.in_use else "waits for `locum site promote`"
     log.info("Model %d, adapted to %d images, %s", newest.number, newest.images, state)
-    return visit

@@ -15,7 +15,7 @@ from locum.common.errors import InputError, LocumError
 from locum.common.files import tail
 from locum.common.method.settings import Record
 
-Event = Literal["sent", "received", "rejected", "abandoned", "admitted", "revoked"]
+Event = Literal["sent", "received", "rejected", "abandoned", "admitted", "revoked", "approved"]
 
 _GENESIS = "0" * 64
 _LONGEST_ENTRY = 2048
@@ -51,7 +51,7 @@ class AuditLog:
             except InputError as error:
                 raise LocumError(f"{error} Move it aside to begin a new audit log.") from error
             entry = Entry(
-                time=datetime.now(UTC).replace(microsecond=0),
+                time=datetime.now(UTC),
                 event=event,
                 peer=peer,
                 kind=kind,

@@ -19,8 +19,8 @@ from cryptography.hazmat.primitives.serialization import (
 from pydantic import AfterValidator, Field
 
 from locum.common.method.settings import Record
+from locum.common.names import SiteName
 from locum.common.protocol import PROTOCOL
-from locum.common.study import SiteName
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 

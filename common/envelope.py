@@ -10,7 +10,7 @@ def seal(content: Request | Reply, audit: AuditLog, receiver: str) -> RecordDict
     """One flat array: Flower moves it several times faster than an array for each tensor."""
     header, body = encode(content)
     audit.record("sent", receiver, content.kind, header.encode() + body)
-    array = Array(dtype="uint8", shape=(len(body),), stype="safetensors", data=body)
+    array = Array(dtype="uint8", shape=(len(body),), stype="safetensors+zlib", data=body)
     return RecordDict(
         {"header": ConfigRecord({"json": header}), "body": ArrayRecord({"tensors": array})}
     )

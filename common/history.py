@@ -3,6 +3,9 @@
 from locum.common.manifest import Manifest
 from locum.common.method.settings import Record
 
+# Stands in the offers for the sites of an earlier study. No site can have this name.
+INHERITED = "(the source bundle)"
+
 
 class RoundRecord(Record):
     round: int
@@ -20,6 +23,7 @@ class VisitRecord(Record):
     accepted: bool  # whether the site's head travels on
     validation: float | None  # None when the site did not share its head
     losses: dict[str, list[float]]
+    added: tuple[str, ...] = ()  # the classes beyond the source's that the site got or gave
 
 
 class History(Record):
@@ -27,13 +31,20 @@ class History(Record):
     manifest: Manifest  # the current bundle's
     source_validation: float
     rounds: tuple[RoundRecord, ...] = ()
+    stepped_from: str | None = None  # the extractor's hash before the last accepted round
     rap_ended: bool = False
     visits: tuple[VisitRecord, ...] = ()
+    offers: dict[str, dict[str, int]] = {}  # the images behind each new class, by site and class
 
     @property
     def federated_validation(self) -> float:
         accepted = [record.validation for record in self.rounds if record.accepted]
         return accepted[-1] if accepted else self.source_validation
+
+    @property
+    def offered(self) -> list[str]:
+        """The new classes that sites have offered, approved or not."""
+        return list(dict.fromkeys(name for counts in self.offers.values() for name in counts))
 
     @property
     def visited(self) -> list[str]:

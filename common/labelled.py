@@ -8,6 +8,7 @@ import numpy as np
 
 from locum.common.data.datasets import Sample
 from locum.common.data.errors import ImageError
+from locum.common.data.form import Form
 from locum.common.data.images import Pixels, read_images
 from locum.common.progress import track
 
@@ -24,11 +25,11 @@ class LabelledImages:
         return [sample.label for sample in self.samples]
 
 
-def read_labelled(samples: Sequence[Sample], size: int, title: str) -> LabelledImages:
+def read_labelled(samples: Sequence[Sample], form: Form, title: str) -> LabelledImages:
     """An unreadable file is named with its cause, and the rest go on."""
-    pixels = np.empty((len(samples), size, size, 3), np.uint8)
+    pixels = np.empty((len(samples), form.size, form.size, 3), np.uint8)
     readable: list[Sample] = []
-    images: Iterable[Pixels | ImageError] = read_images((s.path for s in samples), size)
+    images: Iterable[Pixels | ImageError] = read_images((s.path for s in samples), form)
     for image, sample in zip(track(images, title, len(samples)), samples, strict=True):
         if isinstance(image, ImageError):
             log.warning("Left out %s", image)

@@ -3,23 +3,26 @@
 import datetime
 from collections.abc import Sequence
 from itertools import count
-from typing import Literal, Self
+from statistics import fmean
+from typing import Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat, model_validator
 
+from locum.common.data.form import Form
 from locum.common.method.settings import Architecture, Record, Share
-from locum.common.study import SiteName
+from locum.common.names import SiteName
 
 MANIFEST_KEY = "locum"
+MAX_CLASSES = 1000
 NOTICE = "Research software, not a certified medical device. Do not base a diagnosis on it."
 
 
 class Calibration(Record):
     temperature: PositiveFloat  # of the head
     context_temperature: PositiveFloat | None = None  # of the discriminant, where there is context
-    mean_logits: tuple[float, ...]  # on the source's validation images
+    mean_logits: tuple[float, ...]  # of the source's classes, on its validation images
     prior: tuple[PositiveFloat, ...]  # the class shares that the probabilities assume
     decision_prior: tuple[PositiveFloat, ...]  # the flatter shares that the prediction assumes
     site_decision_prior: tuple[PositiveFloat, ...]  # the same, once a site has adapted
@@ -46,6 +49,9 @@ class Alert(Record):
     prior: tuple[PositiveFloat, ...]  # of the probabilities that it was set on
 
 
+Part = TypeVar("Part", Calibration, Alert)
+
+
 class Validation(Record):
     """On labelled images of the site that exported the model, in per cent."""
 
@@ -70,7 +76,7 @@ class KnownAnswer(Record):
 
 class Manifest(Record):
     format_version: int = 1
-    classes: tuple[str, ...] = Field(min_length=2, max_length=1000)
+    classes: tuple[str, ...] = Field(min_length=2, max_length=MAX_CLASSES)
     model: Architecture
     preprocessing: Literal["upright-rgb-stretch-bilinear"] = "upright-rgb-stretch-bilinear"
     extractor_hash: str
@@ -79,6 +85,8 @@ class Manifest(Record):
     rap_rounds: int = 0
     sites: tuple[SiteName, ...] = ()  # those that the head has visited, in order
     adapted_to: SiteName | None = None  # the site whose adapter and correction the file holds
+    added: tuple[str, ...] = ()  # classes that the source lacks, whose guides travel
+    added_here: tuple[str, ...] = ()  # classes with a guide that is the last site's own
     titles: dict[str, str] = {}  # readable names, by class
     alerts: dict[str, Alert] = {}
     uncertain_margin: Share = 0.1  # the lead below which a prediction is too close to call
@@ -88,6 +96,42 @@ class Manifest(Record):
     validation: Validation | None = None
     agreement: Agreement | None = None
     known_answer: KnownAnswer | None = None
+
+    @property
+    def source_classes(self) -> tuple[str, ...]:
+        return self.classes[: len(self.calibration.mean_logits)]
+
+    @property
+    def shared_classes(self) -> tuple[str, ...]:
+        return self.source_classes + self.added
+
+    def with_classes(self, classes: tuple[str, ...]) -> Self:
+        """With other classes after the source's. A new one is as common as they are on average."""
+        if classes == self.classes:
+            return self
+
+        def resized(part: Part) -> Part:
+            rows = {}
+            for key, row in _rows(part).items():
+                known = dict(zip(self.classes, row, strict=True))
+                usual = fmean(known[name] for name in self.source_classes)
+                values = np.array([known.get(name, usual) for name in classes])
+                rows[key] = tuple(
+                    (values if key == "site_lean" else values / values.sum()).tolist()
+                )
+            return part.model_copy(update=rows)
+
+        entries = {
+            "classes": classes,
+            "calibration": resized(self.calibration),
+            "shared_calibration": self.shared_calibration and resized(self.shared_calibration),
+            "alerts": {name: resized(alert) for name, alert in self.alerts.items()},
+        }
+        return self.model_copy(update=entries)
+
+    @property
+    def form(self) -> Form:
+        return Form(self.model.image_size, self.model.volumes)
 
     @property
     def precision(self) -> str:
@@ -101,7 +145,7 @@ class Manifest(Record):
 
         def is_raised(index: int, alert: Alert) -> bool:
             lean = self.calibration.site_lean if alert.set_on == "source" else None
-            prior = np.divide(alert.prior, np.exp(lean or 0))
+            prior = np.divide(alert.prior, np.exp(lean or 0)).tolist()
             share = max(probabilities[index], self.calibration.under(prior, probabilities)[index])
             return share >= alert.threshold * (1 - 1e-4)  # The case that set it must reach it.
 
@@ -117,7 +161,14 @@ class Manifest(Record):
         for part in filter(
             None, (self.calibration, self.shared_calibration, *self.alerts.values())
         ):
-            rows = [value for _, value in part if isinstance(value, tuple)]
-            if any(len(row) != len(self.classes) for row in rows):
+            if any(len(row) != len(self.classes) for row in _rows(part).values()):
                 raise ValueError("the calibration needs one figure for each class")
+        later = self.classes[len(self.source_classes) :]
+        if sorted(later) != sorted({*self.added, *self.added_here}):
+            raise ValueError("every class after the source's needs a guide")
         return self
+
+
+def _rows(part: Calibration | Alert) -> dict[str, tuple[float, ...]]:
+    """The fields with one figure for each class."""
+    return {key: row for key, row in part if isinstance(row, tuple) and key != "mean_logits"}

@@ -1,22 +1,25 @@
 """Everything that passes between the server and a site. Nothing else can be sent or received."""
 
 import json
-from typing import Annotated, Literal, TypeVar
+import zlib
+from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import ConfigDict, Field, TypeAdapter
 from safetensors import SafetensorError
 from safetensors.torch import load
 
+from locum.common.bundle import Bundle
 from locum.common.manifest import Manifest
-from locum.common.method.settings import RapSettings, Record, SapSettings
+from locum.common.method.settings import IncrementSettings, RapSettings, Record, SapSettings
 from locum.common.metrics import Metrics
+from locum.common.names import MAX_NEW_CLASSES, ClassName, Seed, SiteName
 from locum.common.protocol import PROTOCOL
-from locum.common.study import Seed, SiteName
 from locum.common.tensors import Tensors, nest, serialise, unnest
 
 SapTerm = Literal["replay", "alignment", "quantizer", "distillation"]
 BoundTerm = Literal["source", "distance", "earlier", "neighbour", "self_training"]
 ScoredStage = Literal["always_majority", "source_only", "after_sap", "travelling"]
+Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Problem = Literal["too_few_images", "images_unavailable", "not_shared", "foreign_code", "failed"]
 
 
@@ -28,6 +31,29 @@ class Content(Record):
     """Fields of type Tensors travel as one safetensors array, and the others as JSON."""
 
     model_config = ConfigDict(arbitrary_types_allowed=True)
+
+
+class Holding(Record):
+    """The extractor that a site last received, and so need not be sent again."""
+
+    format_version: int = 1
+    frozen_hash: Digest
+    extractor_hash: Digest
+
+    @classmethod
+    def of(cls, bundle: Bundle) -> Self:
+        frozen = bundle.extractor.frozen_fingerprint()
+        return cls(frozen_hash=frozen, extractor_hash=bundle.manifest.extractor_hash)
+
+
+class Delivery(Content):
+    """A request that brings a bundle, less what the site holds."""
+
+    seed: Seed
+    sap: SapSettings
+    manifest: Manifest
+    bundle: Tensors
+    step: Tensors = {}  # from the last stage that the site holds to this bundle's
 
 
 class HelloRequest(Content):
@@ -42,18 +68,16 @@ class Hello(Content):
     site: SiteName  # believed in a simulation only: a deployment knows a site by its key
     sends_updates: bool
     has_model: bool
+    holding: Holding | None = None
+    has_news: bool = False  # of its new classes, since its last visit
 
 
-class RoundRequest(Content):
+class RoundRequest(Delivery):
     kind: Literal["round_request"] = "round_request"
     round: int
-    seed: Seed
     sites: int
     position: int  # among them, from 0
-    sap: SapSettings
     rap: RapSettings
-    manifest: Manifest
-    bundle: Tensors
     head: Tensors = {}  # the predecessor's, if there is one
     earlier: Tensors = {}  # the predecessors' guides, by position
     neighbour: Tensors = {}
@@ -62,8 +86,8 @@ class RoundRequest(Content):
 class RoundReply(Content):
     kind: Literal["round_reply"] = "round_reply"
     round: int
-    extractor_hash: str = Field(pattern="^[0-9a-f]{64}$")
-    stage: Tensors
+    extractor_hash: Digest
+    stage: Tensors  # a packed step
     quantizer: Tensors
     head: Tensors = {}
     guides: Tensors = {}
@@ -71,13 +95,10 @@ class RoundReply(Content):
     losses: dict[BoundTerm, float] = {}
 
 
-class VisitRequest(Content):
+class VisitRequest(Delivery):
     kind: Literal["visit_request"] = "visit_request"
     visit: int
-    seed: Seed
-    sap: SapSettings
-    manifest: Manifest
-    bundle: Tensors
+    increment: IncrementSettings
 
 
 class VisitReply(Content):
@@ -86,6 +107,9 @@ class VisitReply(Content):
     head: Tensors = {}
     guides: Tensors = {}
     losses: dict[SapTerm, Annotated[list[float], Field(max_length=100)]] = {}
+    # They replace those that the site offered before. With None, those stay.
+    classes: tuple[ClassName, ...] | None = Field(None, max_length=MAX_NEW_CLASSES)
+    class_guides: Tensors = {}
 
 
 class ScoreRequest(Content):
@@ -118,14 +142,18 @@ _ANY: TypeAdapter[Request | Reply] = TypeAdapter(
 
 
 def encode(content: Content) -> tuple[str, bytes]:
-    """The JSON header and the safetensors body of a message."""
+    """A message's JSON header, and its safetensors body in a zlib stream."""
     names = {n for n, field in type(content).model_fields.items() if field.annotation == Tensors}
     body = serialise(nest({name: getattr(content, name) for name in names}))
-    return content.model_dump_json(exclude=names), body
+    # Weights hold no repeats to search for, so Huffman codes alone are as small and far quicker.
+    packer = zlib.compressobj(strategy=zlib.Z_HUFFMAN_ONLY)
+    return content.model_dump_json(exclude=names), packer.compress(body) + packer.flush()
 
 
 def decode(header: str, body: bytes) -> Request | Reply:
     try:
-        return _ANY.validate_python({**json.loads(header), **unnest(load(body))})
-    except (ValueError, TypeError, KeyError, RecursionError, SafetensorError) as error:
+        # Such a code takes a bit or more for each byte, which bounds what a body can grow to.
+        tensors = load(zlib.decompressobj().decompress(body, 8 * len(body) + 1))
+        return _ANY.validate_python({**json.loads(header), **unnest(tensors)})
+    except (ValueError, TypeError, KeyError, RecursionError, SafetensorError, zlib.error) as error:
         raise MessageError("the message does not follow the schema") from error

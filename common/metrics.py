@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from locum.common.data.text import fold
+from locum.common.data.text import class_key, fold
 from locum.common.manifest import Manifest
 from locum.common.method.settings import Record
 
@@ -44,8 +44,8 @@ def find_melanoma(classes: Iterable[str]) -> str:
 
 def match_classes(labels: Iterable[str], classes: Sequence[str]) -> list[str]:
     """Spell each label as the model does. A label that the model lacks stays as it is."""
-    spelling = {fold(name): name for name in classes}
-    return [spelling.get(fold(label), label) for label in labels]
+    spelling = {key(name): name for key in (class_key, fold) for name in classes}
+    return [spelling.get(fold(label)) or spelling.get(class_key(label), label) for label in labels]
 
 
 def auroc(scores: NDArray[np.floating], positive: NDArray[np.bool_]) -> float:

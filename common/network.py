@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from locum.common.bundle import Bundle
 from locum.common.data.images import Pixels
 from locum.common.errors import InputError
+from locum.common.method.added import DRIFT_SHARE, AddedLogits, without_drift
 from locum.common.progress import track
 
 INFERENCE_BATCH = 32
@@ -25,25 +26,37 @@ class Network(nn.Module):
         self.adapter = bundle.adapter
         self.head = bundle.head
         self.correction = bundle.correction
+        self.added = AddedLogits(guides, added) if (added := bundle.added_guides) else None
         weights, bias = guides.discriminant(start=bundle.extractor.own_width)
         self.context_weights, self.context_bias = nn.Buffer(weights), nn.Buffer(bias)
         self.prior = nn.Buffer(torch.tensor(self.calibration.prior))
         radius = guides.radius.clamp(min=1e-6) * (self.calibration.site_radius or 1)
-        drift = self.correction.centre - guides.shares @ guides.means if self.correction else 0
+        self._guides, centres = guides, bundle.all_guides.means
+        self.centre = nn.Buffer(self.correction.centre if self.correction else guides.centre)
+        moved = torch.where(torch.arange(len(centres)) < len(guides.means), 1, DRIFT_SHARE)
+        centres = centres + moved[:, None] * (self.centre - guides.centre)
         self.whitening = nn.Buffer(guides.whitening / radius)
-        self.centres = nn.Buffer((guides.means + drift) @ self.whitening)
+        self.centres = nn.Buffer(centres @ self.whitening)
         self.eval()
 
     def adapted(self, features: Tensor) -> Tensor:
         return self.adapter(features) if self.adapter else features
 
-    def shared_logits(self, adapted: Tensor) -> Tensor:
+    def source_logits(self, adapted: Tensor) -> Tensor:
         """For equal class shares: the head's, averaged with the guides' own on the context."""
         logits = self.head(adapted).class_logits / self.calibration.temperature
         if self.calibration.context_temperature is None:
             return logits
         context = adapted[:, self.extractor.own_width :] @ self.context_weights + self.context_bias
         return (logits + context / self.calibration.context_temperature) / 2
+
+    def shared_logits(self, adapted: Tensor, centre: Tensor | None = None) -> Tensor:
+        """With the added classes'. `centre` is the site's mean, until a correction holds it."""
+        logits = self.source_logits(adapted)
+        if not self.added:
+            return logits
+        centre = self.centre if centre is None else centre
+        return self.added(without_drift(self._guides, adapted, centre), logits)
 
     def site_logits(self, adapted: Tensor) -> Tensor:
         logits = self.shared_logits(adapted)

@@ -1,14 +1,17 @@
 """A study: the source, the sites in their order, and the settings of every stage."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from locum.common.config import read_toml, validate
+from locum.common.data.form import Form
 from locum.common.data.text import fold
 from locum.common.method.settings import (
     Architecture,
+    IncrementSettings,
     LabelSettings,
     RapSettings,
     Record,
@@ -16,22 +19,12 @@ from locum.common.method.settings import (
     Share,
     TrainSettings,
 )
+from locum.common.names import MAX_NEW_CLASSES, ClassName, Seed, SiteName
 
 if TYPE_CHECKING:
     from locum.common.data.datasets import Dataset
 
 BUILT_IN_WEIGHTS = ("pretrained", "none")
-
-
-def check_site_name(name: str) -> str:
-    """A site's name becomes a folder's name."""
-    if not (name[:1].isalnum() and len(name) <= 64 and all(c.isalnum() or c in "-_" for c in name)):
-        raise ValueError(f"{name!r} is no site name: use up to 64 letters, digits, '-' and '_'")
-    return name
-
-
-SiteName = Annotated[str, AfterValidator(check_site_name)]
-Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 class Recipe(Record):
@@ -43,6 +36,11 @@ class Recipe(Record):
     rap: RapSettings = RapSettings()
     sap: SapSettings = SapSettings()
     labels: LabelSettings = LabelSettings()
+    increment: IncrementSettings = IncrementSettings()
+
+    @property
+    def form(self) -> Form:
+        return Form(self.model.image_size, self.model.volumes)
 
 
 class Labelled(Record):
@@ -76,6 +74,10 @@ class Labelled(Record):
 class Source(Labelled):
     name: SiteName = "source"
     data: str
+    withhold: tuple[str, ...] = ()  # classes to leave out, so that a site can add them
+
+    def open(self, data: Path) -> "Dataset":
+        return super().open(data).without(self.withhold)
 
 
 class Site(Labelled):
@@ -83,6 +85,8 @@ class Site(Labelled):
     data: str | None = None  # by default, a folder of the site's name
     rap: bool = True
     required: bool | None = None  # whether the study waits for it; by default, the same as `rap`
+    # In a simulation: how many training images of each class the site labels, to add the class.
+    new_classes: dict[ClassName, PositiveInt] = Field({}, max_length=MAX_NEW_CLASSES)
 
 
 class Federation(Record):
@@ -112,6 +116,19 @@ class Study(Recipe):
             seen.add(fold(site.name))
         return self
 
+    def withholding(self, classes: Sequence[str]) -> Self:
+        """These classes leave the source, and with it the settings that name its classes."""
+        dropped = set(map(fold, classes))
+        tables = {key: getattr(self.train, key) for key in ("site_bias", "titles", "alerts")}
+        kept = {
+            key: table and {name: v for name, v in table.items() if fold(name) not in dropped}
+            for key, table in tables.items()
+        }
+        source = self.source.model_copy(update={"withhold": tuple(classes)})
+        return self.model_copy(
+            update={"source": source, "train": self.train.model_copy(update=kept)}
+        )
+
     @property
     def rap_sites(self) -> list[str]:
         return [site.name for site in self.sites if site.rap]
@@ -127,7 +144,8 @@ class Study(Recipe):
 
 def read_study(path: Path) -> Study:
     study = validate(Study, {"name": path.stem, **read_toml(path)}, path)
-    return study.model_copy(update={"train": _locate_weights(study.train, path)})
+    study = study.model_copy(update={"train": _locate_weights(study.train, path)})
+    return study.withholding(study.source.withhold)
 
 
 def locate(data: str, study: Path, root: Path | None) -> Path:

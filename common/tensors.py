@@ -1,6 +1,6 @@
 """Named tensors, as files and messages hold them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from copy import deepcopy
 from dataclasses import fields
 from pathlib import Path
@@ -15,6 +15,7 @@ from locum.common.config import R, parse_stored
 from locum.common.errors import InputError
 from locum.common.files import write_file
 from locum.common.manifest import MANIFEST_KEY
+from locum.common.method.added import AddedGuide
 from locum.common.method.guides import SiteGuides, SourceGuides
 from locum.common.method.settings import Record
 
@@ -101,6 +102,27 @@ def site_guides_from(tensors: Mapping[str, Tensor], classes: int, width: int) ->
     if (values["variances"] < 0).any() or (values["counts"] < 0).any():
         raise TensorError("guides: a count or a variance is negative")
     return SiteGuides(extractor, **values)
+
+
+def added_tensors(guides: Mapping[str, AddedGuide]) -> Tensors:
+    """In the mapping's order. The names go in the header."""
+    if not guides:
+        return {}
+    counts = torch.tensor([guide.count for guide in guides.values()])
+    return {"counts": counts, "means": torch.stack([guide.mean for guide in guides.values()])}
+
+
+def added_from(
+    names: Collection[str], tensors: Mapping[str, Tensor], width: int
+) -> dict[str, AddedGuide]:
+    model = added_tensors(dict.fromkeys(names, AddedGuide(0, torch.zeros(width))))
+    check_like(tensors, model, "added guides")
+    if len(set(names)) < len(names) or (names and tensors["counts"].min() < 0):
+        raise TensorError("added guides: a name is repeated, or a count is negative")
+    return {
+        name: AddedGuide(int(tensors["counts"][row]), tensors["means"][row])
+        for row, name in enumerate(names)
+    }
 
 
 def _guide_fields(

@@ -58,7 +58,7 @@ def run_labelled(
 
     def attempt(sample: Sample) -> NDArray[np.float32] | ImageError:
         try:
-            return model.run(read_image(sample.path, manifest.model.image_size)[None])[0][0]
+            return model.run(read_image(sample.path, manifest.form)[None])[0][0]
         except ImageError as error:
             return error
 

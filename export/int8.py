@@ -13,6 +13,7 @@ from onnx import numpy_helper
 from onnxruntime import quantization
 
 from locum.common.data.errors import ImageError
+from locum.common.data.form import Form
 from locum.common.data.images import Pixels, read_images
 from locum.common.data.threads import map_in_order
 from locum.common.errors import InputError, LocumError
@@ -27,11 +28,11 @@ MIN_IMAGES, MAX_IMAGES, _CALIBRATION_IMAGES = 60, 1200, 96
 MIN_AGREEMENT, MIN_CLASS_AGREEMENT = 97.0, 90.0  # per cent
 
 
-def read_sample(paths: Sequence[Path], size: int) -> Pixels:
+def read_sample(paths: Sequence[Path], form: Form) -> Pixels:
     """Distinct images in a shuffled order, so that no copy is both calibrated and checked on."""
     chosen = [paths[i] for i in np.random.default_rng(0).permutation(len(paths))[:MAX_IMAGES]]
     distinct = {}
-    for image in track(read_images(chosen, size), "Reading", len(chosen)):
+    for image in track(read_images(chosen, form), "Reading", len(chosen)):
         if isinstance(image, ImageError):
             log.warning("Left out %s", image)
         else:

@@ -47,7 +47,9 @@ class Predictor:
         self._runtime = Runtime(content, path, provider)
         self.manifest = parse_stored(Manifest, self._runtime.metadata.get(MANIFEST_KEY, ""), path)
         if known := self.manifest.known_answer:
-            [probabilities], [distance] = self.run(known_answer.probe(self._size)[None])
+            [probabilities], [distance] = self.run(
+                known_answer.probe(self.manifest.form.size)[None]
+            )
             if not known_answer.agrees(known, probabilities, distance, self.manifest.precision):
                 raise LocumError(
                     f"{path} gives another answer for its test image here than where it was "
@@ -63,10 +65,6 @@ class Predictor:
         """Whether the model was scored on labelled images of the site that exported it."""
         return self.manifest.validation is not None
 
-    @property
-    def _size(self) -> int:
-        return self.manifest.model.image_size
-
     def run(self, images: Pixels) -> Outputs:
         """A batch of uint8 RGB images, (N, size, size, 3)."""
         return self._runtime.run(images)
@@ -79,7 +77,7 @@ class Predictor:
     def predict_one(self, path: File, content: bytes | None = None) -> Prediction:
         """With `content`, the file is not opened, and the path is only its name."""
         try:
-            image = read_image(Path(path), self._size, content)
+            image = read_image(Path(path), self.manifest.form, content)
         except ImageError as error:
             return Prediction(Path(path), error=error.cause)
         [probabilities], [distance] = self.run(image[None])
@@ -106,6 +104,6 @@ class Predictor:
         """The image, tinted where hiding a part of it lowers the odds of the class `name`."""
         if name not in self.classes:
             raise InputError(f"The model has no class '{name}', only {', '.join(self.classes)}.")
-        pixels = read_image(Path(path), self._size, content)
+        pixels = read_image(Path(path), self.manifest.form, content)
         strength = evidence.occlude(self.run, pixels, self.classes.index(name))
         return evidence.overlay(decode(Path(path), evidence.SHOWN_SIZE, content), strength)

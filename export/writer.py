@@ -1,6 +1,6 @@
 """Writing a bundle as one ONNX file, which is checked against PyTorch before it is kept."""
 
-import logging
+import io
 import warnings
 from collections.abc import Sequence
 from copy import deepcopy
@@ -39,7 +39,7 @@ def export_onnx(
     `labelled` is a data set and its split, to validate on.
     """
     manifest, size = bundle.manifest, bundle.manifest.model.image_size
-    sample = None if int8_images is None else int8.read_sample(int8_images, size)
+    sample = None if int8_images is None else int8.read_sample(int8_images, manifest.form)
     network, probes = deepcopy(Network(bundle)).cpu(), _probe_images(size)
     model = _to_onnx(network, probes[:2])
     runtime = Runtime(model.SerializeToString(), path)
@@ -75,24 +75,21 @@ def check_agreement(network: Network, runtime: Runtime, images: Tensor) -> float
 
 
 def _to_onnx(network: Network, example: Tensor) -> onnx.ModelProto:
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        program = torch.onnx.export(
+    """By tracing, which takes a tenth of torch.export's time. A site exports again and again."""
+    file = io.BytesIO()
+    # It warns that sizes become constants, which all but the batch's are.
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
             network,
             (example,),
+            file,  # type: ignore[arg-type]
             input_names=[INPUT],
             output_names=list(OUTPUTS),
-            dynamic_shapes=({0: "batch"},),
+            dynamic_axes={name: {0: "batch"} for name in (INPUT, *OUTPUTS)},
             opset_version=OPSET,
-            verbose=False,
+            dynamo=False,
         )
-    assert program is not None
-    model: onnx.ModelProto = program.model_proto
-    graph = model.graph
-    # The exporter notes stack traces, with the exporting machine's paths.
-    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
-        part.ClearField("metadata_props")
-    return model
+    return onnx.load_model_from_string(file.getvalue())
 
 
 def _probe_images(size: int) -> Tensor:

@@ -8,7 +8,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from locum.common import steps
 from locum.common.bundle import Bundle
+from locum.common.method.added import carry
 from locum.common.method.extractor import Extractor
 from locum.common.method.rap import average, step_quantizer
 from locum.common.network import in_batches
@@ -24,6 +26,7 @@ class Candidate:
     bundle: Bundle
     validation: float
     source_loss: float | None
+    step: Tensors  # that leads to its extractor
 
 
 def apply_updates(
@@ -32,8 +35,9 @@ def apply_updates(
     """A copy moved by the sites' mean update. Its guides are still the old extractor's."""
     extractor, quantizer = bundle.extractor.with_own_stage(), deepcopy(bundle.quantizer)
     with torch.no_grad():
-        for name, change in average(stages).items():
-            extractor.stage.get_parameter(name).add_(change.to(extractor.device))
+        weights = extractor.stage_weights()
+        for name, change in average(steps.unpack(stage, weights) for stage in stages).items():
+            weights[name].add_(change.to(extractor.device))
     step_quantizer(quantizer, average(quantizers), quantizer_step)
     return replace(bundle, extractor=extractor, head=deepcopy(bundle.head), quantizer=quantizer)
 
@@ -54,20 +58,21 @@ class Aggregator:
 
     def validate(self, bundle: Bundle) -> float:
         features = in_batches(bundle.extractor.late, self.val_activations)
-        return validate(bundle, features, self._data.val.labels)
+        return validate(bundle.with_added({}), features, self._data.val.labels)
 
     def aggregate(
         self, bundle: Bundle, stages: Sequence[Tensors], quantizers: Sequence[Tensors]
     ) -> Candidate:
-        recipe, before = self._recipe, bundle.manifest
+        recipe, before = self._recipe, bundle.with_added({}).manifest
         moved = apply_updates(bundle, stages, quantizers, recipe.rap.quantizer_step)
         moved.extractor.trunk.requires_grad_(False)
         learner = Learner(moved.extractor, moved.head, self._data.train, recipe.train)
-        steps, guides = recipe.rap.source_steps, bundle.guides.leading(moved.extractor.own_width)
+        count, guides = recipe.rap.source_steps, bundle.guides.leading(moved.extractor.own_width)
         losses = [
-            learner.step(guides, recipe.rap.source_rate * (1 - step / steps)).losses[0].item()
-            for step in range(steps)
+            learner.step(guides, recipe.rap.source_rate * (1 - done / count)).losses[0].item()
+            for done in range(count)
         ]
+        step = _round_to_step(moved.extractor, bundle.extractor)
         features = SourceFeatures(
             self._data,
             in_batches(moved.extractor.late, self.train_activations),
@@ -83,6 +88,19 @@ class Aggregator:
         )
         alerts = {name: alert.sensitivity for name, alert in before.alerts.items()}
         fitted = features.describe(fitted, before.titles, alerts)
-        fitted = fitted.described(rap_rounds=before.rap_rounds + 1)
+        fitted = fitted.described(rap_rounds=before.rap_rounds + 1, sites=before.sites)
         validation = validate(fitted, features.val, self._data.val.labels)
-        return Candidate(fitted, validation, sum(losses) / steps if steps else None)
+        if bundle.added:
+            earlier = in_batches(bundle.extractor.late, self.train_activations)
+            moved_on = {name: carry(g, earlier, features.train) for name, g in bundle.added.items()}
+            fitted = fitted.with_added(moved_on)
+        return Candidate(fitted, validation, sum(losses) / count if count else None, step)
+
+
+@torch.no_grad()
+def _round_to_step(extractor: Extractor, earlier: Extractor) -> Tensors:
+    """Move the stage to where a packed step from `earlier` leads, so that sites can follow."""
+    start = earlier.stage_weights()
+    step = steps.pack({name: w - start[name] for name, w in extractor.stage_weights().items()})
+    extractor.load_state_dict(steps.take(step, start), strict=False)
+    return step

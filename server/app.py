@@ -29,6 +29,8 @@ def _advance(coordinator: Coordinator, fleet: Fleet) -> bool:
     roster = fleet.roster
     roster.refresh()
     coordinator.forget(roster.registry.revoked)
+    offered = coordinator.state.history.offered
+    coordinator.approve(offered if roster.simulated else roster.registry.approved)
     history, strategy = coordinator.state.history, RapStrategy(coordinator, fleet)
     finishing = coordinator.folder.finish_request.exists()
     arrived = roster.hellos.keys() | roster.registry.dismissed

@@ -2,15 +2,17 @@
 
 import logging
 from collections.abc import Mapping, Sequence, Set
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 
 from locum.common.bundle import Bundle
-from locum.common.history import History, RoundRecord, VisitRecord
-from locum.common.messages import RoundReply, RoundRequest, VisitReply, VisitRequest
+from locum.common.history import INHERITED, History, RoundRecord, VisitRecord
+from locum.common.messages import Holding, RoundReply, RoundRequest, VisitReply, VisitRequest
 from locum.common.method.seeding import derive_seed, seeded
+from locum.common.metrics import match_classes
 from locum.common.network import choose_device
-from locum.common.tensors import nest, write_tensors
+from locum.common.tensors import added_from, nest, write_tensors
 from locum.server.aggregation import Aggregator
 from locum.server.checkpoint import Checkpoint
 from locum.server.folder import ServerFolder
@@ -38,12 +40,12 @@ class Coordinator:
         else:
             validation = self._aggregator.validate(bundle)
             history = History(manifest=bundle.manifest, source_validation=validation)
-            self._commit(Checkpoint(history, bundle))
+            self._commit(Checkpoint(history, bundle).offering(INHERITED, bundle.added))
 
     @cached_property
     def _aggregator(self) -> Aggregator:
         dataset = self.study.source.open(self.folder.config.source_data)
-        data = load_source(dataset, self._manifest.model.image_size, self._manifest.classes)
+        data = load_source(dataset, self._manifest.form, self._manifest.source_classes)
         return Aggregator(data, self._extractor, self.study)
 
     @property
@@ -56,12 +58,13 @@ class Coordinator:
     def next_visit(self) -> int:
         return len(self.state.history.visits) + 1
 
-    def round_requests(self, sites: Sequence[str]) -> dict[str, RoundRequest]:
+    def round_requests(self, holdings: Mapping[str, Holding | None]) -> dict[str, RoundRequest]:
         """One request for each site, which are given in the study's order."""
         state, number = self.state, len(self.state.history.rounds) + 1
         pair = state.history.rounds[-1].distant_pair if state.history.rounds else None
         partners = dict([pair, (pair[1], pair[0])]) if pair else {}
-        bundle = state.bundle.tensors()
+        sites = list(holdings)
+        deliveries = {site: state.delivery(holding) for site, holding in holdings.items()}
         return {
             site: RoundRequest(
                 round=number,
@@ -71,7 +74,8 @@ class Coordinator:
                 sap=self.study.sap,
                 rap=self.study.rap,
                 manifest=state.bundle.manifest,
-                bundle=bundle,
+                bundle=deliveries[site][0],
+                step=deliveries[site][1],
                 head=state.heads.get(sites[position - 1], {}) if position else {},
                 earlier=nest({str(i): state.guides.get(sites[i], {}) for i in range(position)}),
                 neighbour=state.guides.get(partners.get(site, ""), {}),
@@ -99,12 +103,15 @@ class Coordinator:
             losses={site: reply.losses for site, reply in ordered.items()},
             distant_pair=most_distant_pair(ordered, asked),
         )
+        if record.accepted:
+            state = state.noting(stepped_from=state.bundle.manifest.extractor_hash)
+            state = replace(state, bundle=candidate.bundle, step=candidate.step)
+            state = state.offering(INHERITED, candidate.bundle.added)
         self._commit(
-            Checkpoint(
-                state.history.model_copy(update={"rounds": (*state.history.rounds, record)}),
-                candidate.bundle if record.accepted else state.bundle,
-                {site: reply.head for site, reply in ordered.items() if reply.head},
-                {site: reply.guides for site, reply in ordered.items() if reply.guides},
+            replace(
+                state.noting(rounds=(*state.history.rounds, record)),
+                heads={site: reply.head for site, reply in ordered.items() if reply.head},
+                guides={site: reply.guides for site, reply in ordered.items() if reply.guides},
             )
         )
         log.info(
@@ -119,20 +126,28 @@ class Coordinator:
         if number := self.next_round:
             log.warning("RAP ends after %d of its %d rounds", number - 1, self.study.rounds)
         self.state.bundle.save(self.folder.federated)
-        history = self.state.history.model_copy(update={"rap_ended": True})
-        self._commit(Checkpoint(history, self.state.bundle))
+        self._commit(replace(self.state.noting(rap_ended=True), heads={}, guides={}))
 
     def forget(self, sites: Set[str]) -> None:
         if (state := self.state.without(sites)) is not self.state:
             self._commit(state)
 
-    def visit_request(self) -> VisitRequest:
+    def approve(self, names: Sequence[str]) -> None:
+        waiting = set(self.state.history.offered) - set(self.state.bundle.added)
+        if names := [name for name in names if name in waiting]:
+            self._commit(self.state.approving(names))
+            log.info("New classes travel from now on: %s", ", ".join(names))
+
+    def visit_request(self, holding: Holding | None = None) -> VisitRequest:
+        bundle, step = self.state.delivery(holding)
         return VisitRequest(
             visit=self.next_visit,
             seed=derive_seed(self.study.seed, self.next_visit),
             sap=self.study.sap,
+            increment=self.study.increment,
             manifest=self.state.bundle.manifest,
-            bundle=self.state.bundle.tensors(),
+            bundle=bundle,
+            step=step,
         )
 
     def finish_visit(self, site: str, reply: VisitReply) -> VisitRecord:
@@ -148,16 +163,22 @@ class Coordinator:
         passed = validation is None or validation >= floor
         if passed and (reply.head or reply.guides):
             bundle = candidate
+        state = replace(self.state, bundle=bundle)
+        if passed and reply.classes is not None:
+            names = match_classes(reply.classes, [*bundle.added, *history.offered])
+            guides = added_from(names, reply.class_guides, bundle.extractor.width)
+            state = state.offering(site, guides)
+            if waiting := [name for name in names if name not in bundle.added]:
+                log.info("%s offers new classes: %s", site, ", ".join(waiting))
         record = VisitRecord(
             site=site,
             accepted=passed and bool(reply.head),
             validation=validation,
             losses=reply.losses,
+            added=tuple({**bundle.added, **state.offers.get(site, {})}),
         )
         write_tensors(self.folder.head_after(self.next_visit), record, bundle.head.state_dict())
-        self._commit(
-            Checkpoint(history.model_copy(update={"visits": (*history.visits, record)}), bundle)
-        )
+        self._commit(state.noting(visits=(*history.visits, record)))
         if passed:
             log.info("Visit %d: %s has adapted", len(history.visits) + 1, site)
         else:

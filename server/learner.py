@@ -45,7 +45,7 @@ class Learner:
         chosen = torch.multinomial(self._balance, settings.batch_size, replacement=True)
         labels = self._examples.labels[chosen]
         images = self.extractor.trunk.resize(self._examples.images[chosen])
-        images = augment(images, settings.augmentation)
+        images = augment(images, settings.augmentation, self._examples.tiles)
         with reduced_precision(device):
             features = self.extractor.own_features(images)
 

@@ -24,7 +24,7 @@ def provision(root: Path, config: ServerConfig, source: Path, own: OwnCertificat
     assert config.endpoint is not None
     choose_device(config.device)
     bundle = load_source_bundle(source)
-    check_classes(config.study.source.open(config.source_data), bundle.manifest.classes)
+    check_classes(config.study.source.open(config.source_data), bundle.manifest.source_classes)
     with creating(root) as scratch:
         folder = ServerFolder(scratch)
         tls = TlsFiles(folder.tls)

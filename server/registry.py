@@ -14,7 +14,9 @@ from locum.common.config import read_stored, validate, write_stored
 from locum.common.data.text import fold
 from locum.common.enrolment import Invitation, JoinRequest, PublicKey, proof
 from locum.common.errors import InputError
+from locum.common.manifest import MAX_CLASSES
 from locum.common.method.settings import Record
+from locum.common.metrics import match_classes
 from locum.common.study import Site
 from locum.server.certificates import TlsFiles
 from locum.server.folder import ServerFolder
@@ -33,6 +35,7 @@ class Registry(Record):
     format_version: int = 1
     sites: dict[str, Member] = {}
     revoked_keys: list[PublicKey] = []
+    approved: list[str] = []  # the new classes that may travel
 
     @property
     def admitted(self) -> dict[bytes, str]:
@@ -111,6 +114,22 @@ def revoke(folder: ServerFolder, name: str) -> str:
         folder.audit.record("revoked", name, "key", (key or "").encode())
         registry.revoked_keys.extend([key] if key else [])
         registry.sites[name] = Member(state="revoked")
+    return name
+
+
+def approve(folder: ServerFolder, name: str) -> str:
+    """Let a class that a site has offered travel on. Returns its name."""
+    history = folder.history()
+    offered = history.offered if history else []
+    [name] = match_classes([name], offered)
+    if history is None or name not in offered:
+        raise InputError(f"No site has offered '{name}'. `locum server classes` lists the offers.")
+    with _editing(folder) as registry:
+        if name not in registry.approved:
+            if len({*history.manifest.classes, *registry.approved}) >= MAX_CLASSES:
+                raise InputError(f"A model may have {MAX_CLASSES} classes.")
+            folder.audit.record("approved", "the coordinator", "class", name.encode())
+            registry.approved.append(name)
     return name
 
 

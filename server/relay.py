@@ -1,25 +1,39 @@
 """The head's journey from site to site."""
 
-from locum.common.messages import VisitReply
+from locum.common.messages import Holding, VisitReply
 from locum.server.coordinator import Coordinator
 from locum.server.fleet import Fleet
 from locum.server.screening import screen_visit
 
 
 def unvisited(coordinator: Coordinator, fleet: Fleet) -> list[str]:
-    """The admitted sites that the head has yet to reach, or that have lost their model."""
-    visited = coordinator.state.history.visited
-    bare = {site for site, hello in fleet.roster.hellos.items() if not hello.has_model}
-    return [site for site in fleet.roster.members if site not in visited or site in bare]
+    """The admitted sites that the head has yet to reach.
+
+    In a deployment it also returns to a site that has lost its model, has news of its classes,
+    or lacks a class that has been approved since.
+    """
+    roster, state = fleet.roster, coordinator.state
+    last = {visit.site: visit for visit in state.history.visits}
+
+    def is_due_again(site: str) -> bool:
+        hello = roster.hellos.get(site)
+        asks = hello is not None and (hello.has_news or not hello.has_model)
+        return asks or not state.bundle.added.keys() <= set(last[site].added)
+
+    first = [site for site in roster.members if site not in last]
+    return first + [
+        s for s in roster.members if s in last and not roster.simulated and is_due_again(s)
+    ]
 
 
 def visit(coordinator: Coordinator, fleet: Fleet, site: str) -> None:
     """Send the head to a site. If no good reply comes, the site stays unvisited."""
-    request, bundle = coordinator.visit_request(), coordinator.state.bundle
+    hello, bundle = fleet.roster.hellos.get(site), coordinator.state.bundle
+    request = coordinator.visit_request(hello.holding if hello else None)
     fleet.announce(f"Visit {request.visit}", [site])
     replies = fleet.gather(
         {site: request}, VisitReply, lambda reply: screen_visit(reply, bundle, request.visit)
     )
     if site in replies:
         coordinator.finish_visit(site, replies[site])
-        fleet.roster.hellos[site] = fleet.roster.hellos[site].model_copy(update={"has_model": True})
+        fleet.roster.note(site, has_model=True, has_news=False, holding=Holding.of(bundle))

@@ -101,6 +101,10 @@ class Roster:
             self._last_seen[site] = rest.until
         log.warning("%s %s. It is left alone for %d s.", site, reason, seconds)
 
+    def note(self, site: str, **news: object) -> None:
+        """What a site would now say in its greeting."""
+        self.hellos[site] = self.hellos[site].model_copy(update=news)
+
     def forgive(self, site: str) -> None:
         self._rests.pop(site, None)
 

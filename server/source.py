@@ -11,6 +11,8 @@ from torch import Tensor
 
 from locum.common.bundle import Bundle
 from locum.common.data.datasets import Dataset
+from locum.common.data.form import Form
+from locum.common.data.volumes import TILES
 from locum.common.errors import InputError
 from locum.common.labelled import read_labelled
 from locum.common.metrics import match_classes
@@ -24,6 +26,7 @@ MIN_TRAINING_IMAGES = 2
 class Examples:
     images: Tensor  # (N, size, size, 3), uint8
     labels: Tensor  # (N,), indices into the classes
+    tiles: int = 1  # along each side of an image; several for a volume
 
 
 @dataclass(frozen=True)
@@ -44,8 +47,11 @@ class SourceData:
 
 def load_source_bundle(path: Path) -> Bundle:
     bundle = Bundle.load(path)
-    if bundle.manifest.sites:
-        raise InputError(f"{path} has visited sites. Start from one that `locum train` wrote.")
+    if site := bundle.manifest.adapted_to:
+        raise InputError(
+            f"{path} is the own bundle of {site}. Start from one that `locum train`, "
+            "`locum adapt --onward` or `locum server export` wrote."
+        )
     return bundle
 
 
@@ -57,7 +63,7 @@ def check_classes(dataset: Dataset, classes: Sequence[str]) -> None:
         )
 
 
-def load_source(dataset: Dataset, size: int, classes: Sequence[str] | None = None) -> SourceData:
+def load_source(dataset: Dataset, form: Form, classes: Sequence[str] | None = None) -> SourceData:
     """Read the source. With the `classes` of an existing model, labels are matched to them."""
     classes = tuple(classes or dataset.classes)
     if len(classes) < 2:
@@ -71,9 +77,10 @@ def load_source(dataset: Dataset, size: int, classes: Sequence[str] | None = Non
         )
 
     def read(split: str) -> Examples:
-        found = read_labelled(dataset.split(split), size, f"Reading {split} images")
+        found = read_labelled(dataset.split(split), form, f"Reading {split} images")
         labels = [classes.index(label) for label in match_classes(found.labels, classes)]
-        return Examples(torch.from_numpy(found.pixels), torch.tensor(labels, dtype=torch.long))
+        images, tiles = torch.from_numpy(found.pixels), TILES if form.volumes else 1
+        return Examples(images, torch.tensor(labels, dtype=torch.long), tiles)
 
     data = SourceData(classes, read("train"), read("val"))
     counts = data.train.labels.bincount(minlength=len(classes)).tolist()

@@ -1,6 +1,7 @@
 """What `server status` shows."""
 
 from datetime import UTC, datetime, timedelta
+from typing import Literal
 
 from locum.common.config import read_stored
 from locum.common.enrolment import key_fingerprint
@@ -36,6 +37,12 @@ class SiteRow(Record):
     fingerprint: str | None
 
 
+class Offer(Record):
+    name: str
+    state: Literal["offered", "approved"]
+    images: dict[str, int]  # by site
+
+
 class ServerStatus(Record):
     study: str
     protocol: int = PROTOCOL
@@ -48,9 +55,24 @@ class ServerStatus(Record):
     rap_ended: bool
     visited: list[str]
     sites: list[SiteRow]
+    classes: list[Offer]
     errors: list[str]
     certificates: dict[str, datetime]
     warnings: list[str]
+
+
+def class_offers(folder: ServerFolder) -> list[Offer]:
+    if (history := folder.history()) is None:
+        return []
+    approved = {*history.manifest.added, *read_registry(folder).approved}
+    return [
+        Offer(
+            name=name,
+            state="approved" if name in approved else "offered",
+            images={site: given[name] for site, given in history.offers.items() if name in given},
+        )
+        for name in history.offered
+    ]
 
 
 def server_status(folder: ServerFolder) -> ServerStatus:
@@ -89,6 +111,7 @@ def server_status(folder: ServerFolder) -> ServerStatus:
         rap_ended=bool(history and history.rap_ended),
         visited=visited,
         sites=[row(n) for n in dict.fromkeys([*(s.name for s in study.sites), *registry.sites])],
+        classes=class_offers(folder),
         errors=last_warnings(folder.log),
         certificates=expiries,
         warnings=[

@@ -7,7 +7,7 @@ a later round, nor ask a restarted site again, nor repeat a round that missed it
 import logging
 import math
 
-from locum.common.messages import RoundReply
+from locum.common.messages import Holding, RoundReply
 from locum.server.coordinator import Coordinator
 from locum.server.fleet import Fleet
 from locum.server.screening import screen_update
@@ -48,10 +48,12 @@ class RapStrategy:
         fleet.announce(title, asked)
         bundle, limit = coordinator.state.bundle, self._study.federation.max_update
         updates = fleet.gather(
-            coordinator.round_requests(asked),
+            coordinator.round_requests({site: fleet.roster.hellos[site].holding for site in asked}),
             RoundReply,
             lambda update: screen_update(update, bundle, number, limit),
         )
+        for site in updates:
+            fleet.roster.note(site, holding=Holding.of(bundle))
         if len(updates) < self.quorum:
             log.warning("%s got %d of the %d updates it needs", title, len(updates), self.quorum)
             return

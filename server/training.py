@@ -150,6 +150,9 @@ def _resume(run: _Run, path: Path, classes: int) -> None:
     learner.head.load_state_dict(groups["head"])
     moments = {int(index): values for index, values in unnest(groups["optimiser"]).items()}
     learner.optimiser.load_state_dict({**learner.optimiser.state_dict(), "state": moments})
+    for weight, state in learner.optimiser.state.items():
+        for name in ("exp_avg", "exp_avg_sq"):  # The fused step needs them laid out as the weight.
+            state[name] = torch.empty_like(weight).copy_(state[name])
     run.guides = source_guides_from(groups["guides"], classes, learner.extractor.own_width)
     run.step, run.losses = header.step, header.losses
     log.info("Resuming after step %d", run.step)

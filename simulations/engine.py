@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from typing import Any
 
 from flwr.simulation import run_simulation
 
@@ -12,30 +13,38 @@ from locum.simulations.apps import build_client_app, build_server_app
 from locum.simulations.simulation import Simulation
 
 _OBJECT_STORE_BYTES = 2**30
+_CORES_PER_WORKER = 2
 
 
-def run(simulation: Simulation) -> int:
+def run(simulation: Simulation, *cluster: str) -> int:
+    """`cluster` is a Ray head's address and this machine's. With none, Ray starts here."""
     logging.getLogger("flwr").handlers = [logging.FileHandler(simulation.log, encoding="utf-8")]
-    cores = len(os.sched_getaffinity(0))
-    # Sites work side by side only in RAP, and a worker makes good use of two cores.
-    workers = max(1, min(len(simulation.plan.rap_sites), cores // 2))
+    init: dict[str, Any]
+    if cluster:
+        cores, init = _CORES_PER_WORKER, {"address": cluster[0], "_node_ip_address": cluster[1]}
+    else:
+        here = len(os.sched_getaffinity(0))
+        # Sites work side by side only in RAP.
+        workers = max(1, min(len(simulation.plan.rap_sites), here // _CORES_PER_WORKER))
+        cores = here // workers
+        init = {
+            "address": "local",
+            "num_cpus": cores * workers,
+            "object_store_memory": _OBJECT_STORE_BYTES,
+        }
     run_config = simulation.model_dump(mode="json", exclude_none=True)
     run_simulation(
         build_server_app(run_config),
         build_client_app(run_config),
         num_supernodes=len(simulation.plan.sites),
         backend_config={
-            "client_resources": {"num_cpus": cores // workers, "num_gpus": 0},
-            "init_args": {
-                "address": "local",
-                "num_cpus": cores // workers * workers,
-                "object_store_memory": _OBJECT_STORE_BYTES,
-                "log_to_driver": False,
-            },
+            "client_resources": {"num_cpus": cores, "num_gpus": 0},
+            "init_args": {**init, "log_to_driver": False},
         },
     )
     return 0
 
 
 if __name__ == "__main__":
-    exit_after(lambda: report_failures(lambda: run(Simulation.model_validate_json(sys.argv[1]))))
+    given = Simulation.model_validate_json(sys.argv[1])
+    exit_after(lambda: report_failures(lambda: run(given, *sys.argv[2:])))

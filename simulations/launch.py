@@ -1,12 +1,14 @@
 """Running Flower and Ray in a child process that is cut off from outside and cleaned up after."""
 
+import socket
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
-from locum.common.errors import LocumError
+from locum.common.errors import InputError, LocumError
 from locum.common.files import check_writable
 from locum.common.offline import offline_environment
 from locum.common.processes import spawn, supervising
@@ -14,10 +16,11 @@ from locum.server.pretrained import locate_weights
 from locum.simulations.simulation import Simulation
 
 
-def simulate(simulation: Simulation) -> int:
+def simulate(simulation: Simulation, ray_address: str | None = None) -> int:
     """Run a study, and return the exit status. The child has already told of a failure."""
     study = simulation.plan
     check_writable(simulation.server.results)
+    cluster = [ray_address, _own_address(ray_address)] if ray_address else []
     if not (simulation.source or simulation.server.source.exists()):
         locate_weights(study)  # The one download happens here, where a proxy still applies.
     with _sandbox() as environment:
@@ -26,7 +29,8 @@ def simulate(simulation: Simulation) -> int:
             "-P",
             "-m",
             "locum.simulations.engine",
-            simulation.model_dump_json(),
+            simulation.absolute().model_dump_json(),
+            *cluster,
         ]
         status = spawn(command, environment).wait()
     if status < 0:
@@ -41,6 +45,18 @@ def run_flwr(arguments: Sequence[str]) -> int:
     """Run Flower's own command line. The SuperLink that it starts ends with it."""
     with _sandbox() as environment:
         return spawn(["flwr", *arguments], environment).wait()
+
+
+def _own_address(ray_address: str) -> str:
+    """This machine's address as the cluster sees it. Ray's own look-up asks an outside host."""
+    try:
+        head = urlsplit(f"//{ray_address}")
+        if not (head.hostname and head.port):
+            raise ValueError("it is not HOST:PORT")
+        with socket.create_connection((head.hostname, head.port), timeout=10) as connection:
+            return connection.getsockname()[0]
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot reach a Ray head at '{ray_address}': {error}.") from error
 
 
 @contextmanager

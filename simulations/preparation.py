@@ -3,6 +3,8 @@
 import hashlib
 import json
 import logging
+import random
+from pathlib import Path
 
 from locum.client.adaptation import MIN_IMAGES
 from locum.client.folder import SiteConfig
@@ -10,7 +12,9 @@ from locum.client.policy import Policy
 from locum.common.config import write_stored
 from locum.common.data.datasets import Dataset
 from locum.common.data.errors import ImageError
+from locum.common.data.form import ANY
 from locum.common.data.images import read_images
+from locum.common.data.text import class_key
 from locum.common.errors import InputError
 from locum.common.files import write_file
 from locum.common.network import choose_device
@@ -47,9 +51,7 @@ def prepare(simulation: Simulation) -> None:
         given.save(server.source)
         return
     log.info("Training the source model on %s", device)
-    training = train_source(
-        load_source(source, study.model.image_size), study, device, server.source
-    )
+    training = train_source(load_source(source, study.form), study, device, server.source)
     write_file(simulation.training_losses, json.dumps(training.losses))
     log.info("Source validation: %.1f%% balanced accuracy", training.validation)
 
@@ -70,13 +72,13 @@ def _claim(simulation: Simulation, datasets: list[Dataset]) -> None:
 
 
 def _prepare_site(simulation: Simulation, site: Site, dataset: Dataset) -> None:
-    """A site is given a bare list of its training images. Its labels stay with the scorer."""
+    """A site is given bare lists: of its training images, and of its new classes' examples."""
     if not dataset.split(simulation.plan.score_on):
         raise InputError(f"{dataset.origin} has no {simulation.plan.score_on} split to score.")
     if straddling := set(dataset.straddling_groups()):
         log.warning("%s: %d patients in two splits are not adapted on", site.name, len(straddling))
     paths = [sample.path for sample in dataset.split("train") if sample.group not in straddling]
-    images = track(read_images(paths, size=32), f"Checking {site.name}", len(paths))
+    images = track(read_images(paths, ANY), f"Checking {site.name}", len(paths))
     readable = []
     for image, path in zip(images, paths, strict=True):
         if isinstance(image, ImageError):
@@ -91,9 +93,33 @@ def _prepare_site(simulation: Simulation, site: Site, dataset: Dataset) -> None:
     folder = simulation.site_folder(site)
     listing = (folder.root / "images.txt").resolve()
     write_file(listing, "".join(f"{path}\n" for path in readable))
+    examples = {}
+    for number, (name, count) in enumerate(site.new_classes.items(), 1):
+        examples[name] = listing.with_name(f"examples-{number}.txt")
+        chosen = _examples(dataset, set(readable), name, count, simulation.plan.seed)
+        write_file(examples[name], "".join(f"{path}\n" for path in chosen))
     config = SiteConfig(
-        name=site.name, images=listing, device=simulation.device, promote="auto", settle_seconds=0
+        name=site.name,
+        images=listing,
+        new_classes=examples,
+        device=simulation.device,
+        promote="auto",
+        settle_seconds=0,
     )
     floor = simulation.plan.sap.min_guide_images
     policy = Policy.sharing(["all"]).model_copy(update={"min_guide_images": floor})
     folder.write_settings(config, policy)
+
+
+def _examples(dataset: Dataset, usable: set[Path], name: str, count: int, seed: int) -> list[Path]:
+    members = [
+        s.path
+        for s in dataset.samples
+        if s.path in usable and class_key(s.label) == class_key(name)
+    ]
+    if len(members) < count:
+        raise InputError(
+            f"{dataset.origin} has {len(members)} training images of '{name}', and new_classes "
+            f"asks for {count}."
+        )
+    return random.Random(seed).sample(members, count)

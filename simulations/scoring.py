@@ -62,6 +62,14 @@ def score_simulation(simulation: Simulation) -> Results:
         images = _hold_out(
             name, (site or study.source).open(data), study.score_on, source, federated
         )
+        if foreign := set(match_classes(images.labels, own.manifest.classes)) - set(
+            own.manifest.classes
+        ):
+            log.warning(
+                "%s has classes that its model lacks, scored as errors: %s",
+                name,
+                ", ".join(sorted(foreign)),
+            )
         stages = {
             "always_majority": score_majority(images.labels),
             "source_only": images.score(source, images.before),
@@ -95,12 +103,10 @@ def _hold_out(
     name: str, dataset: Dataset, split: str, source: Bundle, federated: Bundle
 ) -> _HeldOut:
     manifest = source.manifest
-    found = read_labelled(dataset.split(split), manifest.model.image_size, f"Reading {name}")
+    found = read_labelled(dataset.split(split), manifest.form, f"Reading {name}")
     if not found.labels:
         raise InputError(f"{dataset.origin} has no readable image in its {split} split.")
     labels = match_classes(found.labels, manifest.classes)
-    if foreign := sorted(set(labels) - set(manifest.classes)):
-        log.warning("%s has classes that the model lacks, scored as errors: %s", name, foreign)
 
     def both(images: Tensor) -> Tensor:
         activations = source.extractor.early(images, exact=True)  # as the ONNX models compute
@@ -114,13 +120,19 @@ def _travel(
     simulation: Simulation, federated: Bundle, held_out: Sequence[_HeldOut], order: Sequence[str]
 ) -> Travel:
     """The head as it travels, with no site's adapter, on the source and on every site."""
-    rows = []
+    rows, features = [], torch.cat([images.after for images in held_out])
     for visit in range(len(order) + 1):
         bundle = federated
         if visit:
             _, weights = read_tensors(simulation.server.head_after(visit), VisitRecord)
             bundle = replace(federated, head=federated.head_from(weights))
-        rows.append({h.name: h.score(bundle, h.after).balanced_accuracy for h in held_out})
+        parts = Network(bundle).probabilities(features).split([len(h.labels) for h in held_out])
+        rows.append(
+            {
+                images.name: score(images.labels, part.numpy(), bundle.manifest).balanced_accuracy
+                for images, part in zip(held_out, parts, strict=True)
+            }
+        )
     return Travel(order=tuple(order), balanced_accuracy=tuple(rows))
 
 

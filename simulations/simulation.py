@@ -7,8 +7,10 @@ from typing import Self
 
 from locum.client.folder import SiteFolder
 from locum.common.config import validate
+from locum.common.data.datasets import Dataset
 from locum.common.method.settings import Record
-from locum.common.study import Seed, Site, Study, locate, read_study
+from locum.common.names import Seed
+from locum.common.study import Site, Study, locate, read_study
 from locum.server.folder import ServerFolder
 
 
@@ -26,6 +28,13 @@ class Simulation(Record):
     def from_run_config(cls, config: Mapping[str, object]) -> Self:
         return validate(
             cls, {k: v for k, v in config.items() if v != ""}, "the run's configuration"
+        )
+
+    def absolute(self) -> Self:
+        """A cluster's workers start in other folders."""
+        given = {name: getattr(self, name) for name in type(self).model_fields}
+        return type(self)(
+            **{k: v.absolute() if isinstance(v, Path) else v for k, v in given.items()}
         )
 
     @cached_property
@@ -48,6 +57,12 @@ class Simulation(Record):
     @property
     def log(self) -> Path:
         return self.out / "engine.log"
+
+    def open_datasets(self) -> dict[str, Dataset]:
+        """The source's first, and then each site's."""
+        source = self.plan.source
+        sites = {site.name: site.open(self.site_data(site)) for site in self.plan.sites}
+        return {source.name: source.open(self.source_data), **sites}
 
     def site_data(self, site: Site) -> Path:
         return locate(site.data or site.name, self.study, self.data)

@@ -63,17 +63,22 @@ def draw_scene(kind: str, random: np.random.Generator) -> Field:
     return skin + pigment[..., None] * (lesion - skin) + 0.012 * _texture(12, random)[..., None]
 
 
-def write_site(folder: Path, camera: Camera, images: int, random: np.random.Generator) -> None:
+def draw_split(random: np.random.Generator) -> str:
+    return str(random.choice(list(_SPLIT_SHARES), p=list(_SPLIT_SHARES.values())))
+
+
+def write_site(
+    folder: Path, camera: Camera, images: int, random: np.random.Generator, side: int = SIZE
+) -> None:
     """A folder of images with its labels.csv."""
     (folder / "images").mkdir(parents=True, exist_ok=True)
     rows = ["image,label,split"]
     for index in range(images):
-        kind, split = (
-            str(random.choice(list(s), p=list(s.values()))) for s in (CLASS_SHARES, _SPLIT_SHARES)
-        )
+        kind = str(random.choice(list(CLASS_SHARES), p=list(CLASS_SHARES.values())))
+        split = draw_split(random)
         name = f"images/{index:04}.jpg"
         photograph = camera.photograph(draw_scene(kind, random), random)
-        Image.fromarray(photograph).save(folder / name, quality=92)
+        Image.fromarray(photograph).resize((side, side)).save(folder / name, quality=92)
         rows.append(f"{name},{kind},{split}")
     write_file(folder / "labels.csv", "\n".join(rows) + "\n")
 

@@ -7,6 +7,7 @@ from locum.client.policy import Policy
 from locum.client.site import answer
 from locum.common.config import override, write_stored
 from locum.common.envelope import seal, unseal
+from locum.common.messages import HelloRequest
 from locum.common.study import read_study
 from locum.server.coordinator import Coordinator
 from locum.server.folder import ServerConfig, ServerFolder
@@ -31,5 +32,9 @@ class Federation:
         return unseal(seal(reply, site, "server"), server, name)
 
     def round_replies(self):
-        requests = self.coordinator.round_requests(self.coordinator.study.rap_sites)
+        holdings = {
+            site: self.ask(site, HelloRequest()).holding
+            for site in self.coordinator.study.rap_sites
+        }
+        requests = self.coordinator.round_requests(holdings)
         return {site: self.ask(site, request) for site, request in requests.items()}

@@ -5,6 +5,7 @@ import torch
 
 from locum.client.cache import Encoder, FeatureCache
 from locum.common.data.folders import list_images
+from locum.common.data.form import Form
 
 
 class Counting:
@@ -26,7 +27,9 @@ def folder(sites, tmp_path):
 
 def encode(folder, fingerprint="one"):
     network, cache = Counting(), FeatureCache(folder.parent / "cache.sqlite")
-    features = cache.encode(list_images(folder), Encoder("features", fingerprint, 32, network))
+    features = cache.encode(
+        list_images(folder), Encoder("features", fingerprint, Form(32), network)
+    )
     return features, network.images
 
 

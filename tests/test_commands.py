@@ -13,6 +13,7 @@ import pytest
 import torch
 
 from locum.common.bundle import Bundle
+from locum.common.data.form import Form
 from locum.common.data.images import read_image
 from locum.common.network import BundleRunner
 from tests.support import SHARED, locum, needs_shared, start, wait_until
@@ -97,7 +98,7 @@ def test_a_bundle_holds_no_images_feature_and_the_adapter_stays_home(adapted, bu
     assert set(onward.tensors()) - set(bundle.tensors()) == {
         f"sites/dim/{name}" for name in ("extractor", "counts", "means", "variances")
     }
-    images = np.stack([read_image(path, 32) for path in (adapted / "images").glob("0*")])
+    images = np.stack([read_image(path, Form(32)) for path in (adapted / "images").glob("0*")])
     features, width = bundle.extractor(torch.from_numpy(images)), bundle.extractor.width
     stored = torch.cat(
         [t.view(-1, width) for t in own.tensors().values() if t.shape[-1:] == (width,)]
@@ -125,7 +126,7 @@ def test_onnx_agrees_with_pytorch_on_the_same_files(adapted, sites, tmp_path):
         "model",
         "validated",
     ]
-    expected, _ = runner.run(np.stack([read_image(sites / row["path"], 32) for row in rows]))
+    expected, _ = runner.run(np.stack([read_image(sites / row["path"], Form(32)) for row in rows]))
     np.testing.assert_allclose([[float(r[c]) for c in columns] for r in rows], expected, atol=1e-3)
     assert os.fsencode(sys.prefix) not in (tmp_path / "model.onnx").read_bytes()
 

@@ -25,14 +25,14 @@ import torch
 from locum.client import site
 def corrupt(*arguments, take_round=site.take_round):
     reply = take_round(*arguments)
-    stage, weight = reply.stage, reply.stage["0.weight"]
+    stage, weight = reply.stage, reply.stage["scales/stage.0.weight"]
     return reply.model_copy(update={})
 site.take_round = corrupt
 """
 BAD_UPDATES = {
-    "wrong shape": "dict(stage={**stage, '0.weight': weight[1:]})",
-    "NaN": "dict(stage={**stage, '0.weight': weight * torch.nan})",
-    "outsize norm": "dict(stage={**stage, '0.weight': weight + 1})",
+    "wrong shape": "dict(stage={**stage, 'scales/stage.0.weight': weight[None]})",
+    "NaN": "dict(stage={**stage, 'scales/stage.0.weight': weight * torch.nan})",
+    "outsize norm": "dict(stage={**stage, 'scales/stage.0.weight': weight + 1})",
     "another round": "dict(round=0)",
 }
 SCRAMBLE_THE_HEAD = """

@@ -1,4 +1,5 @@
 import json
+import zlib
 
 import pytest
 import torch
@@ -32,8 +33,9 @@ def test_an_update_holds_only_what_the_schema_lists(update, bundle):
     header, body = encode(update)
     listed = {"kind", "round", "extractor_hash", "distance_to_predecessor", "losses"}
     assert set(json.loads(header)) == listed
-    assert set(load(body)) == (
-        names("stage", dict(bundle.extractor.stage.named_parameters()))
+    assert set(load(zlib.decompress(body))) == (
+        names("stage/levels", bundle.extractor.stage_weights())
+        | names("stage/scales", bundle.extractor.stage_weights())
         | names("quantizer", bundle.quantizer.state_dict())
         | names("head", bundle.head.state_dict())
         | GUIDES
@@ -42,8 +44,8 @@ def test_an_update_holds_only_what_the_schema_lists(update, bundle):
 
 def test_a_visit_returns_a_head_and_guides_and_no_adapter(federation, bundle):
     header, body = encode(federation.ask("warm", federation.coordinator.visit_request()))
-    assert set(json.loads(header)) == {"kind", "visit", "losses"}
-    assert set(load(body)) == names("head", bundle.head.state_dict()) | GUIDES
+    assert set(json.loads(header)) == {"kind", "visit", "losses", "classes"}
+    assert set(load(zlib.decompress(body))) == names("head", bundle.head.state_dict()) | GUIDES
 
 
 def test_anything_beside_the_schema_is_refused(update, federation):
@@ -51,8 +53,14 @@ def test_anything_beside_the_schema_is_refused(update, federation):
     for extra in ({"file": "patient.jpg"}, {"losses": {"patient.jpg": 1.0}}):
         with pytest.raises(MessageError):
             decode(json.dumps({**json.loads(header), **extra}), body)
+    extra = {"features/all": torch.zeros(3)}
     with pytest.raises(MessageError):
-        decode(header, save({**load(body), "features/all": torch.zeros(3)}))
+        decode(header, zlib.compress(save({**load(zlib.decompress(body)), **extra})))
+    with pytest.raises(MessageError):  # It would grow a thousandfold.
+        decode(
+            header,
+            zlib.compress(save({"stage/w": torch.zeros(10**6), "quantizer/w": torch.zeros(1)})),
+        )
     records = seal(update, federation.server.audit, "server")
     records["note"] = ConfigRecord({"file": "patient.jpg"})
     with pytest.raises(MessageError):
@@ -67,10 +75,10 @@ def changed(update, group, name, change):
 @pytest.mark.parametrize(
     ("group", "name", "change", "cause"),
     [
-        ("stage", "0.weight", lambda t: t[1:], "wrong shape"),
-        ("stage", "0.weight", lambda t: t.double(), "wrong shape or type"),
-        ("stage", "0.weight", lambda t: t * torch.nan, "NaN"),
-        ("stage", "0.weight", lambda t: t + 1, "outsize"),
+        ("stage", "levels/stage.0.weight", lambda t: t[1:], "wrong shape"),
+        ("stage", "scales/stage.0.weight", lambda t: t.double(), "wrong shape or type"),
+        ("stage", "scales/stage.0.weight", lambda t: t * torch.nan, "NaN"),
+        ("stage", "scales/stage.0.weight", lambda t: t + 1, "outsize"),
         ("stage", "features", lambda _: torch.zeros(3), "unexpected"),
         ("quantizer", "layers.0.bias", lambda t: t + 100, "outsize"),
         ("head", "classifier.bias", lambda t: t + 1e4, "outsize"),

@@ -4,6 +4,9 @@ from dataclasses import replace
 import pytest
 import torch
 
+from locum.client.holding import take_delivery
+from locum.common import steps
+from locum.common.messages import HelloRequest
 from locum.common.method import rap
 from locum.server.aggregation import apply_updates
 from locum.server.coordinator import Coordinator
@@ -55,7 +58,7 @@ def test_one_federated_step_equals_the_objective_in_one_process(
         stage, gradients, federated.extractor.stage.parameters(), strict=True
     ):
         assert gradient.abs().max() > 1e-4
-        torch.testing.assert_close(after - before, -0.1 * gradient, atol=3e-7, rtol=1e-3)
+        assert (after - before + 0.1 * gradient).norm() < 0.05 * (0.1 * gradient).norm()
     flat = torch.nn.utils.parameters_to_vector
     gradient = flat(torch.autograd.grad(bound, list(quantizer.parameters())))
     change = flat(federated.quantizer.parameters()) - flat(quantizer.parameters())
@@ -64,7 +67,7 @@ def test_one_federated_step_equals_the_objective_in_one_process(
 
 def test_a_round_that_harms_the_source_changes_no_weight(sites, source_bundle, bundle, tmp_path):
     federation = Federation(tmp_path, sites, source_bundle)
-    harmful = {name: -weight.detach() for name, weight in bundle.extractor.stage.named_parameters()}
+    harmful = steps.pack({name: -w for name, w in bundle.extractor.stage_weights().items()})
     replies = {
         s: r.model_copy(update={"stage": harmful}) for s, r in federation.round_replies().items()
     }
@@ -84,3 +87,43 @@ def test_a_head_that_fails_on_the_source_does_not_travel(sites, source_bundle, b
     assert not record.accepted
     assert record.validation == pytest.approx(0, abs=30)
     torch.testing.assert_close(coordinator.state.bundle.tensors(), bundle.tensors(), atol=0, rtol=0)
+
+
+def test_a_packed_step_is_within_half_a_level_of_the_change():
+    torch.manual_seed(0)
+    change = {"kernel": torch.randn(4, 3, 3, 3), "bias": torch.randn(4), "still": torch.zeros(2, 2)}
+    back = steps.unpack(steps.pack(change), change)
+    half_level = change["kernel"].abs().amax((1, 2, 3), keepdim=True) / 62
+    assert ((back["kernel"] - change["kernel"]).abs() <= 1.001 * half_level).all()
+    torch.testing.assert_close(back["bias"], change["bias"])
+    assert not back["still"].any()
+
+
+def test_a_site_is_sent_only_what_it_lacks(sites, source_bundle, tmp_path):
+    federation = Federation(tmp_path, sites, source_bundle)
+    coordinator = federation.coordinator
+
+    def parts(site):
+        request = coordinator.visit_request(federation.ask(site, HelloRequest()).holding)
+        names = [name for name in request.bundle if name.startswith("extractor/")]
+        return {name.partition(".")[0] for name in names}, request
+
+    assert "extractor/trunk" in parts("warm")[0]
+    coordinator.finish_round(federation.round_replies(), ["warm", "cool"])
+    coordinator = Coordinator(federation.server)
+    sent, request = parts("warm")
+    assert not sent
+    for _ in range(2):  # A request that is sent again finds its step already taken.
+        taken = take_delivery(federation.sites["warm"], request)
+        torch.testing.assert_close(
+            taken.tensors(), coordinator.state.bundle.tensors(), atol=0, rtol=0
+        )
+    assert not parts("warm")[1].step
+
+    reply = federation.ask("warm", coordinator.round_requests({"warm": None})["warm"])
+    coordinator.finish_round({"warm": reply}, ["warm"])
+    sent, request = parts("cool")  # It has missed a round.
+    assert sent == {"extractor/stage", "extractor/context_gain"}
+    federation.sites["cool"].extractor.write_text("damaged")
+    assert federation.ask("cool", request).problem == "failed"
+    assert federation.ask("cool", parts("cool")[1]).head

@@ -16,6 +16,7 @@ import tritonclient.grpc
 import tritonclient.http
 from tritonclient.utils import InferenceServerException
 
+from locum.common.data.form import Form
 from locum.common.data.images import read_image
 from locum.export import Predictor
 from tests.support import locum, start, wait_until
@@ -54,7 +55,7 @@ def test_tritonclient_gets_what_predict_gives(guarded, transport, source_model, 
     paths = sorted(sites.glob("source/images/*"))[:3]
     expected = list(Predictor(source_model).predict(paths))
     pixels = library.InferInput("images", [3, 32, 32, 3], "UINT8")
-    pixels.set_data_from_numpy(np.stack([read_image(path, 32) for path in paths]))
+    pixels.set_data_from_numpy(np.stack([read_image(path, Form(32)) for path in paths]))
     files = library.InferInput("files", [3], "BYTES")
     files.set_data_from_numpy(np.array([path.read_bytes() for path in paths], object))
 

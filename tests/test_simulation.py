@@ -2,13 +2,18 @@ import json
 import re
 import shutil
 import signal
+import socket
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 import torch
 
 from locum.common.bundle import Bundle
 from locum.common.method.rap import norm
+from locum.common.offline import offline_environment
+from locum.common.processes import free_port, spawn, supervising
 from locum.export import Predictor
 from tests.support import LOCUM, ROOT, assert_same_bundle, locum, marked, start, wait_until
 
@@ -87,6 +92,36 @@ def test_a_failing_site_fails_the_run(sites, source_bundle, tmp_path):
     assert "cool could not do its part" in locum(*command, status=1).stderr
     assert "feature cache" in (tmp_path / "sites/cool/site.log").read_text()
     assert "other settings" in locum(*command, "--seed", "1", status=2).stderr
+
+
+@pytest.fixture
+def ray_head():
+    """On loopback, with every outside call switched off."""
+    with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp") as scratch, supervising():
+        port, log = free_port(), Path(scratch, "head.log")
+        flags = ["--node-ip-address=127.0.0.1", f"--port={port}", f"--temp-dir={scratch}"]
+        flags += ["--include-dashboard=false", "--disable-usage-stats", "--num-cpus=2"]
+        environment = {**offline_environment(Path(scratch)), "PYTHONUNBUFFERED": "1"}
+        spawn(["ray", "start", "--head", "--block", *flags], environment, log)
+        wait_until(lambda: "Ray runtime started" in log.read_text())
+        yield f"127.0.0.1:{port}", Path(scratch)
+
+
+@pytest.mark.slow
+def test_a_ray_cluster_gives_the_same_models(simulated, sites, source_bundle, ray_head, tmp_path):
+    address, scratch = ray_head
+    flags = ["--source", source_bundle, "--out", "out", "--ray-address", address]
+    locum("simulate", sites / "study.toml", *flags, cwd=tmp_path)
+    assert_same_bundle(tmp_path / "out" / LAST_SITE, simulated / LAST_SITE)
+    logs = (scratch / "session_latest/logs").glob("worker-*")
+    assert any("ClientAppActor" in log.read_text() for log in logs)
+
+
+def test_a_ray_head_that_is_not_there_is_named(sites, tmp_path):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        flags = ["--out", tmp_path, "--ray-address", f"127.0.0.1:{deaf.getsockname()[1]}"]
+        assert "Ray head" in locum("simulate", sites / "study.toml", *flags, status=2).stderr
 
 
 @pytest.mark.slow

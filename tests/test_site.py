@@ -46,7 +46,7 @@ def test_the_preview_lists_every_field_of_every_reply():
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_is_shared_apart(federation, kind):
     reconfigure(federation, Policy.sharing([kind]))
-    request = federation.coordinator.round_requests(["warm"])["warm"]
+    request = federation.coordinator.round_requests({"warm": None})["warm"]
     update = federation.ask("warm", request)
     if kind == "updates":
         assert update.stage
@@ -60,7 +60,7 @@ def test_each_kind_is_shared_apart(federation, kind):
 
 
 def test_the_policys_floor_for_guides_overrules_the_servers(federation):
-    request = federation.coordinator.round_requests(["warm"])["warm"]
+    request = federation.coordinator.round_requests({"warm": None})["warm"]
     counts = federation.ask("warm", request).guides["counts"]
     floor = int(counts.max())
     reconfigure(federation, Policy(updates=True, guides=True, min_guide_images=floor))

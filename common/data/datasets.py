@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from locum.common.data.errors import DataError
-from locum.common.data.folders import walk_images
+from locum.common.data.folders import image_stem, walk_images
 from locum.common.data.layout import Layout
-from locum.common.data.locator import Locator, image_stem
+from locum.common.data.locator import Locator
 from locum.common.data.splits import VAL_FROM_TRAIN, Split, parse_split, split_groups
 from locum.common.data.tables import Row, read_table, row_splits
 from locum.common.data.text import fold
@@ -47,6 +47,12 @@ class Dataset:
     def split(self, name: str) -> list[Sample]:
         """The samples of 'train', 'val', 'test' or 'all'."""
         return [sample for sample in self.samples if name in ("all", sample.split)]
+
+    def without(self, classes: Iterable[str]) -> "Dataset":
+        dropped = set(map(fold, classes))
+        if odd := dropped - set(map(fold, self.classes)):
+            raise DataError(f"{self.origin} has no class '{min(odd)}' to withhold.")
+        return replace(self, samples=tuple(s for s in self.samples if fold(s.label) not in dropped))
 
     def straddling_groups(self) -> list[str]:
         """Patients or lesions with images in more than one split."""
@@ -124,7 +130,7 @@ def _from_table(table: Path, layout: Layout) -> Iterator[Sample]:
         first = seen.setdefault(path, row)
         if first is row:
             yield Sample(
-                path, row.label, fold(row.group or f"image {image_stem(path)}"), splits[row]
+                path, row.label, fold(row.group or f"image {image_stem(path.name)}"), splits[row]
             )
         elif (fold(first.label), splits[first]) != (fold(row.label), splits[row]):
             raise DataError(

@@ -12,12 +12,23 @@ from locum.common.data.text import read_text
 
 HEAT_MAP_SUFFIX = ".heat-map.png"
 DICOM_SUFFIXES = frozenset({".dcm", ".dicom"})
+VOLUME_SUFFIXES = frozenset({".nii", ".nii.gz"})
 # Wider than the formats that the reader takes, so that the others are named and not passed over.
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp"}
     | {".gif", ".heic", ".heif", ".avif", ".jp2", ".dng"}
     | DICOM_SUFFIXES
+    | VOLUME_SUFFIXES
 )
+
+
+def image_suffix(name: str) -> str:
+    """In lower case. A DICOM file's name may be a UID, whose last part is no suffix."""
+    return next((suffix for suffix in IMAGE_SUFFIXES if name.lower().endswith(suffix)), "")
+
+
+def image_stem(name: str) -> str:
+    return name[: len(name) - len(image_suffix(name))]
 
 
 def is_hidden(name: str) -> bool:
@@ -29,7 +40,7 @@ def is_image(path: Path) -> bool:
     """By its suffix, except for DICOM, which often has none and often holds no image."""
     if is_hidden(path.name) or path.name.endswith(HEAT_MAP_SUFFIX):
         return False
-    if path.suffix.lower() in IMAGE_SUFFIXES - DICOM_SUFFIXES:
+    if image_suffix(path.name) in IMAGE_SUFFIXES - DICOM_SUFFIXES:
         return True
     try:
         return path.is_file() and _is_dicom_image(path, path.stat().st_ctime_ns)

@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from locum.common.data.errors import ImageError
+from locum.common.data.form import Form
 from locum.common.data.grey import stretch, to_bytes
 from locum.common.data.limits import TOO_MANY_PIXELS, check_length, check_shape
 from locum.common.data.threads import map_in_order
+from locum.common.data.volumes import is_volume, read_sheet
 
 Pixels = NDArray[np.uint8]
 
@@ -25,31 +27,43 @@ _MAX_PREVIEWS = 32
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)
 
 
-def read_image(path: Path, size: int, content: bytes | None = None) -> Pixels:
+def read_image(path: Path, form: Form, content: bytes | None = None) -> Pixels:
     """Upright RGB pixels of shape (size, size, 3): the whole image, stretched to a square."""
-    return np.asarray(decode(path, size, content).resize((size, size), Image.Resampling.BILINEAR))
+    image = decode(path, form.size, content, form.volumes)
+    return np.asarray(image.resize((form.size, form.size), Image.Resampling.BILINEAR))
 
 
-def read_images(paths: Iterable[Path], size: int) -> Iterator[Pixels | ImageError]:
+def read_images(paths: Iterable[Path], form: Form) -> Iterator[Pixels | ImageError]:
     """Read in threads and in order, giving the error in place of an unreadable image."""
 
     def attempt(path: Path) -> Pixels | ImageError:
         try:
-            return read_image(path, size)
+            return read_image(path, form)
         except ImageError as error:
             return error
 
     return map_in_order(attempt, paths)
 
 
-def decode(path: Path, at_least: int | None = None, content: bytes | None = None) -> Image.Image:
+def decode(
+    path: Path,
+    at_least: int | None = None,
+    content: bytes | None = None,
+    volumes: bool | None = None,
+) -> Image.Image:
     """An upright 8-bit RGB image. A JPEG is decoded at reduced size, down to `at_least`.
 
-    With `content`, the path is only a name.
+    With `content`, the path is only a name. `volumes` demands a volume, or a 2-D picture.
     """
     try:
         check_length(path, path.stat().st_size if content is None else len(content))
         with path.open("rb") if content is None else io.BytesIO(content) as file:
+            if is_volume(file):
+                if volumes is False:
+                    raise ImageError(path, "a 3-D volume, and model.volumes is false")
+                return Image.fromarray(read_sheet(file, path))
+            if volumes:
+                raise ImageError(path, "not a NIfTI volume, which this model needs")
             if not is_dicom(file):
                 return _decode_picture(file, path, at_least)
             from locum.common.data.dicom import read_pixels  # pydicom is slow to import.
@@ -60,7 +74,7 @@ def decode(path: Path, at_least: int | None = None, content: bytes | None = None
     except Image.DecompressionBombError as error:
         raise ImageError(path, TOO_MANY_PIXELS) from error
     except UnidentifiedImageError as error:
-        raise ImageError(path, "not a JPEG, PNG, BMP, TIFF, WebP or DICOM image") from error
+        raise ImageError(path, "not a JPEG, PNG, BMP, TIFF, WebP, DICOM or NIfTI image") from error
     except Exception as error:  # Pillow and pydicom raise many kinds for a damaged file.
         cause = getattr(error, "strerror", None) or " ".join(str(error).split())
         raise ImageError(path, cause or "the file is damaged") from error

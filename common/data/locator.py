@@ -4,7 +4,7 @@ from collections import defaultdict
 from pathlib import Path, PurePosixPath
 
 from locum.common.data.errors import DataError
-from locum.common.data.folders import IMAGE_SUFFIXES, walk_images
+from locum.common.data.folders import image_stem, image_suffix, walk_images
 from locum.common.data.tables import Row
 from locum.common.data.text import fold
 
@@ -24,16 +24,15 @@ class Locator:
         for candidate in (self._root / written, exact):
             if candidate.is_file():
                 return candidate
-        suffix = written.suffix.lower() if written.suffix.lower() in IMAGE_SUFFIXES else ""
-        stem = written.stem if suffix else written.name
+        stem, suffix = image_stem(written.name), image_suffix(written.name)
         folders = [fold(part) for part in written.parent.parts]
         matches = [
             path
             for path in self._index().get(_loosely(stem), [])
-            if suffix in ("", path.suffix.lower())
+            if suffix in ("", image_suffix(path.name))
             and (not folders or list(map(fold, path.parent.parts[-len(folders) :])) == folders)
         ]
-        same = [path for path in matches if fold(image_stem(path)) == fold(stem)]
+        same = [path for path in matches if fold(image_stem(path.name)) == fold(stem)]
         # Only a bare number can have lost its zeros.
         matches = same if same or (stem.isdecimal() and (suffix or stem[0] == "0")) else matches
         if len(matches) > 1:
@@ -48,13 +47,8 @@ class Locator:
         if self._by_stem is None:
             self._by_stem = defaultdict(list)
             for path in walk_images(self._root):
-                self._by_stem[_loosely(image_stem(path))].append(path)
+                self._by_stem[_loosely(image_stem(path.name))].append(path)
         return self._by_stem
-
-
-def image_stem(path: Path) -> str:
-    """A DICOM file's name may be a UID, whose last part is no suffix."""
-    return path.stem if path.suffix.lower() in IMAGE_SUFFIXES else path.name
 
 
 def _loosely(stem: str) -> str:

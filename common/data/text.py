@@ -28,3 +28,8 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
 def fold(name: str) -> str:
     """The form in which names are compared: case and spacing do not count."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def class_key(name: str) -> str:
+    """The same, with no spaces at all: 'Basal cell' and 'basalcell' are one class."""
+    return fold(name).replace(" ", "")

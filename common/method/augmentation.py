@@ -7,13 +7,20 @@ from torch import Tensor
 from torch.nn import functional
 
 
-def augment(images: Tensor, preset: str) -> Tensor:
-    """Images (N, H, W, 3) in 0..255. 'geometric' leaves colour and focus alone."""
+def augment(images: Tensor, preset: str, tiles: int = 1) -> Tensor:
+    """Images (N, H, W, 3) in 0..255. 'geometric' leaves colour and focus alone.
+
+    In a radiograph or a volume, sides and directions mean something, and grey stays grey. A
+    volume is a sheet of `tiles` by `tiles` slices, which all move alike.
+    """
     if preset == "none":
         return images
-    batch = _move(images.permute(0, 3, 1, 2).float() / 255)
-    if preset == "strong":
-        batch = _recolour(_refocus(batch))
+    batch = images.permute(0, 3, 1, 2).float() / 255
+    anatomical = preset == "radiograph" or tiles > 1
+    batch = _nudge(batch, tiles) if anatomical else _move(batch)
+    if preset != "geometric":
+        batch = _refocus(batch)
+        batch = _retone(batch * _spread(batch, 0.2).exp() if anatomical else _recolour(batch))
     return 255 * batch.permute(0, 2, 3, 1)
 
 
@@ -26,9 +33,23 @@ def _move(batch: Tensor) -> Tensor:
     """Rotate, mirror, zoom and shift."""
     angle = _spread(batch, math.pi).flatten()
     zoom = (_spread(batch, 0.35) - 0.1 + _spread(batch, 0.1, channels=2)).exp().flatten(1)
-    width = zoom[:, 0] * torch.where(_spread(batch, 1).flatten() < 0, -1, 1)
-    height = zoom[:, 1]
-    shift = _spread(batch, 0.12, channels=2).flatten(1)
+    zoom[:, 0] *= torch.where(_spread(batch, 1).flatten() < 0, -1, 1)
+    return _warp(batch, angle, zoom, _spread(batch, 0.12, channels=2).flatten(1))
+
+
+def _nudge(batch: Tensor, tiles: int) -> Tensor:
+    """As a patient may lie: turned by up to ten degrees, a little nearer, a little aside."""
+    size, side = batch.shape[2], math.ceil(batch.shape[2] / tiles)
+    sheets = functional.interpolate(batch, tiles * side, mode="bilinear")
+    slices = sheets.reshape(-1, 3, tiles, side, tiles, side).transpose(3, 4).flatten(1, 3)
+    angle, zoom = _spread(batch, math.pi / 18).flatten(), _spread(batch, 0.08).exp().flatten(1)
+    moved = _warp(slices, angle, zoom.expand(-1, 2), _spread(batch, 0.08, channels=2).flatten(1))
+    sheets = moved.unflatten(1, (3, tiles, tiles)).transpose(3, 4).reshape(sheets.shape)
+    return functional.interpolate(sheets, size, mode="bilinear")
+
+
+def _warp(batch: Tensor, angle: Tensor, zoom: Tensor, shift: Tensor) -> Tensor:
+    width, height = zoom.T
     rows = [width * angle.cos(), -height * angle.sin(), shift[:, 0]]
     rows += [width * angle.sin(), height * angle.cos(), shift[:, 1]]
     matrices = torch.stack(rows, dim=1).view(-1, 2, 3)
@@ -38,13 +59,19 @@ def _move(batch: Tensor) -> Tensor:
 
 def _refocus(batch: Tensor) -> Tensor:
     """Blur or sharpen."""
-    blurred = functional.avg_pool2d(batch, 3, 1, padding=1, count_include_pad=False)
+    padded = functional.pad(batch, (1, 1, 1, 1), mode="replicate")
+    rows = padded[:, :, :-2] + padded[:, :, 1:-1] + padded[:, :, 2:]
+    blurred = (rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]) / 9  # Faster than avg_pool2d.
     return blurred.lerp(batch, 1.2 + _spread(batch, 1.0))
 
 
 def _recolour(batch: Tensor) -> Tensor:
-    """White balance, exposure, saturation, contrast and gamma."""
+    """White balance, exposure and saturation."""
     batch = batch * (_spread(batch, 0.15, channels=3) + _spread(batch, 0.3)).exp()
-    batch = batch.mean(dim=1, keepdim=True).lerp(batch, _spread(batch, 0.5).exp())
+    return batch.mean(dim=1, keepdim=True).lerp(batch, _spread(batch, 0.5).exp())
+
+
+def _retone(batch: Tensor) -> Tensor:
+    """Contrast and gamma."""
     batch = batch.mean(dim=(1, 2, 3), keepdim=True).lerp(batch, _spread(batch, 0.4).exp())
     return batch.clamp(1e-4, 1) ** _spread(batch, 0.3).exp()

@@ -33,11 +33,14 @@ def build_extractor(
     else:
         trunk = _from_timm(model.backbone, size, weights)
         stage, width = _Projection(trunk.channels), trunk.channels
+    trunk.expect(model.image_size)
     companion = None
     if model.companion:
         with torch.random.fork_rng(devices=[]):  # The rest starts alike with and without it.
             companion = _from_timm(model.companion, model.image_size, companion_weights)
-    return Extractor(trunk, stage, width, companion, model.backbone == "resnet18").eval()
+    extractor = Extractor(trunk, stage, width, companion, model.backbone == "resnet18")
+    # Laid out as the images are, which spares every convolution a copy.
+    return extractor.to(memory_format=torch.channels_last).eval()
 
 
 def repository(name: str) -> str | None:

@@ -65,7 +65,7 @@ def fit_correction(
     prior: Tensor,
     settings: CorrectionSettings,
 ) -> Correction:
-    """`source_logits` is the mean on held-out source images, and `prior` their class shares."""
+    """`source_logits` is the mean on held-out source images, which added classes lack."""
     count = min(MAX_LANDMARKS, len(features) // _IMAGES_PER_LANDMARK)
     correction = Correction(features.shape[1], logits.shape[1], count)
     correction.centre = features.mean(dim=0)
@@ -81,7 +81,8 @@ def fit_correction(
     shares = vote(correction.smooth(features, logits), prior)
     rarity = ((shares + _VOTE_FLOOR) / (prior + _VOTE_FLOOR)).log()
     # The mean's drift is part camera and part case mix, so only a share of it is undone.
-    drift = logits.mean(dim=0) - source_logits
+    drift = logits.mean(dim=0)[: len(source_logits)] - source_logits
+    drift = functional.pad(drift - drift.mean(), (0, len(prior) - len(drift)))
     bias = settings.prior_shift * rarity - settings.centring * drift
     correction.bias = bias - bias.mean()
     return correction

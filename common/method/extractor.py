@@ -28,14 +28,20 @@ class Backbone(nn.Module):
         self.size = size
         self.mean = nn.Buffer(255 * torch.tensor(mean))
         self.std = nn.Buffer(255 * torch.tensor(std))
+        self.expect(size)
+
+    def expect(self, size: int) -> None:
+        """Take images of this size too. As a matrix, the antialiased resize exports exactly."""
+        identity = torch.eye(size)[None, None]
+        rows = functional.interpolate(identity, (self.size, size), mode="bilinear", antialias=True)
+        self.resizing = nn.Buffer(rows[0, 0], persistent=False)
 
     def resize(self, images: Tensor) -> Tensor:
         images = images.to(self.mean.device).float()
         if images.shape[1] == self.size:
             return images
-        planes = images.permute(0, 3, 1, 2)
-        resized = functional.interpolate(planes, self.size, mode="bilinear", antialias=True)
-        return resized.permute(0, 2, 3, 1)
+        planes = self.resizing @ images.permute(0, 3, 1, 2) @ self.resizing.T
+        return planes.permute(0, 2, 3, 1).contiguous()
 
     def forward(self, images: Tensor) -> Tensor:
         """Square maps (N, channels, side, side). A network that pools gives a side of one."""
@@ -94,7 +100,9 @@ class Extractor(nn.Module):
         activations = activations.to(self.device, self.context_gain.dtype)
         split = activations.shape[1] - (self.companion.channels if self.companion else 0)
         side = math.isqrt(split // self.trunk.channels)
-        maps = activations[:, :split].unflatten(1, (side, side, -1)).permute(0, 3, 1, 2)
+        maps = (
+            activations[:, :split].reshape(-1, side, side, self.trunk.channels).permute(0, 3, 1, 2)
+        )
         own = self._pooled_stage(maps)
         if self.width == self.own_width:
             return own
@@ -107,6 +115,13 @@ class Extractor(nn.Module):
 
     def forward(self, images: Tensor, exact: bool = False) -> Tensor:
         return self.late(self.early(images, exact))
+
+    def stage_weights(self) -> dict[str, Tensor]:
+        """What RAP changes, named as in the state dict."""
+        return dict(self.stage.named_parameters("stage"))
+
+    def frozen_fingerprint(self) -> str:
+        return fingerprint(self.trunk, self.companion)
 
     def with_own_stage(self) -> Self:
         """A copy whose stage may be trained. It shares the frozen parts."""
@@ -127,13 +142,15 @@ class Extractor(nn.Module):
         return self.stage(maps).to(self.context_gain.dtype).mean((2, 3)).cpu()
 
 
-def reduced_precision(device: torch.device) -> torch.autocast:
-    """bfloat16 where the hardware has it. Emulation is slower than float32."""
+def has_bfloat16(device: torch.device) -> bool:
+    """In hardware. Emulation is slower than float32."""
     if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = torch.cpu._is_avx512_bf16_supported()
-    return torch.autocast(device.type, torch.bfloat16, enabled=native)
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def reduced_precision(device: torch.device) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device))
 
 
 def fingerprint(*modules: nn.Module | None) -> str:

@@ -1,5 +1,6 @@
 """Gaussian class guides over the extractor's output, which stand in for stored samples."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -49,6 +50,10 @@ class SourceGuides:
     def shares(self) -> Tensor:
         return self.counts / self.counts.sum()
 
+    @property
+    def centre(self) -> Tensor:
+        return self.shares @ self.means
+
     def leading(self, width: int) -> Self:
         """The guides of the first `width` features. A distance grows with the root of the width."""
         radius = self.radius * (width / self.means.shape[1]) ** 0.5
@@ -65,8 +70,8 @@ class SourceGuides:
         return weights - weights.mean(dim=1, keepdim=True), bias - bias.mean()
 
     def squared_distances(self, features: Tensor) -> Tensor:
-        offsets = (features @ self.whitening)[:, None] - self.means @ self.whitening
-        return offsets.square().sum(dim=2)
+        whitened, centres = features @ self.whitening, self.means @ self.whitening
+        return torch.stack([(whitened - c).square().sum(dim=1) for c in centres], dim=1)
 
     def distances(self, features: Tensor) -> Tensor:
         """Mahalanobis distances to each class, (N, classes)."""
@@ -118,6 +123,18 @@ class SiteGuides:
 
     def draw_mix(self, count: int) -> Tensor:
         return self.draw(torch.multinomial(self.counts, count, replacement=True))
+
+
+def most_redundant(sites: Sequence[SiteGuides]) -> int:
+    """The index of the site that the others stand in for best.
+
+    A site's cost is the distance from its least replaceable guide to another site's of that class.
+    """
+    means = torch.stack([site.means for site in sites], dim=1)
+    present = torch.stack([site.counts > 0 for site in sites], dim=1)
+    others = present[:, None, :] & ~torch.eye(len(sites), dtype=torch.bool)
+    nearest = torch.cdist(means, means).where(others, torch.inf).amin(dim=2)
+    return int(nearest.where(present, 0).amax(dim=0).argmin())
 
 
 def separability_loss(guides: SourceGuides, features: Tensor, labels: Tensor) -> Tensor:

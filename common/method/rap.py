@@ -1,6 +1,6 @@
 """A site's share of the representation adaptation phase (CLKM Eq. 15 and 17)."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
@@ -201,9 +201,12 @@ def distance_between(head: Head, first: SiteGuides, second: SiteGuides) -> float
     return discrepancy(gaussian_mixture_kernel, x, y).item()
 
 
-def average(updates: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
-    """Each of the M sites counts 1/M, whatever its size."""
-    return {name: torch.stack([u[name] for u in updates]).mean(dim=0) for name in updates[0]}
+def average(updates: Iterable[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    """Each of the M sites counts 1/M, whatever its size. One update is held at a time."""
+    mean: dict[str, Tensor] = {}
+    for count, update in enumerate(updates, 1):
+        mean = {name: mean.get(name, part).lerp(part, 1 / count) for name, part in update.items()}
+    return mean
 
 
 def norm(tensors: Mapping[str, Tensor]) -> float:

@@ -38,6 +38,7 @@ class Architecture(Record):
     companion: NetworkName | None = None  # a frozen network beside it
     image_size: ImageSize = 128
     backbone_size: ImageSize | None = None  # where the backbone sees the image smaller
+    volumes: bool = False  # NIfTI volumes, each read as a sheet of slices
     bottleneck: tuple[Width, Width, Width] = (256, 128, 64)
 
 
@@ -51,7 +52,7 @@ class TrainSettings(Record):
     learning_rate: Rate = 2e-3
     trunk_rate: Weight | None = None  # by default it depends on the backbone; 0 freezes the trunk
     weight_decay: Weight = 0.05
-    augmentation: Literal["strong", "geometric", "none"] = "strong"
+    augmentation: Literal["strong", "geometric", "radiograph", "none"] = "strong"
     separability: Weight = 0.05
     negatives: Weight = 0.25
     radius_quantile: Share = 0.95
@@ -108,6 +109,24 @@ class RapSettings(Record):
     source_steps: int = Field(12, ge=0, le=100_000)
     source_rate: Rate = 5e-5
     tolerance: Share = 0.03
+
+
+class IncrementSettings(Record):
+    """Stage 5: new classes from a few examples."""
+
+    steps: int = Field(60, ge=0, le=100_000)
+    batch_size: BatchSize = 64
+    rate: Rate = 0.02
+    projection_rate: Rate = 0.01
+    lean: float = Field(1.75, ge=-10, le=10)  # towards added classes, in logits
+    margin: Share = 0.5
+    radius: Literal["quantile", "3-sigma", "none"] = "quantile"
+    penalty: Weight = 0.01
+    confident: Weight = 1.0
+    distillation: Weight = 1.0
+    reconstruction: Weight = 1.0
+    confusion: Weight = 1.0
+    negatives: Weight = 0.25  # for each draw from a guide
 
 
 class LabelSettings(Record):

@@ -138,7 +138,8 @@ def _images(given: Input, predictor: Predictor) -> Sequence[Pixels] | Pixels:
         if len(files) != shape[0]:
             raise RefusalError(f"The data does not fill the shape {shape}.")
         try:
-            return [read_image(Path(f"file {n}"), size, file) for n, file in enumerate(files, 1)]
+            form = predictor.manifest.form
+            return [read_image(Path(f"file {n}"), form, file) for n, file in enumerate(files, 1)]
         except ImageError as error:
             raise RefusalError(f"{error}.") from error
     raise RefusalError(

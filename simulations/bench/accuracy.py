@@ -26,12 +26,11 @@ DEFAULT_STUDY = Path(__file__).parents[1] / "studies" / "skin.toml"
 def run_benchmark(given: Simulation, names: Sequence[str] = ()) -> str:
     """Write `results.json` and `tables.md`, and return the tables."""
     study, chosen, cache = given.plan, choose_methods(names), given.out / "cache"
-    datasets = {study.source.name: study.source.open(given.source_data)}
-    datasets |= {site.name: site.open(given.site_data(site)) for site in study.sites}
+    datasets = given.open_datasets()
     origin, device = datasets[study.source.name], choose_device(given.device)
     with exclusive(given.out):
         if given.source:
-            source = load_source_bundle(given.source)
+            source = load_source_bundle(given.source).with_added({})
             check_classes(origin, source.manifest.classes)
         else:
             source = source_model(study, origin, cache, given.device)

@@ -12,12 +12,12 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from locum.common.bundle import Bundle
-from locum.common.data.datasets import Sample
+from locum.common.data.datasets import Dataset, Sample
 from locum.common.data.errors import ImageError
+from locum.common.data.form import Form
 from locum.common.data.images import read_images
 from locum.common.errors import InputError
 from locum.common.files import write_file
-from locum.common.method.extractor import fingerprint
 from locum.common.metrics import match_classes
 from locum.common.network import in_batches
 from locum.common.tensors import serialise
@@ -50,10 +50,18 @@ class Truth:
         return cls(np.array(list(map(classes.index, names))), tuple(s.group for s in samples))
 
 
-def read_pixels(paths: Sequence[Path], size: int) -> Tensor:
+def samples_of(dataset: Dataset, split: str, is_source: bool) -> list[Sample]:
+    """A site does not train on a patient who is also in another split."""
+    held_out = set() if is_source or split != "train" else set(dataset.straddling_groups())
+    if not (found := [sample for sample in dataset.split(split) if sample.group not in held_out]):
+        raise InputError(f"{dataset.origin} has no {split} split.")
+    return found
+
+
+def read_pixels(paths: Sequence[Path], form: Form) -> Tensor:
     """Every method must see the same images, so an unreadable one ends the benchmark."""
-    pixels = np.empty((len(paths), size, size, 3), np.uint8)
-    for row, image in enumerate(read_images(paths, size)):
+    pixels = np.empty((len(paths), form.size, form.size, 3), np.uint8)
+    for row, image in enumerate(read_images(paths, form)):
         if isinstance(image, ImageError):
             raise image
         pixels[row] = image
@@ -62,13 +70,13 @@ def read_pixels(paths: Sequence[Path], size: int) -> Tensor:
 
 def encode(bundle: Bundle, paths: Sequence[Path], cache: Path, title: str) -> Images:
     """Computed once for each set of files and each trunk."""
-    extractor, size = bundle.extractor, bundle.manifest.model.image_size
+    extractor, form = bundle.extractor, bundle.manifest.form
     files = [(path.name, (s := path.stat()).st_size, s.st_mtime_ns) for path in paths]
-    described = ascii((files, size, fingerprint(extractor.trunk, extractor.companion)))
+    described = ascii((files, form.size, extractor.frozen_fingerprint()))
     digest = hashlib.sha256(described.encode()).hexdigest()[:16]
     stored = cache / f"{digest}.safetensors"
     if not stored.exists():
-        pixels = read_pixels(paths, size)
+        pixels = read_pixels(paths, form)
         activations = in_batches(lambda batch: extractor.early(batch).half(), pixels, title)
         write_file(stored, serialise({"activations": activations}))
     return Images(tuple(paths), load_file(stored)["activations"], digest)

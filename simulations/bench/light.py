@@ -22,13 +22,13 @@ _STATISTICS_IMAGES = 192
 def adabn(trial: Trial, share: float) -> Outcome:
     """Li et al. (2016): BatchNorm takes the site's statistics, here in the given share."""
     source = trial.lab.source
-    size = source.extractor.trunk.size
+    form = source.manifest.form._replace(size=source.extractor.trunk.size)
 
     @torch.no_grad()
     def features(bundle: Bundle, images: Images) -> Tensor:
         extractor = bundle.extractor
         with reduced_precision(extractor.device):
-            rows = in_batches(extractor.trunk_rows, read_pixels(images.paths, size))
+            rows = in_batches(extractor.trunk_rows, read_pixels(images.paths, form))
             beside = images.activations[:, rows.shape[1] :]  # A companion stays as it is.
             return in_batches(extractor.late, torch.cat([rows.float(), beside.float()], dim=1))
 
@@ -39,7 +39,7 @@ def adabn(trial: Trial, share: float) -> Outcome:
             layer.train().momentum = share
         chosen = images.select(subsample(torch.arange(len(images)), _STATISTICS_IMAGES))
         with torch.no_grad(), reduced_precision(extractor.device):
-            extractor.own_features(read_pixels(chosen.paths, size))
+            extractor.own_features(read_pixels(chosen.paths, form))
         return Model.of(replace(source, extractor=extractor.eval()), features)
 
     return Outcome({name: model(images) for name, images in trial.sites.items()})

@@ -30,7 +30,7 @@ def source_model(study: Study, dataset: Dataset, folder: Path, device: str) -> B
     path = folder / f"source-{_digest(described)}.safetensors"
     if not path.exists():
         log.info("Training the source model %s", path)
-        data = load_source(dataset, study.model.image_size)
+        data = load_source(dataset, study.form)
         train_source(data, study, choose_device(device), path)
     return Bundle.load(path)
 
@@ -47,14 +47,14 @@ def meta_train(lab: Lab, study: Study, sites: Mapping[str, Images]) -> Bundle:
         config = ServerConfig(study=study, source_data=lab.dataset.origin, device=str(device))
         write_stored(server.config_file, config)
         source.save(server.source)
-        data = load_source(lab.dataset, source.manifest.model.image_size, source.manifest.classes)
+        data = load_source(lab.dataset, source.manifest.form, source.manifest.classes)
         aggregator = Aggregator(data, source.extractor, study)
         aggregator.train_activations = lab.train[0].activations
         aggregator.val_activations = lab.val[0].activations
         coordinator = Coordinator(server, aggregator)
         while coordinator.next_round:
             replies = {}
-            for name, request in coordinator.round_requests(study.rap_sites).items():
+            for name, request in coordinator.round_requests(dict.fromkeys(study.rap_sites)).items():
                 own = coordinator.state.bundle
                 own = replace(own, extractor=own.extractor.with_own_stage())
                 replies[name] = learn_round(request, own, sites[name].activations)

@@ -13,7 +13,7 @@ import torch
 from safetensors.numpy import load_file
 
 from locum.common.bundle import Bundle
-from locum.common.data.datasets import Dataset, Sample
+from locum.common.data.datasets import Dataset
 from locum.common.errors import InputError
 from locum.common.files import write_file
 from locum.common.method.seeding import seeded
@@ -21,7 +21,7 @@ from locum.common.progress import track
 from locum.common.study import Study
 from locum.common.tensors import nest, serialise
 from locum.simulations.bench.figures import Floats, tune_bias, tuning_score
-from locum.simulations.bench.images import Images, Truth, encode
+from locum.simulations.bench.images import Images, Truth, encode, samples_of
 from locum.simulations.bench.interface import Method, Model, Setting, Trial
 from locum.simulations.bench.lab import Lab
 
@@ -65,15 +65,13 @@ class Benchmark:
         """`datasets` holds the source's first, and then each site's."""
         origin, *sites = datasets
 
-        def samples(name: str, split: str) -> list[Sample]:
-            held_out = set(datasets[name].straddling_groups()) if name != origin else set()
-            found = datasets[name].split(split)
-            if not (found := [s for s in found if split != "train" or s.group not in held_out]):
-                raise InputError(f"{datasets[name].origin} has no {split} split.")
-            return found
-
         splits = {"train": "train", "val": "val", "scored": study.score_on}
-        chosen = {k: {name: samples(name, v) for name in datasets} for k, v in splits.items()}
+        chosen = {
+            kind: {
+                name: samples_of(d, split, is_source=name == origin) for name, d in datasets.items()
+            }
+            for kind, split in splits.items()
+        }
         truths = {
             kind: {name: Truth.of(found, source.manifest.classes) for name, found in by.items()}
             for kind, by in chosen.items()

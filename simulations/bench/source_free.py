@@ -21,13 +21,16 @@ def shot(trial: Trial, depth: Depth, rate: float, prior_power: float, diversity:
         for step, rows in enumerate(student.batches(images)):
             if step % _PSEUDO_LABEL_PERIOD == 0:
                 labels = centroid_labels(student.see(images))
-            logits = student.see(images, rows).logits
-            spread = entropy(logits.log_softmax(dim=1).logsumexp(dim=0, keepdim=True))[0]
-            agreement = _PSEUDO_LABEL_WEIGHT * functional.cross_entropy(logits, labels[rows])
-            descend(optimiser, entropy(logits).mean() - diversity * spread + agreement)
+            descend(optimiser, shot_loss(student.see(images, rows).logits, labels[rows], diversity))
         return student.model()
 
     return Outcome({name: model(images) for name, images in trial.sites.items()})
+
+
+def shot_loss(logits: Tensor, labels: Tensor, diversity: float) -> Tensor:
+    spread = entropy(logits.log_softmax(dim=1).logsumexp(dim=0, keepdim=True))[0]
+    agreement = _PSEUDO_LABEL_WEIGHT * functional.cross_entropy(logits, labels)
+    return entropy(logits).mean() - diversity * spread + agreement
 
 
 def centroid_labels(seen: Seen) -> Tensor:

@@ -25,7 +25,7 @@ def tables(results: Results) -> str:
         f"Means over {', '.join(results.counted)}, in per cent, on {kind}{results.split} images. "
         "Melanoma is its sensitivity at 80% specificity. The gain in balanced accuracy is over "
         "fair source-only, or for an ablation over 'full', with a 95% interval.",
-        _table(
+        table(
             ["method", *_FIGURES.values(), "gain"],
             (
                 [row.title, *(getattr(row.mean, name) for name in _FIGURES), row.gain]
@@ -33,18 +33,18 @@ def tables(results: Results) -> str:
             ),
         ),
         "Balanced accuracy at each site:",
-        _table(
+        table(
             ["method", *sites],
             ([row.title, *(row.sites[s].balanced_accuracy for s in sites)] for row in rows),
         ),
     ]
     if results.contrasts:
-        parts.append(_table(["balanced accuracy of", "difference"], results.contrasts.items()))
+        parts.append(table(["balanced accuracy of", "difference"], results.contrasts.items()))
     parts += [f"{r.title}: the guard rejected {', '.join(r.rejected)}." for r in rows if r.rejected]
     return "\n\n".join(parts) + "\n"
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     def cell(value: object) -> str:
         text = f"{value:.1f}" if isinstance(value, float) else "" if value is None else str(value)
         return re.sub(r"^-0\.0$", "0.0", text)

@@ -13,6 +13,7 @@ from pydicom import Dataset, uid
 from locum.common.data import limits
 from locum.common.data.errors import ImageError
 from locum.common.data.folders import list_images
+from locum.common.data.form import Form
 from locum.common.data.images import decode, read_image
 from tests.support import SHARED, needs_shared
 
@@ -71,7 +72,7 @@ def test_other_files_are_passed_over_and_broken_ones_are_named(forms):
     causes = ["million pixels", "empty", "not a JPEG", "truncated"]
     for path, cause in zip(list_images(forms / "broken"), causes, strict=True):
         with pytest.raises(ImageError) as raised:
-            read_image(path, 32)
+            read_image(path, Form(32))
         assert cause in raised.value.cause
 
 

@@ -7,6 +7,7 @@ from PIL import Image
 
 from locum.common.data.errors import ImageError
 from locum.common.data.folders import list_images
+from locum.common.data.form import Form
 from locum.common.data.images import read_image, read_images
 
 
@@ -18,7 +19,7 @@ def photo():
 
 def pixels(image, path, **options):
     image.save(path, **options)
-    return read_image(path, 32).astype(int)
+    return read_image(path, Form(32)).astype(int)
 
 
 def test_a_sideways_photo_is_turned_upright(photo, tmp_path):
@@ -60,7 +61,7 @@ def test_each_bad_file_is_named_with_its_cause_and_the_rest_go_on(photo, tmp_pat
         (tmp_path / f"{cause}.jpg").write_bytes(content)
 
     names = [*causes, "No such file", "good"]
-    *errors, good = read_images([tmp_path / f"{name}.jpg" for name in names], 32)
+    *errors, good = read_images([tmp_path / f"{name}.jpg" for name in names], Form(32))
     assert good.shape == (32, 32, 3)
     for name, error in zip(names[:-1], errors, strict=True):
         assert isinstance(error, ImageError)

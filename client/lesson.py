@@ -1,0 +1,60 @@
+"""Teaching a site's adapted model its new classes."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+
+import torch
+from torch import Tensor
+
+from locum.common.bundle import Bundle
+from locum.common.method.added import AddedGuide, without_drift
+from locum.common.method.increment import Increment, Points
+from locum.common.method.settings import IncrementSettings
+from locum.common.network import Network
+
+
+class Lesson:
+    """A site's unlabelled features and its examples, both moved to where the guides lie."""
+
+    @torch.no_grad()
+    def __init__(self, adapted: Bundle, unlabelled: Tensor, examples: Mapping[str, Tensor]) -> None:
+        assert adapted.correction is not None
+        network, centre = Network(adapted), adapted.correction.centre
+        self._offset = without_drift(adapted.guides, torch.zeros_like(centre), centre)
+        self._source_classes = adapted.manifest.source_classes
+        self._unlabelled = network.adapted(unlabelled) + self._offset
+        self.centre = centre + self._offset
+        self.examples = {n: network.adapted(rows) + self._offset for n, rows in examples.items()}
+
+    @property
+    def guides(self) -> dict[str, AddedGuide]:
+        """Of the examples alone. Confident images lie far out, and would drag a guide with them."""
+        new = {n: rows for n, rows in self.examples.items() if n not in self._source_classes}
+        return {name: AddedGuide(len(rows), rows.mean(dim=0)) for name, rows in new.items()}
+
+    def teach(self, bundle: Bundle, settings: IncrementSettings) -> Bundle:
+        """The bundle with TIDo's increment in its correction."""
+        classes, correction = bundle.manifest.classes, deepcopy(bundle.correction)
+        assert correction is not None
+        network = Network(bundle)
+        increment = Increment(
+            bundle.all_guides,
+            torch.tensor([name in bundle.added_here for name in classes]),
+            lambda points: network.site_logits(points - self._offset),
+            lambda points: correction.directions(points - self._offset),
+            settings,
+        )
+        labels = [classes.index(name) for name, rows in self.examples.items() for _ in rows]
+        features = torch.cat([self._unlabelled[:0], *self.examples.values()])
+        examples = Points(features, torch.tensor(labels, dtype=torch.long))
+        correction.weights += increment.learn(examples, self._unlabelled)
+        return bundle.tailored(correction)
+
+
+def leaning(bundle: Bundle, lean: float) -> Bundle:
+    """Towards the classes that the site has shown, and half as far towards other added ones."""
+    correction = deepcopy(bundle.correction)
+    assert correction is not None
+    shares = dict.fromkeys(bundle.added, 0.5) | dict.fromkeys(bundle.added_here, 1.0)
+    correction.bias += lean * torch.tensor([shares.get(n, 0) for n in bundle.manifest.classes])
+    return bundle.tailored(correction)

@@ -1,0 +1,1 @@
+"""The benchmark of classes that the source lacks."""

@@ -1,0 +1,1 @@
+"""`locum bench speed`. Each part times a pair in one run, and gives their ratio."""

@@ -1,0 +1,69 @@
+"""NIfTI volumes, all synthetic."""
+
+import nibabel
+import numpy as np
+import pytest
+from PIL import Image
+
+from locum.common.data.errors import ImageError
+from locum.common.data.folders import list_images
+from locum.common.data.form import Form
+from locum.common.data.images import read_image
+from locum.simulations.synthetic_volumes import Scanner, draw_volume
+
+FORM = Form(256, volumes=True)
+
+
+def drawn(axes="RAS"):
+    return draw_volume("mild", Scanner((), axes), np.random.default_rng(0))
+
+
+def read(volume, path):
+    nibabel.save(volume, path)
+    return read_image(path, FORM)
+
+
+@pytest.mark.parametrize("axes", ["LPS", "ASL", "IRP"])
+def test_a_volume_reads_the_same_however_its_axes_are_stored(axes, tmp_path):
+    assert nibabel.aff2axcodes(drawn(axes).affine) == tuple(axes)
+    assert (read(drawn(axes), tmp_path / "a.nii.gz") == read(drawn(), tmp_path / "b.nii")).all()
+
+
+def test_the_last_tile_shows_the_top_with_the_patients_right_on_the_right(tmp_path):
+    voxels = np.zeros((64, 64, 64), np.float32)
+    voxels[48:, 48:, 60:] = 1  # right, front, top
+    sheet = read(nibabel.Nifti1Image(voxels, np.eye(4)), tmp_path / "a.nii")
+    assert sheet[192:208, 240:].min() > 100
+    assert not sheet[:128].any()
+    assert not sheet[210:].any()
+    assert not sheet[:, 192:238].any()
+
+
+def test_nifti_2_and_a_fourth_axis_of_one_change_nothing(tmp_path):
+    volume = drawn()
+    other = nibabel.Nifti2Image(volume.get_fdata()[..., None], volume.affine)
+    assert (read(other, tmp_path / "A.NII") == read(volume, tmp_path / "b.nii")).all()
+    assert len(list_images(tmp_path)) == 2
+
+
+@pytest.mark.parametrize(
+    ("shape", "affine", "cause"),
+    [((8, 8, 8, 2), np.eye(4), "not one grey 3-D"), ((8, 8, 8), None, "orientation")],
+)
+def test_an_ambiguous_volume_is_refused(shape, affine, cause, tmp_path):
+    with pytest.raises(ImageError, match=cause):
+        read(nibabel.Nifti1Image(np.ones(shape, np.float32), affine), tmp_path / "a.nii")
+
+
+def test_a_cut_off_volume_is_refused(tmp_path):
+    (tmp_path / "a.nii").write_bytes(drawn().to_bytes()[:-1000])
+    with pytest.raises(ImageError):
+        read_image(tmp_path / "a.nii", FORM)
+
+
+def test_volumes_and_pictures_are_never_taken_for_each_other(tmp_path):
+    nibabel.save(drawn(), tmp_path / "a.nii")
+    Image.new("L", (64, 64)).save(tmp_path / "b.png")
+    for name, form in {"a.nii": Form(64), "b.png": FORM}.items():
+        with pytest.raises(ImageError, match="volume"):
+            read_image(tmp_path / name, form)
