@@ -12,6 +12,10 @@ from locum.common.method.increment import Increment, Points
 from locum.common.method.settings import IncrementSettings
 from locum.common.network import Network
 
+_NAMED = 0.7  # the least share of a class's examples
+_MOST_RAISE = 3.0  # in logits, so that bad examples cannot take every image
+_DRAWS = 200
+
 
 class Lesson:
     """A site's unlabelled features and its examples, both moved to where the guides lie."""
@@ -48,6 +52,27 @@ class Lesson:
         features = torch.cat([self._unlabelled[:0], *self.examples.values()])
         examples = Points(features, torch.tensor(labels, dtype=torch.long))
         correction.weights += increment.learn(examples, self._unlabelled)
+        return bundle.tailored(correction)
+
+    @torch.no_grad()
+    def insist(self, bundle: Bundle) -> Bundle:
+        """Raise each new class's bias until most of its own examples get its name.
+
+        A class that lies near an old one has small odds, which the lean against it would outweigh.
+        """
+        manifest, correction = bundle.manifest, deepcopy(bundle.correction)
+        assert correction is not None
+        network, prior = Network(bundle), torch.tensor(manifest.calibration.decision_prior)
+        for name in bundle.added_here:
+            index = manifest.classes.index(name)
+            # Of an earlier increment, only the guide is left.
+            draws = bundle.all_guides.draw(torch.full((_DRAWS,), index))
+            scores = (
+                network.site_logits(self.examples.get(name, draws) - self._offset) + prior.log()
+            )
+            old = scores[:, : len(self._source_classes)]
+            lag = (old.amax(dim=1) - scores[:, index]).quantile(_NAMED, interpolation="higher")
+            correction.bias[index] += (lag + 1e-3).clamp(0, _MOST_RAISE)
         return bundle.tailored(correction)
 
 

@@ -82,4 +82,6 @@ def finished(
             bundle = leaning(corrected(bundle, features, orders.sap), orders.increment.lean)
         if shares:
             bundle = with_case_mix(bundle, features, shares, orders.sap, orders.seed)
-        return lesson.teach(bundle, orders.increment) if bundle.added_here else bundle
+        if bundle.added_here:
+            bundle = lesson.teach(bundle, orders.increment)
+        return lesson.insist(bundle) if bundle.added_here and not shares else bundle

@@ -85,3 +85,15 @@ def test_the_tuned_bias_undoes_one_that_was_put_in():
     scores = 2 * np.eye(3)[labels] + random.normal(size=(3000, 3)) + [0, -1, 2]
     bias = figures.tune_bias({"a": scores}, {"a": Truth(labels, ())})
     assert bias - bias[0] == pytest.approx([0, 1, -2], abs=0.3)
+
+
+@pytest.mark.slow
+def test_new_classes_are_measured_beside_their_rivals(sites, tmp_path):
+    study = (sites / "study.toml").read_text().replace("margin = 0.2", "max_distance = 9")
+    (tmp_path / "study.toml").write_text(study + "[increment]\nsteps = 3")
+    flags = ["--study", tmp_path / "study.toml", "--data", sites, "--out", tmp_path]
+    locum("bench", "accuracy", *flags, "--withhold", "Speckled", timeout=1200)
+    [stage] = json.loads((tmp_path / "new-classes.json").read_text())["stages"]
+    recalls = {(row["method"], row["examples"]): row["recall"] for row in stage["rows"]}
+    assert recalls["before the increment", None] == 0
+    assert min(recalls["Locum", 20], recalls["nearest class mean", 20]) > 40

@@ -55,7 +55,7 @@ def test_each_kind_is_shared_apart(federation, kind):
         assert update == Refusal(problem="not_shared")
     visit = federation.ask("warm", federation.coordinator.visit_request())
     sent = {"head": visit.head, "guides": visit.guides, "metrics": visit.losses}
-    assert [name for name, content in sent.items() if content] == [kind] * (kind != "updates")
+    assert [name for name, content in sent.items() if content] == [kind] * (kind in sent)
     assert federation.sites["warm"].model.exists()
 
 

@@ -11,8 +11,9 @@ from locum.common.method.guides import SourceGuides
 _CARRY_RIDGE = 0.01  # in units of the features' mean variance
 # A site's mean differs from the source's partly by its camera, and partly by its new diseases.
 DRIFT_SHARE = 0.5
-_SHRINKAGE, _SHARPNESS = 0.9, 0.4
-_LEAN = -2.5  # A site that lacks the class should seldom name it.
+_HALF_SHRUNK = 200  # the width at which the covariance goes halfway to a sphere
+_SHARPNESS = 0.4  # Real features are not Gaussian, and their odds would be too sure.
+_LEAN = -3.25  # A site that lacks the class should seldom name it.
 _FLOOR, _NEVER = -12.0, -1e6  # Log-odds far below the floor would swamp a site's smoothing.
 
 
@@ -68,7 +69,7 @@ class AddedLogits(nn.Module):
         means[self._known :] *= trust[:, None]
         covariance = source.cholesky @ source.cholesky.T
         sphere = covariance.diagonal().mean() * torch.eye(len(covariance))
-        precision = covariance.lerp(sphere, _SHRINKAGE).inverse()
+        precision = covariance.lerp(sphere, len(sphere) / (len(sphere) + _HALF_SHRUNK)).inverse()
         weights = precision @ means.T
         # Scaled to be calibrated on draws from the source's guides, which shrinking undid.
         gaps, old = (means * weights.T).sum(dim=1), weights[:, : self._known]

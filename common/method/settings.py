@@ -118,7 +118,7 @@ class IncrementSettings(Record):
     batch_size: BatchSize = 64
     rate: Rate = 0.02
     projection_rate: Rate = 0.01
-    lean: float = Field(1.75, ge=-10, le=10)  # towards added classes, in logits
+    lean: float = Field(2.0, ge=-10, le=10)  # towards added classes, in logits
     margin: Share = 0.5
     radius: Literal["quantile", "3-sigma", "none"] = "quantile"
     penalty: Weight = 0.01

@@ -1,0 +1,225 @@
+"""Classes that the source lacks: added at a site, and travelling from it."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from locum.client import upkeep
+from locum.client.folder import SiteFolder
+from locum.client.new_classes import read_new_classes
+from locum.client.policy import Policy
+from locum.common.bundle import Bundle
+from locum.common.data.datasets import open_dataset
+from locum.common.data.folders import list_images
+from locum.common.messages import HelloRequest
+from locum.common.tensors import TensorError
+from locum.export import Predictor
+from locum.server.coordinator import Coordinator
+from locum.server.screening import screen_visit
+from tests.federation import Federation
+from tests.support import locum
+
+OLD = ("even", "irregular", "ringed")
+
+
+@pytest.fixture(scope="module")
+def lacking(sites, tmp_path_factory):
+    """A source model that has never seen 'speckled'."""
+    path = tmp_path_factory.mktemp("lacking") / "source.safetensors"
+    kept = [f"--map={name}={name}" for name in OLD]
+    settings = ["--config", sites / "study.toml", "--map=speckled=", *kept]
+    locum("train", sites / "source", *settings, "--out", path)
+    return path
+
+
+def images_of(site, label, split="train"):
+    return [s.path for s in open_dataset(site).split(split) if s.label == label]
+
+
+def listing(path, images):
+    path.write_text("\n".join(map(str, images)))
+    return path
+
+
+def recall(model, site, label, name=None):
+    results = list(Predictor(model).predict(images_of(site, label, "test")))
+    return sum(result.prediction == (name or label) for result in results) / len(results)
+
+
+@pytest.fixture
+def adapt(sites, tmp_path):
+    def run(bundle, out, *flags, status=0):
+        settings = ["--config", sites / "study.toml", "--no-cache", "--out", tmp_path / out]
+        return locum("adapt", bundle, sites / "source", *settings, *flags, status=status)
+
+    return run
+
+
+def test_increments_follow_one_another(sites, lacking, adapt, tmp_path):
+    site = sites / "source"
+    five = listing(tmp_path / "five.txt", images_of(site, "speckled")[:5])
+    first = adapt(lacking, "a", f"--new-class=Fine specks={five}", "--onward", tmp_path / "onward")
+    assert "Added class 'Fine specks': from 5 examples" in first.stdout
+    assert "Warning" not in first.stdout
+    assert "a guide needs 10 images to travel" in first.stdout
+    assert Bundle.load(tmp_path / "onward").manifest.classes == OLD
+    locum("export", tmp_path / "a", "--out", tmp_path / "a.onnx")
+    assert recall(tmp_path / "a.onnx", site, "speckled", "Fine specks") >= 0.5
+    assert min(recall(tmp_path / "a.onnx", site, name) for name in OLD) >= 0.5
+
+    even, ringed = images_of(site, "even"), images_of(site, "ringed")
+    given = {"plain": even[:12], "R inged": ringed[3:6]}
+    flags = [f"--new-class={n}={listing(tmp_path / f'{n}.txt', x)}" for n, x in given.items()]
+    second = adapt(tmp_path / "a", "b", *flags, "--onward", tmp_path / "onward").stdout
+    assert "'plain' sit inside the class 'even'" in second
+    assert "'ringed' is already a class" in second
+    assert Bundle.load(tmp_path / "b").manifest.classes == (*OLD, "Fine specks", "plain")
+    assert Bundle.load(tmp_path / "onward").manifest.classes == (*OLD, "plain")
+    assert (tmp_path / "b").stat().st_size - (tmp_path / "a").stat().st_size < 100_000
+    scored = json.loads(
+        locum(
+            "evaluate",
+            tmp_path / "b",
+            site,
+            "--map=speckled=finespecks",
+            *(f"--map={n}={n}" for n in OLD),
+            "--json",
+        ).stdout
+    )
+    assert scored["sensitivity"]["Fine specks"] >= 50
+
+
+def test_bad_examples_are_named(sites, lacking, adapt, tmp_path):
+    one = listing(tmp_path / "one.txt", images_of(sites / "source", "speckled")[:1])
+    assert "NAME=DIR" in adapt(lacking, "a", f"--new-class={one}", status=2).stderr
+    both = adapt(lacking, "a", f"--new-class=x={one}", f"--new-class=y={one}", status=2)
+    assert "both 'x' and 'y'" in both.stderr
+    assert not (tmp_path / "a").exists()
+
+    two_kinds = [
+        *images_of(sites / "source", "even")[:3],
+        *images_of(sites / "source", "ringed")[:3],
+    ]
+    mixed = listing(tmp_path / "mixed.txt", two_kinds)
+    assert "'x' disagree" in adapt(lacking, "a", f"--new-class=x={mixed}").stdout
+
+
+def test_suggest_groups_the_images_that_fit_no_class(sites, source_bundle, tmp_path):
+    random, foreign = np.random.default_rng(0), []
+    for number, path in enumerate(list_images(sites / "source")[:12]):
+        striped = np.array(Image.open(path))
+        striped[:, np.arange(64) % 8 < 4] = random.integers(30) + np.array([0, 0, 220])
+        Image.fromarray(striped).save(tmp_path / f"{number}.png")
+        foreign.append(str(tmp_path / f"{number}.png"))
+    images = listing(tmp_path / "all.txt", [*list_images(sites / "source"), *foreign])
+    locum("suggest", source_bundle, images, "--no-cache", "--out", tmp_path / "s.csv")
+    _, *rows = csv.reader((tmp_path / "s.unfamiliar.csv").read_text("utf-8-sig").splitlines())
+    assert set(foreign) <= {image for image, _ in rows}
+    assert len(rows) < 2 * len(foreign)
+
+
+@pytest.fixture
+def federation(sites, lacking, tmp_path):
+    settings = {"source": {"withhold": ["speckled"]}, "sap": {"steps": 4}}
+    return Federation(tmp_path, sites, lacking, **settings)
+
+
+def show(federation, site, name, count, policy=None):
+    folder = federation.sites[site]
+    examples = images_of(folder.config.images, "speckled")[:count]
+    changes = {"new_classes": {name: listing(folder.root / "new.txt", examples)}}
+    config = folder.config.model_copy(update={**changes, "promote": "auto"})
+    folder.write_settings(config, policy or folder.policy())
+    federation.sites[site] = SiteFolder(folder.root)
+
+
+def visit(federation, site):
+    coordinator = federation.coordinator
+    request = coordinator.visit_request()
+    reply = federation.ask(site, request)
+    screen_visit(reply, coordinator.state.bundle, request.visit)
+    coordinator.finish_visit(site, reply)
+    return reply
+
+
+def test_a_class_leaves_only_with_the_policy_and_enough_images(federation):
+    show(federation, "warm", "spots", 9)
+    assert visit(federation, "warm").classes == ()
+    assert Predictor(federation.sites["warm"].model).classes == (*OLD, "spots")
+
+    show(federation, "warm", "spots", 10, Policy(head=True, guides=True))
+    assert visit(federation, "warm").classes is None
+    assert not federation.ask("warm", HelloRequest()).has_news
+    show(federation, "warm", "spots", 10, Policy(classes=True))
+    assert federation.ask("warm", HelloRequest()).has_news
+    reply = visit(federation, "warm")
+    assert (reply.classes, reply.class_guides["counts"].tolist()) == (("spots",), [10])
+    assert not federation.ask("warm", HelloRequest()).has_news
+
+    show(federation, "warm", "spots", 11)
+    folder = federation.sites["warm"]
+    upkeep.refresh(folder, list_images(folder.config.images))
+    assert Bundle.load(folder.adapted).added_here["spots"].count == 11
+    assert federation.ask("warm", HelloRequest()).has_news
+
+    bundle = federation.coordinator.state.bundle
+    for names in (("Even",), ("a", "A")):
+        with pytest.raises(TensorError, match="repeated, or is one of the source's"):
+            screen_visit(reply.model_copy(update={"classes": names}), bundle, reply.visit)
+
+
+def test_a_class_travels_once_approved_and_keeps_its_place(federation):
+    later = federation.sites["dim"]
+    changes = {"images": later.config.images.with_name("source"), "promote": "auto"}
+    later.write_settings(later.config.model_copy(update=changes), later.policy())
+    later = federation.sites["dim"] = SiteFolder(later.root)
+    show(federation, "warm", "Fine specks", 12)
+    visit(federation, "warm")
+    visit(federation, "dim")
+    assert Predictor(later.model).classes == OLD
+
+    def speckled():
+        results = Predictor(later.model).predict(images_of(changes["images"], "speckled", "test"))
+        return np.mean([result.probabilities["Fine specks"] for result in results])
+
+    federation.coordinator.approve(["Fine specks"])
+    show(federation, "cool", "finespecks", 10)
+    visit(federation, "cool")
+    coordinator = federation.coordinator = Coordinator(federation.server)
+    assert {n: g.count for n, g in coordinator.state.bundle.added.items()} == {"Fine specks": 22}
+    visit(federation, "dim")
+    assert Predictor(later.model).classes == (*OLD, "Fine specks")
+    assert speckled() > 0.05
+
+    coordinator.forget({"warm", "cool"})
+    visit(federation, "dim")
+    assert Predictor(later.model).classes == (*OLD, "Fine specks")
+    assert speckled() < 0.001
+
+
+@pytest.mark.slow
+def test_a_later_sites_model_knows_the_volumes_that_earlier_sites_added(tmp_path):
+    locum("demo", "--volumes", "--out", tmp_path, timeout=900)
+    model, site = tmp_path / "sites/third/model.onnx", tmp_path / "data/third"
+    assert Predictor(model).classes == ("advanced", "normal", "mild", "early")
+    assert min(recall(model, site, name) for name in Predictor(model).classes) >= 0.5
+
+
+def test_rap_carries_a_class_that_the_source_lacks(sites, lacking, adapt, tmp_path):
+    examples = listing(tmp_path / "new.txt", images_of(sites / "source", "speckled")[:20])
+    adapt(lacking, "own", f"--new-class=speckled={examples}", "--onward", tmp_path / "onward")
+    settings = {"source": {"withhold": ["speckled"]}, "rap": {"source_rate": 0.001}}
+    federation = Federation(tmp_path, sites, tmp_path / "onward", **settings)
+    coordinator = federation.coordinator
+    before = coordinator.state.bundle.added["speckled"].mean
+    assert coordinator.finish_round(federation.round_replies(), ["warm", "cool"]).accepted
+
+    bundle = coordinator.state.bundle
+    moved = bundle.added["speckled"].mean
+    now = read_new_classes(bundle, [("x", list_images(examples))])["x"].values.mean(dim=0)
+    then = read_new_classes(Bundle.load(lacking), [("x", list_images(examples))])["x"].values
+    change = now - then.mean(dim=0)
+    assert (moved - before - change).norm() < 0.5 * change.norm()
