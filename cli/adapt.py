@@ -69,7 +69,7 @@ def adapt(arguments: argparse.Namespace) -> int:
     new = read_new_classes(bundle, folders)
     classes = class_list(bundle, new)
     shares = class_shares(mix, classes, present=[*bundle.added_here, *new]) if mix else None
-    examples = tailoring.read_examples(bundle, samples, classes) if arguments.labels else None
+    labelled = tailoring.encode_labelled(bundle, samples, classes) if arguments.labels else None
     features = adaptation.site_features(bundle, images, feature_cache(arguments))
     orders = Orders(sap=recipe.sap, increment=recipe.increment, seed=recipe.seed)
     visit = own_model(bundle, features, site, orders, Knowledge(mix, new))
@@ -82,12 +82,15 @@ def adapt(arguments: argparse.Namespace) -> int:
     print(f"Adapted to {len(features.values)} images as '{site}'.")
 
     own = visit.bundle
-    if examples:
+    if labelled:
         learner = tailoring.LabelLearner(own, features.values, recipe.labels, shares)
-        print(f"Learned from {len(examples.labels)} labelled images.")
-        print(learner.cross_validate(examples) or "They are too few to cross-validate.")
-        own = learner.fit(examples.features, examples.labels)
-        unseen = [name for i, name in enumerate(own.manifest.classes) if i not in examples.labels]
+        print(f"Learned from {len(labelled.labels)} labelled images.")
+        taught = {digest for found in new.values() for digest in found.digests}
+        figures = learner.cross_validate(labelled.without(taught))
+        print(figures or "They are too few to cross-validate.")
+        own = learner.fit(labelled.features, labelled.labels)
+        present = {*own.added_here, *(classes[index] for index in labelled.labels)}
+        unseen = [name for name in own.manifest.classes if name not in present]
         if unseen and not shares:
             print(
                 f"No image is labelled {', '.join(unseen)}, so the model will seldom name these. "
@@ -104,4 +107,4 @@ def adapt(arguments: argparse.Namespace) -> int:
                 f"It lacks this site's {', '.join(kept)}: a guide needs {floor} images to travel."
             )
     unreadable = any(found.unreadable for found in (features, *new.values()))
-    return 1 if unreadable or (examples and len(examples.labels) < len(samples)) else 0
+    return 1 if unreadable or (labelled and len(labelled.labels) < len(samples)) else 0

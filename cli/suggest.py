@@ -8,6 +8,8 @@ from locum.cli.parsing import Commands, add_command, natural
 from locum.cli.printing import print_table
 from locum.common.errors import InputError
 
+_GROUPS = ".unfamiliar.csv"
+
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "suggest", suggest, "train")
@@ -32,10 +34,10 @@ def suggest(arguments: argparse.Namespace) -> int:
     images, out = list_images(arguments.images), arguments.out
     if not arguments.count:
         raise InputError("--count must be at least 1.")
-    if out:
-        if out.exists():
-            raise InputError(f"{out} exists, and may hold labels. Choose another name.")
-        check_writable(out)
+    for path in (out, out.with_suffix(_GROUPS)) if out else ():
+        if path.exists():
+            raise InputError(f"{path} exists, and may hold labels. Choose another name.")
+        check_writable(path)
 
     from locum.client.adaptation import site_features
     from locum.client.suggestion import choose, unfamiliar_groups
@@ -56,7 +58,7 @@ def suggest(arguments: argparse.Namespace) -> int:
         print("\nThese groups fit no class. Each may be a new one, or a fault of the pictures.\n")
         print_table(["most typical image", "group of"], [(paths[g[0]], len(g)) for g in groups])
         if out:
-            listing = out.with_suffix(".unfamiliar.csv")
+            listing = out.with_suffix(_GROUPS)
             members = [(paths[r].absolute(), n) for n, rows in enumerate(groups, 1) for r in rows]
             write_sheet(listing, ["image", "group"], members)
             print(f"Wrote their members to {listing}")

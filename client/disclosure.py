@@ -51,7 +51,9 @@ FIELDS: dict[type[Reply], dict[str, Disclosure]] = {
         "losses": Disclosure("metrics", SERVER, "the adaptation's four loss curves"),
         "classes": Disclosure("classes", APPROVED, "the names of the classes that this site added"),
         "class_guides": Disclosure(
-            "classes", APPROVED, "per added class: a count, and the mean of those images' features"
+            "classes",
+            APPROVED,
+            "per added class: a count, and its mean features less half the site's",
         ),
     },
     ScoreReply: {

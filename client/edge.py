@@ -45,6 +45,7 @@ class _Edge:
         self._seen: tuple[dict[Path, inbox.Stamp], str] | None = None
         self._device: int | None = None
         self._next_knock = self._next_scan = 0.0
+        self._had_news = upkeep.has_news(folder)
         self._activity = Activity()
         write_stored(folder.activity, self._activity)
 
@@ -87,6 +88,7 @@ class _Edge:
             return
         folder = self._folder.config.images
         try:
+            self._tell_news()
             images = inbox.scan(self._folder.config)
             # An unmounted share leaves an empty folder, on another device. Its images will be back.
             if images or folder.stat().st_dev == self._device:
@@ -95,6 +97,7 @@ class _Edge:
                 if seen != self._seen:
                     self._seen = seen
                     upkeep.refresh(self._folder, list(images))
+                    self._tell_news()
             if not images:
                 raise inbox.ImagesUnavailableError(f"{folder} is empty.")
             self._report("images", f"{len(images)} images", logging.DEBUG)
@@ -104,6 +107,13 @@ class _Edge:
             self._report("images", f"{error} Trying again at the next change.", logging.ERROR)
         finally:
             self._next_scan = time.monotonic() + self._folder.config.scan_seconds
+
+    def _tell_news(self) -> None:
+        """The server greets a site when it connects, and only then hears of its classes."""
+        has_news = upkeep.has_news(self._folder)
+        if has_news and not self._had_news:
+            self._disconnect()
+        self._had_news = has_news
 
     def _report(self, subject: str, text: str, level: int) -> None:
         """Tell the log and `site status`, once for each change."""

@@ -25,10 +25,15 @@ class Lesson:
         assert adapted.correction is not None
         network, centre = Network(adapted), adapted.correction.centre
         self._offset = without_drift(adapted.guides, torch.zeros_like(centre), centre)
+        self._given = unlabelled, examples
         self._source_classes = adapted.manifest.source_classes
         self._unlabelled = network.adapted(unlabelled) + self._offset
         self.centre = centre + self._offset
         self.examples = {n: network.adapted(rows) + self._offset for n, rows in examples.items()}
+
+    def under(self, adapted: Bundle) -> "Lesson":
+        """The same images, after the site's adapter has changed."""
+        return Lesson(adapted, *self._given)
 
     @property
     def guides(self) -> dict[str, AddedGuide]:

@@ -81,12 +81,12 @@ def rap_task(request: RoundRequest, bundle: Bundle, features: Tensor) -> RapTask
         sites=request.sites,
         sap=request.sap,
         rap=request.rap,
-        lessons=_lessons(bundle, features, request.sap),
+        targets=_targets(bundle, features, request.sap),
     )
 
 
 @torch.no_grad()
-def _lessons(bundle: Bundle, features: Tensor, settings: SapSettings) -> Tensor | None:
+def _targets(bundle: Bundle, features: Tensor, settings: SapSettings) -> Tensor | None:
     """The site's corrected logits. None where the model is too far off to teach itself."""
     shift = Shift.measure(bundle.guides, features)
     if shift.is_displacement or check_images(shift, settings):

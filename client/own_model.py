@@ -82,6 +82,7 @@ def finished(
             bundle = leaning(corrected(bundle, features, orders.sap), orders.increment.lean)
         if shares:
             bundle = with_case_mix(bundle, features, shares, orders.sap, orders.seed)
+            lesson = lesson.under(bundle)
         if bundle.added_here:
             bundle = lesson.teach(bundle, orders.increment)
         return lesson.insist(bundle) if bundle.added_here and not shares else bundle

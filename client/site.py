@@ -60,7 +60,7 @@ def _work(folder: SiteFolder, request: Content, policy: Policy) -> Reply:
                 sends_updates=policy.updates,
                 has_model=folder.model.exists(),
                 holding=read_holding(folder)[0],
-                has_news=policy.classes and upkeep.has_news(folder),
+                has_news=upkeep.has_news(folder),
             )
         case RoundRequest() if not policy.updates:
             return Refusal(problem="not_shared")

@@ -5,7 +5,7 @@ Both change the site's own parts alone, so neither reaches the head that travels
 
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from copy import deepcopy
 from dataclasses import dataclass, replace
 
@@ -15,6 +15,7 @@ from sklearn.model_selection import StratifiedGroupKFold
 from torch import Tensor
 
 from locum.client.adaptation import corrected
+from locum.client.cache import image_digest
 from locum.client.case_mix import FLOOR
 from locum.common.bundle import Bundle
 from locum.common.data.datasets import Sample
@@ -37,10 +38,16 @@ _ENOUGH_EXAMPLES, _NO_EXAMPLE = 10, 0.02
 
 
 @dataclass(frozen=True)
-class Examples:
+class Labelled:
     features: Tensor
     labels: Tensor
     groups: list[str]
+    digests: list[str]
+
+    def without(self, digests: Set[str]) -> "Labelled":
+        rows = [row for row, digest in enumerate(self.digests) if digest not in digests]
+        groups, kept = ([column[row] for row in rows] for column in (self.groups, self.digests))
+        return Labelled(self.features[rows], self.labels[rows], groups, kept)
 
 
 @dataclass(frozen=True)
@@ -98,11 +105,13 @@ class LabelLearner:
 
     @torch.no_grad()
     def fit(self, features: Tensor, labels: Tensor) -> Bundle:
-        """The classes that were labelled are taken to be those that the site has."""
+        """The classes that were labelled or added here are taken to be those that the site has."""
         network, unlabelled = self._network, self._unlabelled
         adapted = network.adapted(features)
         correction = self._supervisor.fit(adapted, network.shared_logits(adapted), labels)
         examples = labels.bincount(minlength=len(network.prior)).float()
+        for name in self._bundle.added_here:
+            examples[self._bundle.manifest.classes.index(name)] = _ENOUGH_EXAMPLES
         if self._shares:
             prior = network.prior.clone()
             examples[prior > FLOOR] = _ENOUGH_EXAMPLES
@@ -118,14 +127,14 @@ class LabelLearner:
         )
 
     @torch.no_grad()
-    def cross_validate(self, examples: Examples) -> CrossValidation | None:
+    def cross_validate(self, labelled: Labelled) -> CrossValidation | None:
         """Folds keep each patient whole. None when there are too few labels for that."""
-        features, labels, manifest = examples.features, examples.labels, self._bundle.manifest
-        if len(set(examples.groups)) < FOLDS or labels.bincount().max() < FOLDS:
+        features, labels, manifest = labelled.features, labelled.labels, self._bundle.manifest
+        if len(set(labelled.groups)) < FOLDS or labels.bincount().max() < FOLDS:
             return None
         names = [manifest.classes[index] for index in labels.tolist()]
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # of a rare class
-            folds = list(StratifiedGroupKFold(FOLDS).split(features, labels, examples.groups))
+            folds = list(StratifiedGroupKFold(FOLDS).split(features, labels, labelled.groups))
         right = np.empty(len(labels), bool)
         for train, test in folds:
             fitted = self.fit(features[train], labels[train])
@@ -136,7 +145,7 @@ class LabelLearner:
         return CrossValidation(before.balanced_accuracy, 100 * float(np.mean(recalls)))
 
 
-def read_examples(bundle: Bundle, samples: Sequence[Sample], classes: Sequence[str]) -> Examples:
+def encode_labelled(bundle: Bundle, samples: Sequence[Sample], classes: Sequence[str]) -> Labelled:
     """The features of labelled images. An unreadable one is named, and the rest go on."""
     counts = Counter(match_classes((sample.label for sample in samples), classes))
     if foreign := [f"{name} ({n})" for name, n in counts.most_common() if name not in classes]:
@@ -149,4 +158,5 @@ def read_examples(bundle: Bundle, samples: Sequence[Sample], classes: Sequence[s
     if len(set(labels)) < 2:
         raise InputError("Labels help only with readable images of at least two classes.")
     features = in_batches(bundle.extractor, torch.from_numpy(found.pixels))
-    return Examples(features, torch.tensor(labels), [sample.group for sample in found.samples])
+    groups, digests = [s.group for s in found.samples], list(map(image_digest, found.pixels))
+    return Labelled(features, torch.tensor(labels), groups, digests)

@@ -38,7 +38,7 @@ def last_adaptation(folder: SiteFolder) -> LastAdaptation | None:
 
 def has_news(folder: SiteFolder) -> bool:
     """Whether another visit might bring the server other classes than the last did."""
-    last = last_adaptation(folder)
+    last = last_adaptation(folder) if folder.policy().classes else None
     return bool(last and last.sent != last.offer)
 
 
@@ -75,10 +75,8 @@ def _features(folder: SiteFolder, bundle: Bundle, images: list[Path]) -> SiteFea
 def _adapt(
     folder: SiteFolder, bundle: Bundle, features: SiteFeatures, orders: Orders, is_visit: bool
 ) -> Visit:
-    config, last = (
-        folder.config,
-        last_adaptation(folder) or LastAdaptation(orders=orders, images=[]),
-    )
+    config = folder.config
+    last = last_adaptation(folder) or LastAdaptation(orders=orders, images=[])
     files = inbox.scan_examples(config)
     stamp, examples = inbox.examples_stamp(files), read_new_classes(bundle, files.items())
     knowledge = Knowledge(config.case_mix, examples, last.classes)
@@ -97,7 +95,7 @@ def _adapt(
         seen, classes, offer = seen.union(last.images), last.classes, last.offer
     else:
         _publish(folder, visit.bundle, 0 if reason else len(features.values))
-    sent = (offer if folder.policy().classes else "") if is_visit else last.sent
+    sent = (offer if folder.policy().classes else "") if is_visit and not reason else last.sent
     record = LastAdaptation(
         orders=orders, images=sorted(seen), classes=classes, examples=stamp, offer=offer, sent=sent
     )

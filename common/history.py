@@ -23,7 +23,7 @@ class VisitRecord(Record):
     accepted: bool  # whether the site's head travels on
     validation: float | None  # None when the site did not share its head
     losses: dict[str, list[float]]
-    added: tuple[str, ...] = ()  # the classes beyond the source's that the site got or gave
+    added: dict[str, int] = {}  # the images behind each added class that the site was sent
 
 
 class History(Record):

@@ -146,7 +146,10 @@ class Manifest(Record):
         def is_raised(index: int, alert: Alert) -> bool:
             lean = self.calibration.site_lean if alert.set_on == "source" else None
             prior = np.divide(alert.prior, np.exp(lean or 0)).tolist()
-            share = max(probabilities[index], self.calibration.under(prior, probabilities)[index])
+            # Nor may a class that was added after the threshold was set take the probability away.
+            rivals = self.source_classes if alert.set_on == "source" else self.classes
+            shares = self.calibration.under(prior, probabilities)[: len(rivals)]
+            share = max(probabilities[index], shares[index] / max(shares.sum(), 1e-30))
             return share >= alert.threshold * (1 - 1e-4)  # The case that set it must reach it.
 
         alerts = ((i, name, self.alerts.get(name)) for i, name in enumerate(self.classes))

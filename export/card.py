@@ -1,6 +1,7 @@
 """The model card: what a model is for, where it has been, and what was measured."""
 
 import re
+from collections.abc import Iterator
 
 from tabulate import tabulate
 
@@ -32,6 +33,7 @@ def model_card(manifest: Manifest, name: str, digest: str) -> str:
         tabulate(
             classes, ["class", "name", "assumed share", "alert"], "github", disable_numparse=True
         ),
+        *_added(manifest),
         "## Sites",
         f"Rounds of meta-training: {manifest.rap_rounds}. "
         f"Sites visited: {_text(', '.join(manifest.sites)) or 'none'}. "
@@ -40,6 +42,12 @@ def model_card(manifest: Manifest, name: str, digest: str) -> str:
         "\n".join(f"- {line}" for line in _measurements(manifest)),
     ]
     return "\n\n".join(parts) + "\n"
+
+
+def _added(manifest: Manifest) -> Iterator[str]:
+    for name in manifest.classes[len(manifest.source_classes) :]:
+        origin = "at this site" if name in manifest.added_here else "elsewhere, and is seldom named"
+        yield f"The source never had {_text(name)}. It was added from a few examples {origin}."
 
 
 def _alert(alert: Alert | None) -> str:

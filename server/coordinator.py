@@ -164,7 +164,7 @@ class Coordinator:
         if passed and (reply.head or reply.guides):
             bundle = candidate
         state = replace(self.state, bundle=bundle)
-        if passed and reply.classes is not None:
+        if reply.classes is not None:
             names = match_classes(reply.classes, [*bundle.added, *history.offered])
             guides = added_from(names, reply.class_guides, bundle.extractor.width)
             state = state.offering(site, guides)
@@ -175,7 +175,7 @@ class Coordinator:
             accepted=passed and bool(reply.head),
             validation=validation,
             losses=reply.losses,
-            added=tuple({**bundle.added, **state.offers.get(site, {})}),
+            added={name: guide.count for name, guide in bundle.added.items()},
         )
         write_tensors(self.folder.head_after(self.next_visit), record, bundle.head.state_dict())
         self._commit(state.noting(visits=(*history.visits, record)))

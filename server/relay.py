@@ -10,15 +10,16 @@ def unvisited(coordinator: Coordinator, fleet: Fleet) -> list[str]:
     """The admitted sites that the head has yet to reach.
 
     In a deployment it also returns to a site that has lost its model, has news of its classes,
-    or lacks a class that has been approved since.
+    or was last sent other added classes than travel now.
     """
     roster, state = fleet.roster, coordinator.state
     last = {visit.site: visit for visit in state.history.visits}
+    added = {name: guide.count for name, guide in state.bundle.added.items()}
 
     def is_due_again(site: str) -> bool:
         hello = roster.hellos.get(site)
         asks = hello is not None and (hello.has_news or not hello.has_model)
-        return asks or not state.bundle.added.keys() <= set(last[site].added)
+        return asks or last[site].added != added
 
     first = [site for site in roster.members if site not in last]
     return first + [

@@ -123,7 +123,10 @@ class Roster:
                 self.rest(site, str(error))
                 return
             connection.site, connection.greeted = connection.site or hello.site, True
+            # A site whose last reply was lost believes that it has told its news.
+            untold = self.hellos.get(connection.site, hello).has_news
             self.hellos[connection.site] = hello
+            self.note(connection.site, has_news=hello.has_news or untold)
             log.log(logging.DEBUG if self.simulated else logging.INFO, "%s is connected", site)
         elif call is None or call.age > SUSPECT_LOSS_SECONDS:
             if call:

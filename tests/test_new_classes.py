@@ -92,6 +92,16 @@ def test_increments_follow_one_another(sites, lacking, adapt, tmp_path):
     assert scored["sensitivity"]["Fine specks"] >= 50
 
 
+def test_labels_of_old_classes_do_not_silence_a_new_one(sites, lacking, adapt, tmp_path):
+    site = sites / "source"
+    five = listing(tmp_path / "five.txt", images_of(site, "speckled")[:5])
+    rows = [f"{path},{name}" for name in OLD for path in images_of(site, name)[:10]]
+    table = listing(tmp_path / "labels.csv", ["image,label", *rows])
+    assert "seldom" not in adapt(lacking, "a", f"--new-class=x={five}", "--labels", table).stdout
+    locum("export", tmp_path / "a", "--out", tmp_path / "a.onnx")
+    assert recall(tmp_path / "a.onnx", site, "speckled", "x") >= 0.5
+
+
 def test_bad_examples_are_named(sites, lacking, adapt, tmp_path):
     one = listing(tmp_path / "one.txt", images_of(sites / "source", "speckled")[:1])
     assert "NAME=DIR" in adapt(lacking, "a", f"--new-class={one}", status=2).stderr
@@ -198,6 +208,29 @@ def test_a_class_travels_once_approved_and_keeps_its_place(federation):
     visit(federation, "dim")
     assert Predictor(later.model).classes == (*OLD, "Fine specks")
     assert speckled() < 0.001
+
+
+@pytest.mark.slow
+def test_a_running_deployment_carries_a_class_and_takes_it_back(deployment, sites, lacking):
+    root, speckled = deployment.root, images_of(sites / "warm", "speckled")
+    study = 'source = { data = "source", withhold = ["speckled"] }\nsites = []\nsap.steps = 4'
+    deployment.init_server(lacking, listing(root / "study.toml", [study]))
+    examples = listing(root / "examples.txt", speckled[:3])
+    deployment.enrol("warm", f"--new-class=spots={examples}")
+    deployment.configure("warm", "scan_seconds = 60.0", "scan_seconds = 1.0")
+    deployment.enrol("cool")
+    for name in ("server", "warm", "cool"):
+        deployment.start(name)
+    deployment.wait_for("server", "has adapted", times=2)
+
+    listing(examples, speckled[:12])
+    deployment.wait_for("server", "warm offers new classes: spots")
+    deployment.server("approve", "Spots")
+    deployment.wait_for("server", "cool has adapted", times=2)
+    assert Bundle.load(root / "cool/adapted.safetensors").added["spots"].count == 12
+    deployment.server("revoke", "warm")
+    deployment.wait_for("server", "cool has adapted", times=3)
+    assert Bundle.load(root / "cool/adapted.safetensors").added["spots"].count == 0
 
 
 @pytest.mark.slow

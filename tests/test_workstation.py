@@ -74,6 +74,10 @@ def test_an_alert_catches_its_share_and_a_rarer_prior_does_not_silence_it(bundle
     assert list(map(leaning.alerting, biased)) == list(map(manifest.alerting, probabilities))
     assert list(map(rare.alerting, lowered)) == list(map(manifest.alerting, probabilities))
 
+    grown = manifest.with_classes((*manifest.classes, "added"))
+    diluted = np.column_stack([0.1 * probabilities, np.full(20, 0.9)])
+    assert list(map(grown.alerting, diluted)) == list(map(manifest.alerting, probabilities))
+
 
 def test_a_runner_up_is_not_hidden_and_a_close_call_is_flagged(source_model):
     predictor = Predictor(source_model)

@@ -45,7 +45,10 @@ class Backbone(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """Square maps (N, channels, side, side). A network that pools gives a side of one."""
-        output = self.network(((self.resize(images) - self.mean) / self.std).permute(0, 3, 1, 2))
+        # By whole lines of pixels, since ONNX Runtime is slow on rows of three.
+        lines, size = self.resize(images).flatten(2), self.size
+        lines = (lines - self.mean.repeat(size)) / self.std.repeat(size)
+        output = self.network(lines.reshape(-1, size, size, 3).permute(0, 3, 1, 2))
         return output if output.dim() == 4 else output[:, :, None, None]
 
 

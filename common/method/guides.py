@@ -143,9 +143,9 @@ def separability_loss(guides: SourceGuides, features: Tensor, labels: Tensor) ->
 
 
 def confident_labels(
-    guides: SourceGuides, features: Tensor, logits: Tensor, margin: float
+    guides: SourceGuides, features: Tensor, logits: Tensor, margin: float, radius: float
 ) -> tuple[Tensor, Tensor]:
-    """Pseudo-labels, and a mask of those near their guide and ahead of the runner-up by `margin`.
+    """Pseudo-labels, and a mask of those within `radius` of their guide that lead by `margin`.
 
     Taking a share of each guide's nearest samples would invent classes that a site lacks.
     """
@@ -153,7 +153,7 @@ def confident_labels(
     labels = top.indices[:, 0]
     known = labels < len(guides.means)
     labels = labels.where(known, 0)
-    near = guides.distances(features).gather(1, labels[:, None])[:, 0] <= guides.radius
+    near = guides.distances(features).gather(1, labels[:, None])[:, 0] <= radius
     return labels, known & near & (top.values[:, 0] - top.values[:, 1] >= margin)
 
 

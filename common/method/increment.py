@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from locum.common.method.guides import SourceGuides
+from locum.common.method.guides import SourceGuides, confident_labels
 from locum.common.method.projection import Projection
 from locum.common.method.sap import distillation_loss
 from locum.common.method.seeding import subsample
@@ -35,17 +35,6 @@ class Points(NamedTuple):
         return Points(self.features[mask], self.labels[mask])
 
 
-def confident(
-    guides: SourceGuides, features: Tensor, logits: Tensor, settings: IncrementSettings
-) -> Points:
-    """The unlabelled features that lead by the margin, and lie within their guide's radius."""
-    top = logits.softmax(dim=1).topk(2, dim=1)
-    labels, lead = top.indices[:, 0], top.values[:, 0] - top.values[:, 1]
-    radius = {"quantile": float(guides.radius), "3-sigma": 3.0, "none": torch.inf}[settings.radius]
-    near = guides.distances(features).gather(1, labels[:, None])[:, 0] <= radius
-    return Points(features, labels).where(near & (lead >= settings.margin))
-
-
 @dataclass(frozen=True)
 class Increment:
     guides: SourceGuides  # with the added classes'
@@ -53,6 +42,13 @@ class Increment:
     logits: Callable[[Tensor], Tensor]  # the site's, before the increment
     directions: Callable[[Tensor], Tensor]  # what the increment's weights multiply
     settings: IncrementSettings
+
+    @torch.no_grad()
+    def confident(self, features: Tensor) -> Points:
+        radii = {"quantile": float(self.guides.radius), "3-sigma": 3.0, "none": torch.inf}
+        limits = self.settings.margin, radii[self.settings.radius]
+        labels, sure = confident_labels(self.guides, features, self.logits(features), *limits)
+        return Points(features, labels).where(sure)
 
     def learn(self, examples: Points, unlabelled: Tensor) -> Tensor:
         """The weights (features, classes) to add to the site's correction."""
@@ -67,10 +63,10 @@ class Increment:
         )
         noise = guides.draw(torch.zeros(_POOL, dtype=torch.long)) - guides.means[0]
         negatives = guides.draw_negatives(_POOL)
-        with torch.no_grad():
-            sure = confident(guides, unlabelled, self.logits(unlabelled), settings)
+        sure = self.confident(unlabelled)
         shared = sure.where(~self.is_new[sure.labels])
-        replayed = (guides.counts > 0).float().index_fill(0, examples.labels, 0)
+        replayed = (guides.counts > 0).float()
+        replayed[examples.labels[self.is_new[examples.labels]]] = 0
         shown = len(examples.labels.unique())
         examples_share = shown / (shown + replayed.sum())
 

@@ -20,7 +20,7 @@ from locum.common.method.sap import SapObjective, kernel_for
 from locum.common.method.settings import RapSettings, SapSettings
 
 _KERNEL_STEPS = 10
-_LESSON_PRIOR_POWER, _LESSON_SHARPNESS = 0.25, 2.0
+_TARGET_PRIOR_POWER, _TARGET_SHARPNESS = 0.25, 2.0
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class RapTask:
     sites: int  # M
     sap: SapSettings
     rap: RapSettings
-    lessons: Tensor | None = None  # for each image, the logits to self-train on
+    targets: Tensor | None = None  # for each image, the logits to self-train on
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Episode:
 
     support: Tensor  # trunk activations
     query: Tensor
-    lessons: Tensor | None  # the query's
+    targets: Tensor | None  # the query's
     inner: Sequence[tuple[Replay, Tensor]]  # replay and reference, for each inner step
     replay: Replay
     reference: Tensor
@@ -55,7 +55,7 @@ class Episode:
     def draw(cls, activations: Tensor, task: RapTask) -> "Episode":
         count = min(task.rap.batch_size, len(activations) // 2)
         support, query = torch.randperm(len(activations))[: 2 * count].split(count)
-        lessons = None if task.lessons is None else task.lessons[query]
+        targets = None if task.targets is None else task.targets[query]
         *inner, outer = [
             (
                 draw_replay(task.source, [], task.sap.batch_size),
@@ -67,7 +67,7 @@ class Episode:
         paired = task.neighbour is not None and not task.neighbour.is_empty
         neighbour = task.neighbour.draw_mix(count) if task.neighbour and paired else None
         return cls(
-            activations[support], activations[query], lessons, inner, *outer, earlier, neighbour
+            activations[support], activations[query], targets, inner, *outer, earlier, neighbour
         )
 
 
@@ -129,11 +129,11 @@ def upper_bound(
             return query.new_zeros(())
         return discrepancy(gaussian_mixture_kernel, head(other).embedding, seen.embedding)
 
-    def lesson(logits: Tensor | None) -> Tensor:
+    def self_training(logits: Tensor | None) -> Tensor:
         if logits is None:
             return query.new_zeros(())
-        prior = _LESSON_PRIOR_POWER * task.source.shares.log()
-        taught = (_LESSON_SHARPNESS * (logits + prior)).softmax(dim=1)
+        prior = _TARGET_PRIOR_POWER * task.source.shares.log()
+        taught = (_TARGET_SHARPNESS * (logits + prior)).softmax(dim=1)
         return functional.cross_entropy(seen.class_logits + prior, taught)
 
     return BoundTerms(
@@ -141,7 +141,7 @@ def upper_bound(
         distance(episode.reference),
         error(episode.earlier),
         distance(episode.neighbour),
-        task.rap.self_training * lesson(episode.lessons),
+        task.rap.self_training * self_training(episode.targets),
     )
 
 

@@ -84,7 +84,9 @@ def fit_site_guides(
     features: Tensor, adapted: Tensor, head: Head, source: SourceGuides, settings: SapSettings
 ) -> SiteGuides:
     """Pseudo-label the adapted features, but describe the raw ones: the adapter never travels."""
-    labels, sure = confident_labels(source, adapted, head(adapted).logits, settings.margin)
+    labels, sure = confident_labels(
+        source, adapted, head(adapted).logits, settings.margin, float(source.radius)
+    )
     return SiteGuides.fit(
         features[sure], labels[sure], len(source.means), source.extractor, settings.min_guide_images
     )

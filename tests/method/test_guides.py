@@ -57,7 +57,7 @@ def test_a_class_that_the_site_lacks_gets_no_members():
     features, labels = toy.draw(400, spread=0.3)
     far = features[labels == 1] + torch.tensor([0, 9.0, 0, 0, 0, 0])
     features = torch.cat([features[labels == 0], far])
-    found, sure = confident_labels(guides, features, head(features).logits, margin=0.5)
+    found, sure = confident_labels(guides, features, head(features).logits, 0.5, guides.radius)
     assert sure[:200].float().mean() > 0.9
     assert (found[sure] == 0).all()
 

@@ -4,7 +4,7 @@ from torch.distributions import MultivariateNormal
 
 from locum.common.method.added import AddedGuide, AddedLogits, carry, extended, pool
 from locum.common.method.examples import enclosing_class, odd_example
-from locum.common.method.increment import Increment, Points, confident
+from locum.common.method.increment import Increment, Points
 from locum.common.method.projection import Projection
 from locum.common.method.settings import IncrementSettings
 from tests.method import toy
@@ -54,9 +54,11 @@ def test_a_guide_follows_a_linear_change_of_the_extractor(guides):
 def test_confident_points_need_the_margin_and_the_radius(guides):
     points = torch.stack([guides.means[0], guides.means[1], guides.means[1] + NEW])
     logits = torch.tensor([[3.0, 0], [0, 0.1], [0, 3]])
-    assert confident(guides, points, logits, IncrementSettings()).labels.tolist() == [0]
-    unbounded = IncrementSettings(radius="none")
-    assert confident(guides, points, logits, unbounded).labels.tolist() == [0, 1]
+    for radius, labels in {"quantile": [0], "none": [0, 1]}.items():
+        increment = Increment(
+            guides, None, lambda _: logits, None, IncrementSettings(radius=radius)
+        )
+        assert increment.confident(points).labels.tolist() == labels
 
 
 def test_confusion_carries_the_draws_towards_the_site(guides):
@@ -71,9 +73,12 @@ def test_confusion_carries_the_draws_towards_the_site(guides):
     assert ((projection(draws) - draws).mean(dim=0) - shift).norm() < 0.7
 
 
-def test_the_increment_teaches_a_class_that_the_logits_miss(guides):
+@pytest.mark.parametrize("old_examples", [0, 10])
+def test_the_increment_teaches_a_class_that_the_logits_miss(guides, old_examples):
     shown = Points(examples(5), torch.full((5,), 2))
     known = extended(guides, [AddedGuide(5, shown.features.mean(dim=0))])
+    if old_examples:
+        shown = Points(*map(torch.cat, zip(shown, toy.draw(old_examples), strict=True)))
 
     def logits(points):
         return torch.stack([-2 * points[:, 0], 2 * points[:, 0], 0 * points[:, 0] - 1], dim=1)

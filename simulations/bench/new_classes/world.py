@@ -65,13 +65,14 @@ class World:
         return len(self.source.manifest.classes)
 
     def sites_with(self, examples: int) -> list[str]:
-        """Those with that many training images of every withheld class."""
-        return [
-            site
-            for (site, kind), labels in self.labels.items()
-            if kind == "train"
-            and labels.bincount(minlength=len(self.classes))[self.known :].min() >= examples
-        ]
+        """Those with that many training images of every withheld class, and some to score."""
+
+        def fewest(site: str, kind: str) -> int:
+            counts = self.labels[site, kind].bincount(minlength=len(self.classes))
+            return int(counts[self.known :].min())
+
+        enough = [s for s, kind in self.labels if kind == "train" and fewest(s, kind) >= examples]
+        return [site for site in enough if fewest(site, "val") and fewest(site, "scored")]
 
     def draw(self, site: str, count: int, number: int) -> dict[str, Tensor]:
         """The rows of each withheld class's examples."""

@@ -4,12 +4,14 @@ import json
 import time
 from pathlib import Path
 
-from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
+import numpy as np
+from flwr.app import Array, ArrayRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 from flwr.serverapp.strategy import FedAvg
 
-server_app, client_app = ServerApp(), ClientApp()
+server_app = ServerApp()
+client_app = ClientApp()
 
 
 @server_app.main()
@@ -31,6 +33,8 @@ def main(grid: Grid, context: Context) -> None:
 
 @client_app.train()
 def train(message: Message, context: Context) -> Message:
-    arrays = ArrayRecord(message.content.array_records["arrays"].to_torch_state_dict())
+    # Flower would not send an unchanged array again.
+    given = message.content.array_records["arrays"]
+    arrays = ArrayRecord({name: Array(np.asarray(a.numpy() + 1)) for name, a in given.items()})
     reply = RecordDict({"arrays": arrays, "metrics": MetricRecord({"num-examples": 1})})
     return Message(reply, reply_to=message)

@@ -52,7 +52,9 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def in_turns(*works: Callable[[], object]) -> list[float]:
-    """Each one's median time. They take turns, so that a busy spell slows them alike."""
+    """Each one's median time, once warm. They take turns, so that a busy spell slows them alike."""
+    for work in works:
+        work()
     return np.median([list(map(seconds, works)) for _ in range(REPEATS)], axis=0).tolist()
 
 

@@ -34,7 +34,7 @@ _SCRIPT = "a torchvision script"
 def compare(material: Material) -> Iterator[Row]:
     by_size = defaultdict(list)
     for path in material.photos:
-        by_size[round(np.prod(decode(path).size) / 1e6, 1)].append(path)
+        by_size[float(f"{np.prod(decode(path).size) / 1e6:.1g}")].append(path)
     weights, models = material.folder / "plain.pt", _export_models(material.folder, material.photos)
     torch.save(resnet18().state_dict(), weights)
     network = plain.load(str(weights))
@@ -44,7 +44,7 @@ def compare(material: Material) -> Iterator[Row]:
         works = [partial(_predict_all, predictor, files) for predictor in predictors.values()]
         theirs, *ours = in_turns(partial(plain.predict, network, files), *works)
         for name, time in zip(predictors, ours, strict=True):
-            work = f"predicting in {name} at {megapixels} MP"
+            work = f"predicting in {name} at {megapixels:g} MP"
             yield Row(work, "images/s", len(files) / time, _SCRIPT, len(files) / theirs)
 
     photo = by_size[min(by_size)][0]
@@ -60,10 +60,13 @@ def _predict_all(predictor: Predictor, files: Sequence[str]) -> None:
 
 
 def _export_models(folder: Path, photos: Sequence[Path]) -> dict[str, Path]:
-    """A site's whole model, with random weights: time does not depend on them."""
+    """A site's whole model, with random weights."""
     architecture = Architecture(image_size=plain.SIZE)
     with seeded(0):
         extractor, widths = build_extractor(architecture), architecture.bottleneck
+        # An untrained network's equal biases would be merged, and then not be quantised.
+        for vector in (weight for weight in extractor.parameters() if weight.dim() == 1):
+            torch.nn.init.uniform_(vector, 0.1, 0.5)
         features, labels = torch.randn(1000, extractor.width), torch.arange(1000) % _CLASSES
         examples = Examples(torch.empty(0), labels)
         data = SourceData(tuple(f"class {n}" for n in range(_CLASSES)), examples, examples)
