@@ -83,13 +83,12 @@ def adapt(arguments: argparse.Namespace) -> int:
 
     own = visit.bundle
     if labelled:
-        learner = tailoring.LabelLearner(own, features.values, recipe.labels, shares)
+        learner = tailoring.LabelLearner(own, features.values, recipe.labels, shares, new)
         print(f"Learned from {len(labelled.labels)} labelled images.")
-        taught = {digest for found in new.values() for digest in found.digests}
-        figures = learner.cross_validate(labelled.without(taught))
-        print(figures or "They are too few to cross-validate.")
-        own = learner.fit(labelled.features, labelled.labels)
-        present = {*own.added_here, *(classes[index] for index in labelled.labels)}
+        others = labelled.without(new)
+        print(learner.cross_validate(others) or "They are too few to cross-validate.")
+        own = learner.fit(others.features, others.labels)
+        present = {*own.added_here, *new, *(classes[index] for index in labelled.labels)}
         unseen = [name for name in own.manifest.classes if name not in present]
         if unseen and not shares:
             print(

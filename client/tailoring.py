@@ -5,7 +5,7 @@ Both change the site's own parts alone, so neither reaches the head that travels
 
 import warnings
 from collections import Counter
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 
@@ -15,7 +15,7 @@ from sklearn.model_selection import StratifiedGroupKFold
 from torch import Tensor
 
 from locum.client.adaptation import corrected
-from locum.client.cache import image_digest
+from locum.client.cache import SiteFeatures, image_digest
 from locum.client.case_mix import FLOOR
 from locum.common.bundle import Bundle
 from locum.common.data.datasets import Sample
@@ -44,8 +44,10 @@ class Labelled:
     groups: list[str]
     digests: list[str]
 
-    def without(self, digests: Set[str]) -> "Labelled":
-        rows = [row for row, digest in enumerate(self.digests) if digest not in digests]
+    def without(self, examples: Mapping[str, SiteFeatures]) -> "Labelled":
+        """Less the images that have already taught a new class."""
+        taught = {digest for found in examples.values() for digest in found.digests}
+        rows = [row for row, digest in enumerate(self.digests) if digest not in taught]
         groups, kept = ([column[row] for row in rows] for column in (self.groups, self.digests))
         return Labelled(self.features[rows], self.labels[rows], groups, kept)
 
@@ -88,7 +90,10 @@ def with_case_mix(
 
 
 class LabelLearner:
-    """An adapted bundle, ready to learn from labels. `shares` is the case mix, if it has one."""
+    """An adapted bundle, ready to learn from labels. `shares` is the case mix, if it has one.
+
+    The `examples` of new classes join every fit, or the old classes would take their images back.
+    """
 
     @torch.no_grad()
     def __init__(
@@ -97,17 +102,24 @@ class LabelLearner:
         features: Tensor,
         settings: LabelSettings,
         shares: Sequence[float] | None = None,
+        examples: Mapping[str, SiteFeatures] | None = None,
     ) -> None:
         assert bundle.correction is not None
         self._bundle, self._network, self._shares = bundle, Network(bundle), shares
         self._unlabelled = self._network.adapted(features)
+        self._examples = {
+            bundle.manifest.classes.index(name): found.values
+            for name, found in (examples or {}).items()
+        }
         self._supervisor = Supervisor(bundle.correction, self._unlabelled, settings)
 
     @torch.no_grad()
     def fit(self, features: Tensor, labels: Tensor) -> Bundle:
         """The classes that were labelled or added here are taken to be those that the site has."""
         network, unlabelled = self._network, self._unlabelled
-        adapted = network.adapted(features)
+        adapted = network.adapted(torch.cat([features, *self._examples.values()]))
+        shown = (torch.full((len(rows),), label) for label, rows in self._examples.items())
+        labels = torch.cat([labels, *shown])
         correction = self._supervisor.fit(adapted, network.shared_logits(adapted), labels)
         examples = labels.bincount(minlength=len(network.prior)).float()
         for name in self._bundle.added_here:

@@ -83,9 +83,9 @@ def wait_until(condition, seconds=180):
 
 
 def assert_same_bundle(first, second):
-    """Within float tolerance, so the extractors' hashes may differ."""
+    """A float's last bit can tip the rounding of a six-bit step, so the hashes may differ."""
     tensors = [
         {name: t for name, t in load_file(path).items() if not name.endswith("/extractor")}
         for path in (first, second)
     ]
-    torch.testing.assert_close(*tensors, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(*tensors, atol=2e-3, rtol=2e-3)

@@ -64,6 +64,7 @@ def test_the_report_stands_alone_and_keeps_names_as_text(simulated):
     assert [link[:19] for link in links] == ["data:image/svg+xml;"] * 2
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_no_process_and_the_run_resumes_blind_to_labels(
     simulated, sites, source_bundle, tmp_path
 ):
@@ -86,6 +87,7 @@ def test_ctrl_c_leaves_no_process_and_the_run_resumes_blind_to_labels(
     assert_same_bundle(out / LAST_SITE, simulated / LAST_SITE)
 
 
+@pytest.mark.slow
 def test_a_failing_site_fails_the_run(sites, source_bundle, tmp_path):
     (tmp_path / "sites/cool/cache.sqlite").mkdir(parents=True)
     command = ["simulate", sites / "study.toml", "--source", source_bundle, "--out", tmp_path]
