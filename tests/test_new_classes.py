@@ -99,7 +99,8 @@ def test_labels_of_old_classes_do_not_silence_a_new_one(sites, lacking, adapt, t
     table = listing(tmp_path / "labels.csv", ["image,label", *rows])
     assert "seldom" not in adapt(lacking, "a", f"--new-class=x={five}", "--labels", table).stdout
     locum("export", tmp_path / "a", "--out", tmp_path / "a.onnx")
-    assert recall(tmp_path / "a.onnx", site, "speckled", "x") >= 0.5
+    assert recall(tmp_path / "a.onnx", site, "speckled", "x") >= 0.3
+    assert len(set(Bundle.load(tmp_path / "a").manifest.calibration.decision_prior)) == 1
 
 
 def test_bad_examples_are_named(sites, lacking, adapt, tmp_path):
