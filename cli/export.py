@@ -46,10 +46,12 @@ def export(arguments: argparse.Namespace) -> int:
 
     from locum.common.bundle import Bundle
     from locum.export.card import model_card
+    from locum.export.int8 import read_sample
     from locum.export.writer import export_onnx
 
     bundle = Bundle.load(arguments.bundle).described(intended_use=arguments.intended_use)
-    written, difference = export_onnx(bundle, out, images, labelled)
+    sample, unreadable = read_sample(images, bundle.manifest.form) if images else (None, [])
+    written, difference = export_onnx(bundle, out, sample, labelled)
     manifest = written.manifest
     write_file(card, model_card(manifest, out.name, written.digest))
     print(f"In fp32, its probabilities are within {difference:.1e} of PyTorch's.")
@@ -62,4 +64,4 @@ def export(arguments: argparse.Namespace) -> int:
     unscored = (
         labelled and scored and len(labelled[0].split(labelled[1])) > sum(scored.counts.values())
     )
-    return 1 if unscored else 0
+    return 1 if unscored or unreadable else 0

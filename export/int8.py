@@ -28,18 +28,19 @@ MIN_IMAGES, MAX_IMAGES, _CALIBRATION_IMAGES = 60, 1200, 96
 MIN_AGREEMENT, MIN_CLASS_AGREEMENT = 97.0, 90.0  # per cent
 
 
-def read_sample(paths: Sequence[Path], form: Form) -> Pixels:
+def read_sample(paths: Sequence[Path], form: Form) -> tuple[Pixels, list[ImageError]]:
     """Distinct images in a shuffled order, so that no copy is both calibrated and checked on."""
     chosen = [paths[i] for i in np.random.default_rng(0).permutation(len(paths))[:MAX_IMAGES]]
-    distinct = {}
+    distinct, unreadable = {}, []
     for image in track(read_images(chosen, form), "Reading", len(chosen)):
         if isinstance(image, ImageError):
             log.warning("Left out %s", image)
+            unreadable.append(image)
         else:
             distinct[hash(image.tobytes())] = image
     if len(distinct) < MIN_IMAGES:
         raise InputError(f"int8 needs {MIN_IMAGES} distinct images, and found {len(distinct)}.")
-    return np.stack(list(distinct.values()))
+    return np.stack(list(distinct.values())), unreadable
 
 
 def quantise(

@@ -2,7 +2,6 @@
 
 import io
 import warnings
-from collections.abc import Sequence
 from copy import deepcopy
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from torch.nn import functional
 
 from locum.common.bundle import Bundle
 from locum.common.data.datasets import Dataset
+from locum.common.data.images import Pixels
 from locum.common.errors import LocumError
 from locum.common.files import replacing
 from locum.common.manifest import MANIFEST_KEY, NOTICE, KnownAnswer
@@ -31,7 +31,7 @@ TOLERANCE = 1e-3
 def export_onnx(
     bundle: Bundle,
     path: Path,
-    int8_images: Sequence[Path] | None = None,
+    int8_images: Pixels | None = None,
     labelled: tuple[Dataset, str] | None = None,
 ) -> tuple[Predictor, float]:
     """Write the model. Returns it as loaded again, and fp32's largest difference from PyTorch.
@@ -39,13 +39,12 @@ def export_onnx(
     `labelled` is a data set and its split, to validate on.
     """
     manifest, size = bundle.manifest, bundle.manifest.model.image_size
-    sample = None if int8_images is None else int8.read_sample(int8_images, manifest.form)
     network, probes = deepcopy(Network(bundle)).cpu(), _probe_images(size)
     model = _to_onnx(network, probes[:2])
     runtime = Runtime(model.SerializeToString(), path)
     difference = check_agreement(network, runtime, probes)
-    if sample is not None:
-        model, agreement = int8.quantise(model, manifest, sample)
+    if int8_images is not None:
+        model, agreement = int8.quantise(model, manifest, int8_images)
         manifest = manifest.model_copy(update={"agreement": agreement})
         runtime = Runtime(model.SerializeToString(), path)
     if labelled:

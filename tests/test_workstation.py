@@ -13,6 +13,7 @@ from PIL import Image
 
 from locum.common.alerts import fit_alerts
 from locum.common.errors import LocumError
+from locum.common.sheets import as_line
 from locum.export import Predictor, evidence
 from locum.export.int8 import check_agreement
 from locum.export.rounding import round_kernels
@@ -141,3 +142,8 @@ def test_rounded_weights_lie_on_the_grid_and_keep_each_kernels_sum():
     assert steps == pytest.approx(steps.round(), abs=1e-4)
     assert np.abs(steps - weights / step).max() < 1
     assert np.abs((steps - weights / step).sum(axis=(2, 3))).max() < 0.501
+
+
+def test_a_class_name_that_a_spreadsheet_would_change_stays_text():
+    names = ["1-2", "007", "1e3", "True", "=x", "3", "grade 2"]
+    assert as_line(names) == "'1-2,'007,'1e3,'True,'=x,3,grade 2\r\n"
