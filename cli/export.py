@@ -50,7 +50,7 @@ def export(arguments: argparse.Namespace) -> int:
     from locum.export.writer import export_onnx
 
     bundle = Bundle.load(arguments.bundle).described(intended_use=arguments.intended_use)
-    sample, unreadable = read_sample(images, bundle.manifest.form) if images else (None, [])
+    sample, unreadable = (None, []) if images is None else read_sample(images, bundle.manifest.form)
     written, difference = export_onnx(bundle, out, sample, labelled)
     manifest = written.manifest
     write_file(card, model_card(manifest, out.name, written.digest))
