@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from typing import Annotated, Literal, Self, TypeVar
+from typing import Annotated, Literal, Self
 
 from pydantic import ConfigDict, Field, TypeAdapter
 from safetensors import SafetensorError
@@ -134,7 +134,6 @@ class Refusal(Content):
 
 Request = HelloRequest | RoundRequest | VisitRequest | ScoreRequest
 Reply = Hello | RoundReply | VisitReply | ScoreReply | Refusal
-C = TypeVar("C", bound=Content)
 
 _ANY: TypeAdapter[Request | Reply] = TypeAdapter(
     Annotated[Request | Reply, Field(discriminator="kind")]
