@@ -39,11 +39,15 @@ def validate(kind: type[R], values: object, origin: object) -> R:
     try:
         return kind.model_validate(values)
     except ValidationError as error:
+        found = error.errors()
+        parents = {problem["loc"][:end] for problem in found for end in range(len(problem["loc"]))}
         problems = [
             ".".join(str(part + 1 if isinstance(part, int) else part) for part in problem["loc"])
             + (": " if problem["loc"] else "")
             + problem["msg"].removeprefix("Value error, ")
-            for problem in error.errors()
+            for problem in found
+            # Pydantic also calls a list too short when its only items are at fault.
+            if not (problem["type"] == "too_short" and problem["loc"] in parents)
         ]
         raise InputError(f"{origin}: " + "\n  and ".join(problems)) from error
 

@@ -27,7 +27,7 @@ def test_a_study_saved_on_windows_reads_the_same(tmp_path, encoding):
         (STUDY + "[rap]\nruonds = 3\n", "rap: unknown key 'ruonds'; the nearest is 'rounds'"),
         (STUDY + "[rap]\ninner_steps = 1\n", "rap.inner_steps: .* greater than or equal to 2"),
         (STUDY + '[[sites]]\nname = "B"\n', "used twice"),
-        (STUDY.replace('"b"', '"../b"'), "sites.1.name: .* no site name"),
+        (STUDY.replace('"b"', '"../b"'), "sites.1.name: .* no site name.*$"),
         (STUDY.replace('"a"', '"C:\\data"'), "Windows path"),
         ("x = " + "[" * 5000, "not valid TOML"),
     ],

@@ -214,11 +214,15 @@ def test_a_class_travels_once_approved_and_keeps_its_place(federation):
 @pytest.mark.slow
 def test_a_running_deployment_carries_a_class_and_takes_it_back(deployment, sites, lacking):
     root, speckled = deployment.root, images_of(sites / "warm", "speckled")
-    study = 'source = { data = "source", withhold = ["speckled"] }\nsites = []\nsap.steps = 4'
-    deployment.init_server(lacking, listing(root / "study.toml", [study]))
+    study = [
+        'source = { data = "source", withhold = ["speckled"] }',
+        'sites = [{ name = "warm", rap = false }]',
+        "sap.steps = 4",
+    ]
+    deployment.init_server(lacking, listing(root / "study.toml", study))
     examples = listing(root / "examples.txt", speckled[:3])
     deployment.enrol("warm", f"--new-class=spots={examples}")
-    deployment.configure("warm", "scan_seconds = 60.0", "scan_seconds = 1.0")
+    deployment.configure("warm", "scan_seconds = 30.0", "scan_seconds = 1.0")
     deployment.enrol("cool")
     for name in ("server", "warm", "cool"):
         deployment.start(name)
