@@ -47,7 +47,10 @@ def model_card(manifest: Manifest, name: str, digest: str) -> str:
 def _added(manifest: Manifest) -> Iterator[str]:
     for name in manifest.classes[len(manifest.source_classes) :]:
         origin = "at this site" if name in manifest.added_here else "elsewhere, and is seldom named"
-        yield f"The source never had {_text(name)}. It was added from a few examples {origin}."
+        yield (
+            f"The source never had {_text(name)}. It was added from a few examples {origin}. "
+            "Its probability is not calibrated, and can be near 1 for an image of another class."
+        )
 
 
 def _alert(alert: Alert | None) -> str:
