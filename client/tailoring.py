@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from sklearn.model_selection import StratifiedGroupKFold
 from torch import Tensor
 
 from locum.client.adaptation import corrected
@@ -141,6 +140,8 @@ class LabelLearner:
     @torch.no_grad()
     def cross_validate(self, labelled: Labelled) -> CrossValidation | None:
         """Folds keep each patient whole. None when there are too few labels for that."""
+        from sklearn.model_selection import StratifiedGroupKFold  # Seconds to import.
+
         features, labels, manifest = labelled.features, labelled.labels, self._bundle.manifest
         if len(set(labelled.groups)) < FOLDS or labels.bincount().max() < FOLDS:
             return None
