@@ -14,6 +14,7 @@ from locum.server.pretrained import initial_extractor
 from tests.support import locum
 
 
+@pytest.mark.slow
 def test_a_timm_backbone_with_a_companion_trains_adapts_and_exports(sites, tmp_path):
     companion = timm.create_model("test_vit")
     save_file(companion.state_dict(), tmp_path / "companion.safetensors")

@@ -72,6 +72,7 @@ def test_inspect_lists_what_is_wrong(sites, tmp_path):
         assert line in printed
 
 
+@pytest.mark.slow
 def test_interrupted_training_resumes_to_the_same_model(sites, bundle, tmp_path):
     out, checkpoint = tmp_path / "b.safetensors", tmp_path / "b.safetensors.checkpoint"
     command = ["train", sites / "source", "--config", sites / "study.toml", "--out", out]
