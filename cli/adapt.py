@@ -3,16 +3,21 @@
 import argparse
 from pathlib import Path
 
-from locum.cli.caching import add_site_images
-from locum.cli.parsing import Commands, add_case_mix, add_command, add_config, add_new_class
-from locum.cli.tables import add_table_flags, table_layout
+from locum.cli.image_flags import add_site_images
+from locum.cli.parsing import (
+    Commands,
+    add_case_mix,
+    add_command,
+    add_config,
+    add_new_class,
+    add_out,
+)
+from locum.cli.table_flags import add_table_flags, table_layout
 
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "adapt", adapt, "train")
-    parser.add_argument(
-        "--out", type=Path, required=True, metavar="BUNDLE", help="this site's own bundle"
-    )
+    add_out(parser, "BUNDLE", "this site's own bundle")
     parser.add_argument(
         "--onward",
         type=Path,

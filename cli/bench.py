@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from locum.cli.parsing import Commands, add_command, add_device, add_seed
+from locum.cli.parsing import Commands, add_command, add_device, add_out, add_seed
 from locum.cli.printing import print_table
 from locum.common.errors import InputError
 
@@ -20,9 +20,7 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--data", type=Path, required=True, metavar="ROOT", help="where the study's paths start"
     )
-    parser.add_argument(
-        "--out", type=Path, required=True, metavar="DIR", help="the folder for the results"
-    )
+    add_out(parser, "DIR", "the folder for the results")
     parser.add_argument(
         "--study", type=Path, metavar="STUDY.toml", help="default: the built-in skin.toml"
     )

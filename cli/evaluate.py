@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from locum.cli.parsing import DATA_HELP, Commands, add_command
 from locum.cli.printing import print_lines, print_table
-from locum.cli.tables import add_table_flags, table_layout
+from locum.cli.table_flags import add_table_flags, table_layout
 
 if TYPE_CHECKING:
     from locum.common.scoring.comparison import Comparison

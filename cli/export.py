@@ -4,17 +4,15 @@ import argparse
 from pathlib import Path
 
 from locum.cli.evaluate import add_rivals, print_comparison
-from locum.cli.parsing import Commands, add_command
+from locum.cli.parsing import Commands, add_command, add_out
 from locum.cli.printing import print_lines
-from locum.cli.tables import add_table_flags, table_layout
+from locum.cli.table_flags import add_table_flags, table_layout
 
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "export", export, "train")
     parser.add_argument("bundle", type=Path, metavar="BUNDLE", help="the model to export")
-    parser.add_argument(
-        "--out", type=Path, required=True, metavar="model.onnx", help="where to write it"
-    )
+    add_out(parser, "model.onnx", "where to write it")
     parser.add_argument(
         "--int8", type=Path, metavar="IMAGES", help="quantise, with the site's own images"
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from locum.cli.parsing import DATA_HELP, Commands, add_command
 from locum.cli.printing import print_table
-from locum.cli.tables import add_table_flags, table_layout
+from locum.cli.table_flags import add_table_flags, table_layout
 
 _SHOWN = 20
 

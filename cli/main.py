@@ -11,9 +11,9 @@ from locum.cli import (
     bench,
     evaluate,
     export,
+    importing,
     inspect,
     listen,
-    own_model,
     predict,
     serve,
     server,
@@ -35,7 +35,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="store_true", help="print the version")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    working = (inspect, train, own_model, adapt, suggest, export, predict, evaluate, serve, listen)
+    working = (inspect, train, importing, adapt, suggest, export, predict, evaluate, serve, listen)
     for module in (simulate, *working, server, site, bench):
         module.register(commands)
     return parser

@@ -24,25 +24,17 @@ def add_command(
     return parser
 
 
-def add_state_commands(
-    commands: Commands, name: str, summary: str
-) -> Callable[[Command], argparse.ArgumentParser]:
-    """Add a family of commands that work on one private state folder. Returns how to add each."""
-    family = commands.add_parser(name, help=summary, description=summary)
-    members = family.add_subparsers(title="commands", metavar="COMMAND", required=True)
+def add_out(parser: argparse.ArgumentParser, metavar: str, meaning: str) -> None:
+    parser.add_argument("--out", type=Path, required=True, metavar=metavar, help=meaning)
 
-    def add(run: Command) -> argparse.ArgumentParser:
-        parser = add_command(members, run.__name__, run, "federation")
-        parser.add_argument(
-            "--dir",
-            type=Path,
-            default=Path(f"locum-{name}"),
-            help=f"the state folder (default: locum-{name})",
-        )
-        parser.set_defaults(private=True)
-        return parser
 
-    return add
+def add_data_root(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--data",
+        type=Path,
+        metavar="ROOT",
+        help="where the study's paths start (default: its folder)",
+    )
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:

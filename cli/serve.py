@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from locum.cli.listening import add_listening_flags, credentials, port
 from locum.cli.parsing import Commands, add_command, add_provider
+from locum.cli.web_flags import add_listening_flags, credentials, port
 
 LINK_HELP = "the file that `locum site deliver` wrote"
 

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from locum.cli.parsing import Commands, add_command, add_device, add_seed
+from locum.cli.parsing import Commands, add_command, add_data_root, add_device, add_out, add_seed
 from locum.cli.printing import print_results
 
 if TYPE_CHECKING:
@@ -31,19 +31,8 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "study", type=Path, metavar="STUDY.toml", help="the source, the sites and the settings"
     )
-    parser.add_argument(
-        "--data",
-        type=Path,
-        metavar="ROOT",
-        help="where the study's paths start (default: its folder)",
-    )
-    parser.add_argument(
-        "--out",
-        type=Path,
-        required=True,
-        metavar="DIR",
-        help="the folder for the models and the report",
-    )
+    add_data_root(parser)
+    add_out(parser, "DIR", "the folder for the models and the report")
     parser.add_argument(
         "--source", type=Path, metavar="BUNDLE", help="start from this source model, and train none"
     )
@@ -66,11 +55,7 @@ def demo(arguments: argparse.Namespace) -> int:
     if (status := _run(simulation)) == 0:
         site = min(simulation.plan.sites, key=lambda site: bool(site.labels))
         print(f"\nTo label images at the site {site.name}, and watch its model change, run:")
-        print(
-            shlex.join(
-                ["locum", "site", "console", "--dir", str(simulation.site_folder(site).root)]
-            )
-        )
+        print("locum site console --dir", shlex.quote(str(simulation.site_folder(site).root)))
     return status
 
 

@@ -3,10 +3,10 @@
 import argparse
 from pathlib import Path
 
-from locum.cli.caching import add_site_images
+from locum.cli.image_flags import add_site_images
 from locum.cli.parsing import Commands, add_command, natural
 from locum.cli.printing import print_table
-from locum.cli.tables import add_table_flags, table_layout
+from locum.cli.table_flags import add_table_flags, table_layout
 from locum.common.errors import InputError
 
 _GROUPS = ".unfamiliar.csv"

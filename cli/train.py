@@ -3,17 +3,23 @@
 import argparse
 from pathlib import Path
 
-from locum.cli.parsing import DATA_HELP, Commands, add_command, add_config, add_device, add_seed
-from locum.cli.tables import add_table_flags, table_layout
+from locum.cli.parsing import (
+    DATA_HELP,
+    Commands,
+    add_command,
+    add_config,
+    add_device,
+    add_out,
+    add_seed,
+)
+from locum.cli.table_flags import add_table_flags, table_layout
 
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "train", train, "train")
     parser.add_argument("data", type=Path, metavar="DATA", help=DATA_HELP)
     add_table_flags(parser)
-    parser.add_argument(
-        "--out", type=Path, required=True, metavar="BUNDLE", help="where to write it"
-    )
+    add_out(parser, "BUNDLE", "where to write it")
     add_config(parser)
     parser.add_argument(
         "--backbone",

@@ -3,8 +3,16 @@
 import argparse
 from pathlib import Path
 
-from locum.cli.parsing import DATA_HELP, Commands, add_command, add_config, add_device, add_seed
-from locum.cli.tables import add_table_flags, table_layout
+from locum.cli.parsing import (
+    DATA_HELP,
+    Commands,
+    add_command,
+    add_config,
+    add_device,
+    add_out,
+    add_seed,
+)
+from locum.cli.table_flags import add_table_flags, table_layout
 
 _PREPROCESSING = ("size", "resize", "stretch", "interpolation", "mean", "std")
 
@@ -25,9 +33,7 @@ def register(commands: Commands) -> None:
         metavar="NAME",
         help="in the order of the outputs, or a text file with one to a line",
     )
-    parser.add_argument(
-        "--out", type=Path, required=True, metavar="BUNDLE", help="where to write it"
-    )
+    add_out(parser, "BUNDLE", "where to write it")
     parser.add_argument(
         "--trained-mix",
         metavar="nv=80,mel=20",

@@ -1,0 +1,78 @@
+"""Running the site, and seeing what it does."""
+
+import argparse
+
+from locum.cli.printing import print_audit, print_lines
+from locum.cli.site.models import print_model
+from locum.cli.state_folders import Add, site_folder
+from locum.cli.web_flags import add_listening_flags, credentials
+
+
+def register(add: Add) -> None:
+    add_listening_flags(add(console), default_port=8200)
+    add(start)
+    add(systemd)
+    add(status).add_argument("--json", action="store_true", help="print JSON")
+    add(audit)
+
+
+def console(arguments: argparse.Namespace) -> None:
+    """Serve the site's console: label images, choose a model, watch for changes, see what leaves.
+
+    It works beside `locum site start`, or alone, and then makes the new models itself. It sends
+    nothing to the study's server.
+    """
+    folder = site_folder(arguments)
+
+    from locum.client.console.server import Console
+
+    site = Console(folder, arguments.host, arguments.port, *credentials(arguments))
+    print(f"The console of {folder.config.name} is at {site.url}", flush=True)
+    site.run()
+
+
+def start(arguments: argparse.Namespace) -> None:
+    """Run the edge client, until it is stopped."""
+    folder = site_folder(arguments)
+
+    from locum.client.daemon import edge
+
+    edge.run(folder)
+
+
+def systemd(arguments: argparse.Namespace) -> None:
+    """Print a systemd unit that keeps the edge client running.
+
+    Save it as /etc/systemd/system/locum-site.service. It runs as the folder's owner. Print it
+    again after you move Locum or a folder, connect a PACS, or change a port.
+    """
+    from locum.client.daemon.unit import site_unit
+
+    print(site_unit(site_folder(arguments)), end="")
+
+
+def status(arguments: argparse.Namespace) -> None:
+    """Show the connection, the images, the model in use, and what went wrong."""
+    from locum.client.daemon.status import site_status
+
+    found = site_status(site_folder(arguments))
+    if arguments.json:
+        print(found.model_dump_json())
+        return
+    print(f"{found.name}: {found.connection or 'Stopped'}")
+    if found.images:
+        print(f"Images: {found.images}")
+    print(f"Shares: {', '.join(found.shares) or 'nothing'}")
+    print("Model in use:", f"{found.model_in_use}, as {found.model}" if found.model else "none yet")
+    if found.problem:
+        print_lines("The site cannot adapt at present", [found.problem])
+    if found.rejected:
+        print_lines("The latest adaptation was REJECTED", [found.rejected])
+    for lines in found.models:
+        print_model(lines)
+    print_lines("Last errors", found.errors)
+
+
+def audit(arguments: argparse.Namespace) -> None:
+    """Show and verify the log of every message."""
+    print_audit(site_folder(arguments).audit)
