@@ -114,6 +114,7 @@ class SiteFolder:
         self.evaluation = root / "evaluation.json"
         self.audit = AuditLog(root / "audit.jsonl")
         self.label_journal = LabelJournal(root / "labels.jsonl")
+        self.holdout = root / "held-out.json"  # the last good reading of eval_labels
         self.survey = root / "survey.json"
         self.arrivals = root / "arrivals.npz"
         self.log = root / "site.log"

@@ -1,5 +1,6 @@
 """A site's own rules: what leaves, what is held out, its models and its audit log."""
 
+import os
 import threading
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
@@ -15,10 +16,11 @@ from locum.client.daemon.link import proxy_for
 from locum.client.daemon.model_store import KEPT, ModelStore
 from locum.client.daemon.supernode import respond
 from locum.client.data import image_folder
-from locum.client.data.holdout import read_holdout
+from locum.client.data.holdout import Holdout, read_holdout
 from locum.client.federation.disclosure import FIELDS
 from locum.client.federation.policy import KINDS, Policy
 from locum.client.folder import Connection, SiteConfig, SiteFolder
+from locum.common.config import read_stored, write_stored
 from locum.common.errors import InputError, LocumError
 from locum.common.flower.envelope import seal, unseal
 from locum.common.protocol.audit import AuditLog
@@ -98,11 +100,37 @@ def test_a_held_out_patients_other_images_and_copies_are_held_out_too(tmp_path):
     ]
     (tmp_path / "eval.csv").write_text("\n".join(rows))
     holdout = read_holdout(tmp_path / "eval.csv", tmp_path)
-    assert [sample.path.name for sample in holdout.scored] == ["a.jpg"]
+    assert [path.name for path in holdout.scored] == ["a.jpg"]
     assert holdout.remove_from(sorted(tmp_path.glob("*.jpg"))) == [tmp_path / "c.jpg"]
 
 
+def test_while_the_held_out_table_is_faulty_its_last_reading_holds(federation, tmp_path, caplog):
+    table = tmp_path / "eval.csv"
+    reconfigure(federation, Policy(), eval_labels=table)
+    folder, request = federation.sites["warm"], federation.coordinator.visit_request()
+    assert federation.ask("warm", request) == Refusal(problem="images_unavailable")
+    assert "nobody knows who is held out" in caplog.text
+
+    table.write_text("image,label\n0000,even\n0001,ringed\n")
+    assert len(image_folder.scan(folder)) == 238
+    table.write_text("image,label\n0000,even\n0000.jpg,ringed\n")
+    assert federation.ask("warm", request).rejected is False
+    assert ModelStore(folder).index().versions[0].images == 238
+    assert caplog.text.count("lines 2 and 3: 0000.jpg has two labels") == 1
+    with pytest.raises(InputError, match="two labels"):
+        checks._labels(folder)
+
+
+def test_a_held_out_file_may_have_any_name(tmp_path):
+    odd = tmp_path / os.fsdecode(b"100%25 \xe4.jpg")
+    holdout = Holdout(withheld=[odd], scored={odd: "x"}, patients={odd: "patient a"})
+    write_stored(tmp_path / "kept.json", holdout)
+    assert read_stored(Holdout, tmp_path / "kept.json") == holdout
+
+
 def test_a_file_that_is_still_being_copied_waits(tmp_path):
+    folder = SiteFolder(tmp_path / "site")
+    folder.write_settings(SiteConfig(name="a", images=tmp_path, settle_seconds=0.5), Policy())
     (tmp_path / "whole.jpg").write_text("whole")
     copying = threading.Event()
 
@@ -114,7 +142,7 @@ def test_a_file_that_is_still_being_copied_waits(tmp_path):
     (tmp_path / "half.jpg").touch()
     threading.Thread(target=copy).start()
     try:
-        found = image_folder.scan(SiteConfig(name="a", images=tmp_path, settle_seconds=0.5))
+        found = image_folder.scan(folder)
     finally:
         copying.set()
     assert list(found) == [tmp_path / "whole.jpg"]

@@ -97,7 +97,7 @@ def compare_stored(folder: SiteFolder, number: int) -> Comparison | None:
     """Score a stored model afresh, against the one now in use. None without held-out labels."""
     with folder.adapting():
         store, received = ModelStore(folder), load_shared(folder.received)
-        images = image_folder.scan(folder.config.model_copy(update={"settle_seconds": 0}))
+        images = image_folder.scan(folder, waits=False)
         if (material := gather(folder, received, list(images))).fault:
             raise InputError(material.fault)
         if not material.held_out:

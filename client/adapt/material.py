@@ -11,15 +11,16 @@ from locum.client.adapt.unlabelled import MIN_IMAGES, TooFewImagesError
 from locum.client.data import image_folder
 from locum.client.data.feature_cache import Encoder, FeatureCache
 from locum.client.data.features import LabelledFeatures
-from locum.client.data.labels import Patients, SiteLabels, files_stamp, read_site_labels
+from locum.client.data.labels import Patients, SiteLabels, read_site_labels
 from locum.client.data.site_images import SiteImages
-from locum.client.folder import SiteConfig, SiteFolder
+from locum.client.folder import SiteFolder
 from locum.common.data.labelled import Label
 from locum.common.errors import InputError
 from locum.common.model.network import choose_device
 from locum.common.model.shared import SharedModel
 from locum.common.scoring.comparison import chooses
 from locum.common.scoring.metrics import match_classes
+from locum.common.system.digests import files_stamp
 
 _IMAGES = Latest[SiteImages]()
 
@@ -62,7 +63,7 @@ def gather(folder: SiteFolder, model: SharedModel, images: Sequence[Path]) -> Ma
     labelled: list[Path] = []
     try:
         labels = read_site_labels(folder)
-        teaching = [*labels.teaching, *_examples(config, labels)]
+        teaching = [*labels.teaching, *_examples(folder, labels)]
         labelled = [label.image for label in (*teaching, *labels.held_out)]
         classes = (*model.classes, *match_classes(config.new_classes, model.classes))
         labels.check_classes(classes)
@@ -83,14 +84,14 @@ def gather(folder: SiteFolder, model: SharedModel, images: Sequence[Path]) -> Ma
     return material
 
 
-def _examples(config: SiteConfig, labels: SiteLabels) -> list[Label]:
+def _examples(folder: SiteFolder, labels: SiteLabels) -> list[Label]:
     """Someone chose them, so no hash holds them out. A table or a held-out label does."""
     patients = labels.patients
     apart = {patients.group(label.image) for label in labels.held_out}
     apart |= {group for group, is_held_out in patients.decided.items() if is_held_out}
     return [
         Label(path, name, patients.of(path))
-        for name, paths in image_folder.scan_examples(config).items()
+        for name, paths in image_folder.scan_examples(folder).items()
         for path in paths
         if patients.group(path) not in apart
     ]

@@ -15,7 +15,6 @@ from locum.client.adapt.site_model import Outcome, own_model
 from locum.client.adapt.unlabelled import Visit
 from locum.client.daemon.model_store import ModelStore
 from locum.client.data.feature_cache import FeatureCache
-from locum.client.data.labels import files_stamp
 from locum.client.folder import SiteFolder
 from locum.common.config import read_stored, write_stored
 from locum.common.errors import InputError
@@ -24,6 +23,7 @@ from locum.common.model.loading import load_bundle, load_shared
 from locum.common.model.shared import SharedModel
 from locum.common.protocol.summands import classes_digest
 from locum.common.record import Record
+from locum.common.system.digests import files_stamp
 
 log = logging.getLogger(__name__)
 

@@ -84,7 +84,7 @@ def _policy(folder: SiteFolder) -> str:
 
 def _images(folder: SiteFolder) -> str:
     try:
-        paths = list(image_folder.scan(folder.config.model_copy(update={"settle_seconds": 0})))
+        paths = list(image_folder.scan(folder, waits=False))
     except image_folder.ImagesUnavailableError as error:
         cure = "" if folder.config.images.exists() else " Mount it, or mend the path in site.toml."
         raise LocumError(f"{error}{cure}") from error
@@ -146,7 +146,7 @@ def _model(folder: SiteFolder) -> str:
 def _classes(folder: SiteFolder) -> str:
     counts = {
         name: sum(not isinstance(image, ImageError) for image in read_images(paths, ANY))
-        for name, paths in image_folder.scan_examples(folder.config).items()
+        for name, paths in image_folder.scan_examples(folder).items()
     }
     if empty := [name for name, count in counts.items() if not count]:
         raise LocumError(f"{folder.config.new_classes[empty[0]]} has no example of '{empty[0]}'.")

@@ -9,9 +9,10 @@ from locum.client.adapt import refresh
 from locum.client.daemon.status import PROBLEM, Reporter
 from locum.client.data import image_folder
 from locum.client.data.image_folder import ImagesUnavailableError
-from locum.client.data.labels import files_stamp, labels_stamp
+from locum.client.data.labels import labels_stamp
 from locum.client.folder import SiteFolder
 from locum.common.errors import LocumError
+from locum.common.system.digests import files_stamp
 
 log = logging.getLogger(__name__)
 
@@ -69,12 +70,12 @@ class Follower:
     def _follow(self, must_scan: bool) -> None:
         config = self._folder.config
         if must_scan:
-            self._images = image_folder.scan(config, self._images)
+            self._images = image_folder.scan(self._folder, self._images)
         # An unmounted share leaves an empty folder, on another device. Its images will be back.
         if self._images or config.images.stat().st_dev == self._device:
             self._device = config.images.stat().st_dev
             self._reporter.tell("images", f"{len(self._images)} images")
-            examples = image_folder.examples_stamp(image_folder.scan_examples(config))
+            examples = image_folder.examples_stamp(image_folder.scan_examples(self._folder))
             seen = self._images, examples, self._known
             if seen != self._seen or time.monotonic() >= self._next_retry:
                 self._seen = seen

@@ -37,8 +37,7 @@ def provision(
         raise InputError(f"{config.images} does not exist. Give the folder of the site's images.")
     if root.resolve().is_relative_to(config.images.resolve()):
         raise InputError("Locum only reads the image folder. Put --dir outside it.")
-    if config.eval_labels:
-        read_holdout(config.eval_labels, config.images)
+    holdout = read_holdout(config.eval_labels, config.images) if config.eval_labels else None
     rows = read_label_table(config).items()
     patients = (row.group_key or dicom_patient(image) for image, (row, _) in rows)
     if policy.budget and rows and not any(map(names_a_patient, patients)):
@@ -58,5 +57,7 @@ def provision(
         write_file(folder.key, private_bytes(key, PrivateFormat.OpenSSH), 0o600)
         write_file(folder.ca, invitation.ca)
         folder.write_settings(config, policy)
+        if holdout:
+            write_stored(folder.holdout, holdout, 0o600)
     write_stored(request_file, request)
     return request

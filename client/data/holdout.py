@@ -1,24 +1,42 @@
 """The patients whose labels score the models, and whose images therefore never train them."""
 
+import logging
+import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
+from typing import Annotated
+from urllib.parse import quote, unquote_to_bytes
+
+from pydantic import BeforeValidator, PlainSerializer
 
 from locum.client.data.identity import dicom_patient, file_digest
+from locum.client.folder import SiteFolder
+from locum.common.config import read_stored, write_stored
 from locum.common.data.locator import Locator
-from locum.common.data.sample import Sample
-from locum.common.data.tables import read_table, row_splits
+from locum.common.data.tables import Row, read_table, row_splits
+from locum.common.data.text import class_key
 from locum.common.errors import InputError
+from locum.common.record import Record
+from locum.common.system.digests import files_stamp
+
+log = logging.getLogger(__name__)
+
+# It is stored as in a URL, since a file's name need not be valid text.
+_Image = Annotated[
+    Path,
+    BeforeValidator(lambda v: os.fsdecode(unquote_to_bytes(v)) if isinstance(v, str) else v),
+    PlainSerializer(lambda path: quote(os.fsencode(path))),
+]
 
 
-@dataclass(frozen=True)
-class Holdout:
-    scored: list[Sample]
-    withheld: list[Path]
-    patients: Mapping[Path, str] = field(default_factory=dict)  # of every row that names one
+class Holdout(Record):
+    format_version: int = 1
+    withheld: list[_Image]
+    scored: dict[_Image, str] = {}  # each one's label
+    patients: dict[_Image, str] = {}  # of every row that names one
 
     def remove_from(self, images: Sequence[Path]) -> list[Path]:
         """Leave out the withheld files, any copy of one, and their patients' other DICOM images.
@@ -47,6 +65,32 @@ class Holdout:
         return [path for path in images if not (path in named or is_copy(path) or is_theirs(path))]
 
 
+def site_holdout(folder: SiteFolder) -> Holdout | None:
+    """While the table cannot be used, as when it is being edited, its last good reading holds."""
+    if not (table := folder.config.eval_labels):
+        return None
+    last = None
+    with suppress(InputError):  # Missing or damaged, and written anew below.
+        last = read_stored(Holdout, folder.holdout)
+    try:
+        holdout = read_holdout(table, folder.config.images)
+    except InputError as error:
+        if last is None:
+            raise InputError(
+                f"{error} Without that table, nobody knows who is held out."
+            ) from error
+        _complain(str(error), files_stamp(table))
+        return last
+    if holdout != last:
+        write_stored(folder.holdout, holdout, 0o600)
+    return holdout
+
+
+@lru_cache(1)  # once for each state of the table
+def _complain(fault: str, stamp: str) -> None:
+    log.error("%s The site goes on with the held-out patients that it last read there.", fault)
+
+
 def read_holdout(table: Path, images: Path) -> Holdout:
     """Every row is held out, and scored if it has a label.
 
@@ -59,16 +103,21 @@ def read_holdout(table: Path, images: Path) -> Holdout:
     paths = {row: locator.locate(row) for row in rows}
     held = {row for row in rows if splits[row] != "train"}
     patients = {row.group_key for row in held if row.group}
-    scored = {
-        paths[row]: Sample(paths[row], row.label, row.group_key)
-        for row in rows
-        if row.label and splits[row] in ("test", None)
-    }
+    scored: dict[Path, Row] = {}
+    for row in (row for row in rows if row.label and splits[row] in ("test", None)):
+        first = scored.setdefault(paths[row], row)
+        if class_key(first.label) != class_key(row.label):
+            raise InputError(
+                f"{table}, lines {first.line} and {row.line}: {row.image} has two labels. "
+                "Keep one of the rows."
+            )
     if not any(path.exists() for path in scored):
         raise InputError(
             f"{table} names no labelled image to score that is in {images} or beside the table. "
             "If it has a split column, it needs test rows."
         )
-    withheld = [paths[row] for row in rows if row in held or row.group_key in patients]
-    named = {paths[row]: row.group_key for row in rows if row.group}
-    return Holdout(list(scored.values()), withheld, named)
+    return Holdout(
+        withheld=[paths[row] for row in rows if row in held or row.group_key in patients],
+        scored={path: row.label for path, row in scored.items()},
+        patients={paths[row]: row.group_key for row in rows if row.group},
+    )

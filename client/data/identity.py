@@ -6,6 +6,7 @@ from pathlib import Path
 
 from locum.common.data.images import is_dicom
 from locum.common.data.text import id_key
+from locum.common.system.digests import stamp
 
 _REMEMBERED = 2**17  # files
 
@@ -13,7 +14,7 @@ _REMEMBERED = 2**17  # files
 def file_digest(path: Path) -> str:
     """The SHA-256 of a file's bytes, or nothing if there is no such file."""
     try:
-        return _digest(path, _stamp(path))
+        return _digest(path, stamp(path.stat()))
     except FileNotFoundError:
         return ""
 
@@ -21,24 +22,19 @@ def file_digest(path: Path) -> str:
 def dicom_patient(path: Path) -> str:
     """A DICOM file's patient, spelled as a label table's is. Nothing for any other file."""
     try:
-        return _patient(path, _stamp(path))
+        return _patient(path, stamp(path.stat()))
     except Exception:  # The image's reader names the damage.
         return ""
 
 
-def _stamp(path: Path) -> tuple[int, int, int]:
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
 @lru_cache(_REMEMBERED)
-def _digest(path: Path, stamp: object) -> str:
+def _digest(path: Path, state: object) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @lru_cache(_REMEMBERED)
-def _patient(path: Path, stamp: object) -> str:
+def _patient(path: Path, state: object) -> str:
     with path.open("rb") as file:
         if not is_dicom(file):
             return ""

@@ -5,8 +5,8 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from locum.client.data.holdout import read_holdout
-from locum.client.folder import SiteConfig
+from locum.client.data.holdout import site_holdout
+from locum.client.folder import SiteFolder
 from locum.common.data.folders import list_images
 from locum.common.errors import InputError, LocumError
 
@@ -17,20 +17,23 @@ class ImagesUnavailableError(LocumError):
     """The folder has vanished. The site pauses, and forgets nothing."""
 
 
-def scan(config: SiteConfig, settled: Mapping[Path, Stamp] = {}) -> dict[Path, Stamp]:
+def scan(
+    folder: SiteFolder, settled: Mapping[Path, Stamp] = {}, waits: bool = True
+) -> dict[Path, Stamp]:
     """The images that are open to adaptation, without those that are still being copied.
 
     `settled` is an earlier result. Files that are as they were then need no second look.
     """
+    config = folder.config
     try:
         stamps = _stamps(list_images(config.images))
-        if config.eval_labels and stamps:
-            kept = read_holdout(config.eval_labels, config.images).remove_from(list(stamps))
-            stamps = {path: stamps[path] for path in kept}
+        if stamps and (holdout := site_holdout(folder)):
+            stamps = {path: stamps[path] for path in holdout.remove_from(list(stamps))}
         fresh = [path for path, stamp in stamps.items() if settled.get(path) != stamp]
         newest = max((stamps[path][1] for path in fresh), default=0)
         # A second look decides, since a share's clock need not agree with ours.
-        if config.settle_seconds and time.time() - newest / 1e9 < config.settle_seconds + 3600:
+        is_recent = time.time() - newest / 1e9 < config.settle_seconds + 3600
+        if waits and config.settle_seconds and is_recent:
             time.sleep(config.settle_seconds)
             later = {**settled, **dict.fromkeys(fresh), **_stamps(fresh)}
             stamps = {path: stamp for path, stamp in stamps.items() if later[path] == stamp}
@@ -39,12 +42,11 @@ def scan(config: SiteConfig, settled: Mapping[Path, Stamp] = {}) -> dict[Path, S
     return stamps
 
 
-def scan_examples(config: SiteConfig) -> dict[str, list[Path]]:
+def scan_examples(folder: SiteFolder) -> dict[str, list[Path]]:
     """Each new class's examples. A held-out patient's image is never one."""
     try:
-        found = {name: list_images(folder) for name, folder in config.new_classes.items()}
-        if config.eval_labels and found:
-            holdout = read_holdout(config.eval_labels, config.images)
+        found = {name: list_images(path) for name, path in folder.config.new_classes.items()}
+        if found and (holdout := site_holdout(folder)):
             found = {name: holdout.remove_from(paths) for name, paths in found.items()}
     except (InputError, OSError) as error:
         raise ImagesUnavailableError(str(error)) from error

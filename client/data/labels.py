@@ -6,12 +6,11 @@ A held-out patient's labels judge the models, so they never teach one.
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import quote, unquote_to_bytes
 
-from locum.client.data.holdout import Holdout, read_holdout
+from locum.client.data.holdout import Holdout, site_holdout
 from locum.client.data.identity import dicom_patient, file_digest
 from locum.client.folder import SiteConfig, SiteFolder
 from locum.common.data.errors import DataError
@@ -21,6 +20,7 @@ from locum.common.data.locator import Locator
 from locum.common.data.splits import Split
 from locum.common.data.tables import Row, read_table, row_splits
 from locum.common.data.text import class_key
+from locum.common.system.digests import files_stamp
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def read_site_labels(folder: SiteFolder) -> SiteLabels:
     """Raises an InputError that names the table's fault. A table overrules the console."""
     config = folder.config
     rows = read_label_table(config)
-    holdout = read_holdout(config.eval_labels, config.images) if config.eval_labels else None
+    holdout = site_holdout(folder)
     patients = _patients(config, rows, holdout)
 
     names, skipped, replaced = dict[Path, str](), set(), set()
@@ -85,7 +85,7 @@ def read_site_labels(folder: SiteFolder) -> SiteLabels:
         else:
             skipped.add(image)
     names |= {image: row.label for image, (row, _) in rows.items() if row.label}
-    names |= {_plain(sample.path): sample.label for sample in holdout.scored} if holdout else {}
+    names |= {_plain(image): name for image, name in holdout.scored.items()} if holdout else {}
 
     spelling = {class_key(name): " ".join(name.split()) for name in reversed(names.values())}
     labels = {
@@ -94,7 +94,7 @@ def read_site_labels(folder: SiteFolder) -> SiteLabels:
         if image.is_file()
     }
     held = [image for image in labels if patients.is_held_out(image)]
-    apart = Holdout([], [*held, *(holdout.withheld if holdout else ())])
+    apart = Holdout(withheld=[*held, *(holdout.withheld if holdout else ())])
     firsts = {row.label: row.line for row, _ in reversed(rows.values()) if row.label}
     return SiteLabels(
         patients,
@@ -110,15 +110,6 @@ def read_site_labels(folder: SiteFolder) -> SiteLabels:
 def labels_stamp(folder: SiteFolder) -> str:
     """It changes when a table or the console's journal does, and reads neither."""
     return files_stamp(folder.config.labels, folder.config.eval_labels, folder.label_journal.path)
-
-
-def files_stamp(*paths: Path | None) -> str:
-    stamps = []
-    for path in filter(None, paths):
-        with suppress(OSError):
-            status = path.stat()
-            stamps.append((str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-    return hashlib.sha256(ascii(stamps).encode()).hexdigest() if stamps else ""
 
 
 def image_name(image: Path, root: Path) -> str:

@@ -74,7 +74,7 @@ def _work(folder: SiteFolder, request: Content, policy: Policy) -> Reply:
             )
         case RoundRequest():
             log.info("Taking part in round %d", request.round)
-            return take_round(folder, request, policy, list(image_folder.scan(folder.config)))
+            return take_round(folder, request, policy, list(image_folder.scan(folder)))
         case PoolRequest():
             return contribute(folder, request, policy)
         case SumRequest():
@@ -91,7 +91,7 @@ def _take_visit(folder: SiteFolder, request: VisitRequest, sap: SapSettings) -> 
     bundle = take_delivery(folder, request)
     keep_own_part(folder, bundle, own_part(folder, request, bundle))
     orders = Orders(sap=sap, increment=request.increment, seed=request.seed)
-    visit, outcome = refresh.receive(folder, bundle, list(image_folder.scan(folder.config)), orders)
+    visit, outcome = refresh.receive(folder, bundle, list(image_folder.scan(folder)), orders)
     reply = VisitReply(visit=request.visit, rejected=outcome.model is None)
     if visit.guides:  # Otherwise the head travels on as it came.
         learned = {

@@ -110,7 +110,7 @@ def _fresh(
 
 def _teaching(folder: SiteFolder, model: SharedModel) -> LabelledFeatures:
     with folder.adapting():
-        material = gather(folder, model, list(image_folder.scan(folder.config)))
+        material = gather(folder, model, list(image_folder.scan(folder)))
     if material.fault:
         log.error("%s", material.fault)
     return material.teaching

@@ -126,6 +126,7 @@ PATIENT_FILES = {
     "ledger.json": "the IDs of the patients whose statistics have left, and their images' digests",
     "sums/": "the site's own statistics and last update, unmasked, and its masks' secrets",
     "labels.jsonl": "each label from the console, with its file's name, and who gave it when",
+    "held-out.json": "the held-out patients' IDs, file names and labels",
     "survey.json": "daily counts of predictions, and the names of the files to label",
     "arrivals.npz": "when each image arrived, by its digest",
     "site.toml": "the case mix and the new classes, if any are given",

@@ -1,8 +1,10 @@
-"""The digest of a large file that is asked for again and again."""
+"""Telling whether files have changed, without reading them again."""
 
 import hashlib
 import os
+from contextlib import suppress
 from io import BufferedReader
+from pathlib import Path
 
 
 class RememberedDigest:
@@ -24,3 +26,12 @@ class RememberedDigest:
 def stamp(status: os.stat_result) -> tuple[int, ...]:
     """What differs once a file has been changed or replaced."""
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def files_stamp(*paths: Path | None) -> str:
+    """It changes when one of these files does, and reads none. It is empty while none exists."""
+    stamps = []
+    for path in filter(None, paths):
+        with suppress(OSError):
+            stamps.append((str(path), stamp(path.stat())))
+    return hashlib.sha256(ascii(stamps).encode()).hexdigest() if stamps else ""

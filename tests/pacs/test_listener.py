@@ -159,14 +159,12 @@ def test_a_site_finds_received_images_among_its_own_grouped_by_patient(tmp_path)
     folder = SiteFolder.open(tmp_path)
     with receiving_images(folder) as port:
         assert store(port, *files, files[0]) == [0] * 4
-    first, second, third = map(
-        read_site_labels(folder).patients.of, image_folder.scan(folder.config)
-    )
+    first, second, third = map(read_site_labels(folder).patients.of, image_folder.scan(folder))
     assert first == third != second
 
     (tmp_path / "held-out.csv").write_text("image,label\n1.0.dcm,mel\n")
-    config = folder.config.model_copy(update={"eval_labels": tmp_path / "held-out.csv"})
-    assert [path.name for path in image_folder.scan(config)] == ["1.1.dcm"]
+    folder.config = folder.config.model_copy(update={"eval_labels": tmp_path / "held-out.csv"})
+    assert [path.name for path in image_folder.scan(folder)] == ["1.1.dcm"]
 
 
 @pytest.mark.parametrize(

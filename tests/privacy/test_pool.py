@@ -40,7 +40,7 @@ def assert_pool_is_of(study, names):
     model = load_shared(study.server.source)
     expected = Statistics.empty(model.classes, model.extractor.width)
     for folder in map(study.sites.get, names):
-        own = gather(folder, model, list(image_folder.scan(folder.config))).teaching
+        own = gather(folder, model, list(image_folder.scan(folder))).teaching
         left = read_ledger(folder.ledger).taken
         expected += own.at(n for n, image in enumerate(own.digests) if image in left).statistics(
             model

@@ -62,7 +62,7 @@ def test_corrected_examples_travel_even_if_the_server_dies_at_their_visit(hospit
 
     news = News(study.sites["a"])
     show(study, "a", "spots", 5)
-    refresh.refresh(study.sites["a"], list(image_folder.scan(study.sites["a"].config)))
+    refresh.refresh(study.sites["a"], list(image_folder.scan(study.sites["a"])))
     assert news.take()
 
     def kill_once(site, request, reply):
