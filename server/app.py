@@ -12,6 +12,7 @@ from locum.server.study.coordinator import Coordinator
 from locum.server.study.fleet import POLL_SECONDS, Fleet
 from locum.server.study.outcome import finish_study
 from locum.server.study.pooling import Pooling
+from locum.server.study.rounds import end_rap
 from locum.server.study.strategy import RapStrategy
 
 app = ServerApp()
@@ -47,7 +48,7 @@ def _advance(
     elif coordinator.next_round and not finishing:
         strategy.try_round(coordinator.next_round)
     elif not history.rap_ended:
-        coordinator.end_rap()
+        end_rap(coordinator)
     elif late:  # They may have labels, and the pool goes before the visits.
         fleet.announce("Waiting for the sites to connect", late)
     elif pooling.is_due:

@@ -11,6 +11,7 @@ from locum.common.protocol.messages import HelloRequest
 from locum.common.study import read_study
 from locum.server.folder import ServerConfig, ServerFolder
 from locum.server.study.coordinator import Coordinator
+from locum.server.study.rounds import round_requests
 
 
 class Federation:
@@ -36,5 +37,5 @@ class Federation:
             site: self.ask(site, HelloRequest()).holding
             for site in self.coordinator.study.rap_sites
         }
-        requests = self.coordinator.round_requests(holdings)
+        requests = round_requests(self.coordinator, holdings)
         return {site: self.ask(site, request) for site, request in requests.items()}

@@ -16,6 +16,8 @@ from locum.common.errors import InputError
 from locum.common.method.calibration import floored
 from locum.common.model.loading import load_bundle
 from locum.export import Predictor
+from locum.server.study.rounds import finish_round
+from locum.server.study.visits import visit_request
 from tests.federation import Federation
 from tests.support import locum
 
@@ -61,7 +63,7 @@ def test_labels_help_and_nothing_of_the_site_travels(sites, source_bundle, tmp_p
 
 def test_an_edge_client_keeps_its_case_mix_to_itself(sites, source_bundle, bundle, tmp_path):
     federation = Federation(tmp_path, sites, source_bundle, sap={"steps": 4})
-    request, folder = federation.coordinator.visit_request(), federation.sites["warm"]
+    request, folder = visit_request(federation.coordinator), federation.sites["warm"]
     federation.ask("warm", request)
     config = folder.config.model_copy(update={"case_mix": {"even": 1}, "promote": "auto"})
     folder.write_settings(config, folder.policy())
@@ -127,8 +129,8 @@ def test_by_default_sap_and_rap_each_change_the_exported_model(sites, source_bun
     assert torch.equal(plain, exported(source_bundle))
     assert (plain - exported(source_bundle, sap={"steps": 0})).abs().max() > 1e-3
     federation = Federation(tmp_path, sites, source_bundle, rap={"source_steps": 0})
-    assert federation.coordinator.finish_round(
-        federation.round_replies(), ["warm", "cool"]
+    assert finish_round(
+        federation.coordinator, federation.round_replies(), ["warm", "cool"]
     ).accepted
     assert (plain - exported(federation.coordinator.state.bundle)).abs().max() > 1e-3
 

@@ -18,6 +18,7 @@ from locum.common.data.datasets import open_dataset
 from locum.common.data.folders import list_images
 from locum.common.errors import InputError
 from locum.common.method.linear import Linear
+from locum.server.study.visits import visit_request
 from tests.federation import Federation
 from tests.support import locum
 
@@ -104,7 +105,7 @@ def test_an_edge_client_keeps_its_head_and_sends_nothing(sites, source_bundle, t
     write_foreign(data / "warm")
     federation = Federation(tmp_path, data, source_bundle)
     folder = federation.sites["warm"]
-    reply = federation.ask("warm", federation.coordinator.visit_request())
+    reply = federation.ask("warm", visit_request(federation.coordinator))
     assert reply.head == reply.guides == reply.losses == {}
     assert reply.rejected
     assert not folder.model.exists()

@@ -12,6 +12,7 @@ from locum.common.flower.envelope import seal, unseal
 from locum.common.model.tensors import TensorError
 from locum.common.protocol.messages import MessageError, Reply, decode, encode
 from locum.server.study.screening import screen_update
+from locum.server.study.visits import visit_request
 from tests.federation import Federation
 
 GUIDES = {f"guides/{name}" for name in ("extractor", "counts", "means", "variances")}
@@ -45,7 +46,7 @@ def test_an_update_holds_only_what_the_schema_lists(update, bundle):
 
 
 def test_a_visit_returns_a_head_and_guides_and_nothing_of_the_sites_own(federation, bundle):
-    header, body = encode(federation.ask("warm", federation.coordinator.visit_request()))
+    header, body = encode(federation.ask("warm", visit_request(federation.coordinator)))
     assert set(json.loads(header)) == {"kind", "visit", "rejected", "losses", "classes"}
     assert set(load(zlib.decompress(body))) == names("head", bundle.head.state_dict()) | GUIDES
 

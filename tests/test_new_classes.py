@@ -19,7 +19,9 @@ from locum.common.model.loading import load_bundle
 from locum.common.model.tensors import TensorError
 from locum.export import Predictor
 from locum.server.study.coordinator import Coordinator
+from locum.server.study.rounds import finish_round
 from locum.server.study.screening import screen_visit
+from locum.server.study.visits import finish_visit, visit_request
 from tests.federation import Federation
 from tests.support import locum
 
@@ -152,10 +154,10 @@ def show(federation, site, name, count, policy=None):
 
 def visit(federation, site):
     coordinator = federation.coordinator
-    request = coordinator.visit_request()
+    request = visit_request(coordinator)
     reply = federation.ask(site, request)
     screen_visit(reply, coordinator.state.bundle, request.visit)
-    coordinator.finish_visit(site, reply)
+    finish_visit(coordinator, site, reply)
     return reply
 
 
@@ -260,7 +262,7 @@ def test_rap_carries_a_class_that_the_source_lacks(sites, lacking, adapt, tmp_pa
     federation = Federation(tmp_path, sites, tmp_path / "onward", **settings)
     coordinator = federation.coordinator
     before = coordinator.state.bundle.pooled_classes()["speckled"][1]
-    assert coordinator.finish_round(federation.round_replies(), ["warm", "cool"]).accepted
+    assert finish_round(coordinator, federation.round_replies(), ["warm", "cool"]).accepted
 
     bundle = coordinator.state.bundle
     moved = bundle.pooled_classes()["speckled"][1]

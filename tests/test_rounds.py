@@ -12,6 +12,8 @@ from locum.common.protocol.messages import HelloRequest
 from locum.server.study import aggregation
 from locum.server.study.aggregation import apply_update, mean_update
 from locum.server.study.coordinator import Coordinator
+from locum.server.study.rounds import finish_round, round_requests
+from locum.server.study.visits import finish_visit, visit_request
 from tests.federation import Federation
 
 
@@ -30,7 +32,7 @@ def test_one_federated_step_equals_the_objective_in_one_process(
         folder.write_settings(config, folder.policy())
         federation.sites[name] = SiteFolder(folder.root)
     for _ in range(2):  # Then every term of the bound is in play.
-        coordinator.finish_round(federation.round_replies(), ["warm", "cool"])
+        finish_round(coordinator, federation.round_replies(), ["warm", "cool"])
 
     draws, sap_steps = [], rap.sap_steps
 
@@ -74,7 +76,7 @@ def test_a_round_that_harms_the_source_changes_no_weight(sites, source_bundle, b
     replies = {
         s: r.model_copy(update={"stage": harmful}) for s, r in federation.round_replies().items()
     }
-    record = federation.coordinator.finish_round(replies, list(replies))
+    record = finish_round(federation.coordinator, replies, list(replies))
     assert not record.accepted
     assert record.validation < 50
 
@@ -94,8 +96,8 @@ def test_a_round_varies_the_source_as_the_bundle_was_trained(
 
     monkeypatch.setattr(aggregation, "encode_views", note_preset)
     federation = Federation(tmp_path, sites, source_bundle, train={"augmentation": "radiograph"})
-    assert federation.coordinator.finish_round(
-        federation.round_replies(), ["warm", "cool"]
+    assert finish_round(
+        federation.coordinator, federation.round_replies(), ["warm", "cool"]
     ).accepted
     assert presets == [federation.coordinator.state.bundle.manifest.augmentation] == ["geometric"]
 
@@ -103,11 +105,11 @@ def test_a_round_varies_the_source_as_the_bundle_was_trained(
 def test_a_head_that_fails_on_the_source_does_not_travel(sites, source_bundle, bundle, tmp_path):
     federation = Federation(tmp_path, sites, source_bundle, rap={"rounds": 0})
     coordinator = federation.coordinator
-    reply = federation.ask("warm", coordinator.visit_request())
+    reply = federation.ask("warm", visit_request(coordinator))
     # Loud enough to outvote the guides, however small a share of the evidence the head has.
     wrong = bundle.manifest.calibration.temperature * 20 * reply.head["classifier.weight"]
     head = {**reply.head, "classifier.weight": wrong.roll(1, dims=0)}
-    record = coordinator.finish_visit("warm", reply.model_copy(update={"head": head}))
+    record = finish_visit(coordinator, "warm", reply.model_copy(update={"head": head}))
     assert not record.accepted
     assert record.validation == pytest.approx(0, abs=30)
     torch.testing.assert_close(coordinator.state.bundle.tensors(), bundle.tensors(), atol=0, rtol=0)
@@ -128,12 +130,12 @@ def test_a_site_is_sent_only_what_it_lacks(sites, source_bundle, tmp_path):
     coordinator = federation.coordinator
 
     def parts(site):
-        request = coordinator.visit_request(federation.ask(site, HelloRequest()).holding)
+        request = visit_request(coordinator, federation.ask(site, HelloRequest()).holding)
         names = [name for name in request.bundle if name.startswith("extractor/")]
         return {name.partition(".")[0] for name in names}, request
 
     assert "extractor/trunk" in parts("warm")[0]
-    coordinator.finish_round(federation.round_replies(), ["warm", "cool"])
+    finish_round(coordinator, federation.round_replies(), ["warm", "cool"])
     coordinator = Coordinator(federation.server)
     sent, request = parts("warm")
     assert not sent
@@ -144,8 +146,8 @@ def test_a_site_is_sent_only_what_it_lacks(sites, source_bundle, tmp_path):
         )
     assert not parts("warm")[1].step
 
-    reply = federation.ask("warm", coordinator.round_requests({"warm": None})["warm"])
-    coordinator.finish_round({"warm": reply}, ["warm"])
+    reply = federation.ask("warm", round_requests(coordinator, {"warm": None})["warm"])
+    finish_round(coordinator, {"warm": reply}, ["warm"])
     sent, request = parts("cool")  # It has missed a round.
     assert sent == {"extractor/stage", "extractor/context_gain"}
     federation.sites["cool"].extractor.write_text("damaged")

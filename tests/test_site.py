@@ -26,6 +26,8 @@ from locum.common.flower.envelope import seal, unseal
 from locum.common.protocol.audit import AuditLog
 from locum.common.protocol.messages import HelloRequest, Refusal, Reply, ScoreRequest
 from locum.common.protocol.version import app_bundle, app_bundle_hash
+from locum.server.study.rounds import round_requests
+from locum.server.study.visits import visit_request
 from tests.federation import Federation
 
 
@@ -49,14 +51,14 @@ def test_the_preview_lists_every_field_of_every_reply():
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_is_shared_apart(federation, kind):
     reconfigure(federation, Policy.sharing([kind]))
-    request = federation.coordinator.round_requests({"warm": None})["warm"]
+    request = round_requests(federation.coordinator, {"warm": None})["warm"]
     update = federation.ask("warm", request)
     if kind == "updates":
         assert update.stage
         assert not any((update.head, update.guides, update.losses))
     else:
         assert update == Refusal(problem="not_shared")
-    visit = federation.ask("warm", federation.coordinator.visit_request())
+    visit = federation.ask("warm", visit_request(federation.coordinator))
     sent = {"head": visit.head, "guides": visit.guides, "metrics": visit.losses}
     assert [name for name, content in sent.items() if content] == [kind] * (kind in sent)
     assert federation.sites["warm"].model.exists()
@@ -65,7 +67,7 @@ def test_each_kind_is_shared_apart(federation, kind):
 def test_the_policys_floor_for_guides_overrules_the_servers(federation, sites):
     # Only images that lie near the source's are summarised.
     reconfigure(federation, Policy(guides=True, min_guide_images=5), images=sites / "source")
-    request = federation.coordinator.visit_request()
+    request = visit_request(federation.coordinator)
     counts = federation.ask("warm", request).guides["counts"]
     floor = int(counts.max())
     reconfigure(federation, Policy(updates=True, guides=True, min_guide_images=floor))
@@ -78,7 +80,7 @@ def test_shared_figures_leave_out_small_and_foreign_classes(federation, bundle, 
     rows = [f"{number:04},{label}" for number, label in enumerate(labels)]
     (tmp_path / "eval.csv").write_text("\n".join(["image,label", *rows]))
     reconfigure(federation, Policy(metrics=True), eval_labels=tmp_path / "eval.csv")
-    federation.ask("warm", federation.coordinator.visit_request())
+    federation.ask("warm", visit_request(federation.coordinator))
     manifest, tensors = bundle.manifest, bundle.tensors()
     request = ScoreRequest(
         source_manifest=manifest, source=tensors, final_manifest=manifest, final=tensors
@@ -150,7 +152,7 @@ def test_a_file_that_is_still_being_copied_waits(tmp_path):
 
 def test_a_vanished_folder_is_reported_as_a_code(federation, tmp_path):
     reconfigure(federation, Policy(), images=tmp_path / "gone")
-    reply = federation.ask("warm", federation.coordinator.visit_request())
+    reply = federation.ask("warm", visit_request(federation.coordinator))
     assert reply == Refusal(problem="images_unavailable")
 
 

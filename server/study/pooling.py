@@ -17,6 +17,7 @@ from locum.common.protocol.summands import (
     statistics_of_words,
     statistics_words,
 )
+from locum.server.study.batches import finish_batch, give_up_batch, pool_request
 from locum.server.study.coordinator import Coordinator
 from locum.server.study.fleet import Fleet
 from locum.server.study.roster import Connection
@@ -97,7 +98,7 @@ class Pooling:
 
         def finish(parts: Mapping[str, str], words: Words, secure: bool) -> None:
             statistics = statistics_of_words(words, classes, bundle.extractor.width)
-            coordinator.finish_batch(parts, statistics, secure)
+            finish_batch(coordinator, parts, statistics, secure)
             topic.failures = 0
             for site in parts:  # That may have been an old offer, with newer labels behind it.
                 del topic.asked[site]
@@ -125,8 +126,8 @@ class Pooling:
     ) -> dict[str, PoolReply]:
         coordinator, hellos = self._coordinator, self._roster.hellos
         requests = {
-            site: coordinator.pool_request(
-                site, hellos[site].holding, topic.new_class, self._secure
+            site: pool_request(
+                coordinator, site, hellos[site].holding, topic.new_class, self._secure
             )
             for site in sites
         }
@@ -154,7 +155,7 @@ class Pooling:
             if is_lost and not any(earlier.get(site) == offer.part for earlier in lost):
                 # Only the values that are bound to it. The others are free for another sum.
                 lost.append({s: o.part for s, o in offers.items() if o.summed_with == parts})
-                self._coordinator.give_up_batch(lost[-1])
+                give_up_batch(self._coordinator, lost[-1])
         gone = {site for parts in lost for site in parts}
         topic.asked = {site: now for site, now in topic.asked.items() if site not in gone}
         return {site: offer for site, offer in offers.items() if site not in gone}

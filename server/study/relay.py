@@ -5,6 +5,7 @@ from locum.common.protocol.summands import classes_digest
 from locum.server.study.coordinator import Coordinator
 from locum.server.study.fleet import Fleet
 from locum.server.study.screening import screen_visit
+from locum.server.study.visits import finish_visit, visit_request
 
 
 def unvisited(coordinator: Coordinator, fleet: Fleet) -> list[str]:
@@ -32,11 +33,11 @@ def unvisited(coordinator: Coordinator, fleet: Fleet) -> list[str]:
 def visit(coordinator: Coordinator, fleet: Fleet, site: str) -> None:
     """Send the head to a site. If no good reply comes, the site stays unvisited."""
     hello, bundle = fleet.roster.hellos.get(site), coordinator.state.bundle
-    request = coordinator.visit_request(hello.holding if hello else None, site)
+    request = visit_request(coordinator, hello.holding if hello else None, site)
     fleet.announce(f"Visit {request.visit}", [site])
     replies = fleet.gather(
         {site: request}, VisitReply, lambda _, reply: screen_visit(reply, bundle, request.visit)
     )
     if site in replies:
-        coordinator.finish_visit(site, replies[site])
+        finish_visit(coordinator, site, replies[site])
         fleet.roster.note(site, has_model=True, classes=None, holding=Holding.of(bundle))

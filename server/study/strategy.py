@@ -14,6 +14,7 @@ from locum.common.protocol.secure_sum.terms import MIN_SITES
 from locum.common.protocol.summands import UpdateGrid
 from locum.server.study.coordinator import Coordinator
 from locum.server.study.fleet import Fleet
+from locum.server.study.rounds import end_rap, finish_round, round_requests
 from locum.server.study.screening import screen_update
 from locum.server.study.secure_sums import groups, secure_sum
 
@@ -73,7 +74,7 @@ class RapStrategy:
         bundle, limit = coordinator.state.bundle, self._study.federation.max_update
         holdings = {site: fleet.roster.hellos[site].holding for site in asked}
         updates = fleet.gather(
-            coordinator.round_requests(holdings, self._secure),
+            round_requests(coordinator, holdings, self._secure),
             RoundReply,
             lambda _, update: screen_update(update, bundle, number, limit, self._secure),
         )
@@ -88,7 +89,7 @@ class RapStrategy:
             self._sum(updates, asked)
         else:
             fleet.announce(title, quietly=True)
-            coordinator.finish_round(updates, asked)
+            finish_round(coordinator, updates, asked)
 
     def _sum(self, replies: Mapping[str, RoundReply], asked: Sequence[str]) -> None:
         """A sum that is opened counts, since its sites would refuse another with more."""
@@ -106,9 +107,9 @@ class RapStrategy:
         if sums := [found for group in planned if (found := secure_sum(self._fleet, group, like))]:
             summed = {site: replies[site] for found in sums for site in found.parts}
             mean = grid.mean([found.words for found in sums], len(summed))
-            self._coordinator.finish_round(summed, asked, mean)
+            finish_round(self._coordinator, summed, asked, mean)
             self._needed_by = math.inf
 
     def _give_up(self, reason: str) -> None:
         log.warning("%s.", reason)
-        self._coordinator.end_rap()
+        end_rap(self._coordinator)

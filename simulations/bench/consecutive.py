@@ -19,6 +19,7 @@ from locum.common.protocol.messages import RoundReply, RoundRequest
 from locum.server.folder import ServerConfig, ServerFolder
 from locum.server.study.aggregation import Aggregator
 from locum.server.study.coordinator import Coordinator
+from locum.server.study.rounds import finish_round, round_requests
 from locum.simulations.bench.interface import Answer, Fold, Images
 from locum.simulations.bench.ours import adapted, orders_of
 
@@ -71,13 +72,13 @@ def after_rap(fold: Fold) -> SharedModel:
         aggregator = Aggregator(source.data, extractor, study, source.cache / "features")
         coordinator = Coordinator(server, aggregator)
         while coordinator.next_round and (replies := _round(coordinator, sites)):
-            coordinator.finish_round(replies, list(sites))
+            finish_round(coordinator, replies, list(sites))
         return coordinator.state.bundle
 
 
 def _round(coordinator: Coordinator, sites: Mapping[str, Images]) -> dict[str, RoundReply]:
     replies = {}
-    for name, request in coordinator.round_requests(dict.fromkeys(sites)).items():
+    for name, request in round_requests(coordinator, dict.fromkeys(sites)).items():
         if reply := _take_part(request, coordinator.state.bundle, sites[name]):
             replies[name] = reply
     return replies
