@@ -109,7 +109,7 @@ def test_a_held_out_patients_other_images_and_copies_are_held_out_too(tmp_path):
 def test_while_the_held_out_table_is_faulty_its_last_reading_holds(federation, tmp_path, caplog):
     table = tmp_path / "eval.csv"
     reconfigure(federation, Policy(), eval_labels=table)
-    folder, request = federation.sites["warm"], federation.coordinator.visit_request()
+    folder, request = federation.sites["warm"], visit_request(federation.coordinator)
     assert federation.ask("warm", request) == Refusal(problem="images_unavailable")
     assert "nobody knows who is held out" in caplog.text
 
