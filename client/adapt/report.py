@@ -83,16 +83,19 @@ def steps_taken(
         yield "The classes are taken to be as common as the case mix says."
     elif orders.sap.method == "locum" and shift.new_camera < 0.5:
         yield "How common each class is was estimated. A case mix would do better."
-    if learned.labels:
-        counts = ", ".join(f"{name} {count}" for name, count in learned.labels.items())
-        yield f"It learned from {sum(learned.labels.values())} labelled images: {counts}."
     if declines_pool:
         yield "The held-out patients did worse with other hospitals' labels, so those are left out."
-    elif learned.pool_labels:
-        yield f"It learned from {learned.pool_labels} images that other hospitals labelled."
     for name in manifest.classes[len(manifest.source_classes) :]:
         origin = "this site" if name in manifest.added_here else "other sites"
         yield f"The class '{name}' is new, from examples of {origin}."
+
+
+def labels_used(learned: LearnedFrom, declines_pool: bool) -> Iterator[str]:
+    if learned.labels:
+        counts = ", ".join(f"{name} {count}" for name, count in learned.labels.items())
+        yield f"It learned from {sum(learned.labels.values())} labelled images: {counts}."
+    if learned.pool_labels and not declines_pool:
+        yield f"It learned from {learned.pool_labels} images that other hospitals labelled."
 
 
 def doubts(model: SiteModel, knowledge: Knowledge, features: Tensor) -> Iterator[str]:

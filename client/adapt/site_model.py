@@ -8,7 +8,7 @@ from torch import Tensor
 from locum.client.adapt import guard
 from locum.client.adapt.fitting import Orders, fit_site_model
 from locum.client.adapt.knowledge import Knowledge
-from locum.client.adapt.report import AdaptationReport, Change, doubts, steps_taken
+from locum.client.adapt.report import AdaptationReport, Change, doubts, labels_used, steps_taken
 from locum.client.adapt.unlabelled import Visit
 from locum.client.data.features import LabelledFeatures
 from locum.common.method.seeding import evenly
@@ -51,7 +51,7 @@ def own_model(visit: Visit, features: Tensor, knowledge: Knowledge, orders: Orde
     assert model.manifest.learned_from
     learned_from = model.manifest.learned_from.model_copy(update={"steps": steps})
     findings = {
-        "steps": steps,
+        "steps": (*steps, *labels_used(learned_from, declines_pool)),
         "change": Change.between(shared, model, sample),
         "warnings": tuple(doubts(model, knowledge, sample)),
     }

@@ -85,7 +85,7 @@ def _learned_from(manifest: Manifest) -> Iterator[str]:
         yield f"{sum(learned.labels.values())} labels from {here}: {_by_class(learned.labels)}."
     else:
         yield f"No label from {here}."
-    yield from (step for step in learned.steps if not step.startswith("It learned from"))
+    yield from learned.steps
 
 
 def _measurements(manifest: Manifest) -> Iterator[str]:
