@@ -3,15 +3,16 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from locum.common.data.datasets import Dataset
 from locum.common.data.errors import ImageError
+from locum.common.data.form import Form
 from locum.common.data.images import ImageLike, Images, Pixels, image_name, read_image
 from locum.common.data.pairing import listed, one_for_each
 from locum.common.data.threads import map_in_order
@@ -32,6 +33,15 @@ class Model(Protocol):
 
     def run(self, images: Pixels) -> tuple[NDArray[np.float32], ...]:
         """The probabilities come first."""
+
+
+@runtime_checkable
+class _SharesTrunk(Protocol):
+    """A bundle does. An ONNX graph can only run whole."""
+
+    def run_sharing(
+        self, images: Pixels, activations: dict[object, Any]
+    ) -> tuple[NDArray[np.float32], ...]: ...
 
 
 class Labelled(NamedTuple):
@@ -81,7 +91,7 @@ def run_trial(
         except ImageError as error:
             log.warning("Left out %s", ImageError(Path(item.case.image), error.cause))
             return None
-        rows = [model.run(pixels[model.manifest.form][None])[0][0] for model in models.values()]
+        rows = list(_probabilities(models.values(), pixels))
         return [image_digest(image) for image in pixels.values()], rows
 
     results = list(track(map_in_order(attempt, labelled), "Scoring", len(labelled)))
@@ -93,6 +103,19 @@ def run_trial(
     }
     unreadable = sum(bool(i.case.label) for i in labelled) - sum(bool(c.label) for c in cases)
     return Trial.fair(cases, [digests for digests, _ in read], answers, unreadable, seen)
+
+
+def _probabilities(
+    models: Iterable[Model], pixels: Mapping[Form, Pixels]
+) -> Iterator[NDArray[np.float32]]:
+    """Each model's, for one image."""
+    activations: dict[object, Any] = {}
+    for model in models:
+        batch = pixels[model.manifest.form][None]
+        if isinstance(model, _SharesTrunk):
+            yield model.run_sharing(batch, activations)[0][0]
+        else:
+            yield model.run(batch)[0][0]
 
 
 def run_checked(models: Mapping[Role, Model], labelled: Sequence[Labelled]) -> Trial:

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,8 +15,10 @@ import torch
 
 from locum.common.data.form import Form
 from locum.common.data.images import read_image
+from locum.common.method.extractor import Extractor
 from locum.common.model.loading import load_bundle
 from locum.common.model.network import BundleRunner
+from locum.evaluation import evaluate
 from tests.support import SHARED, locum, needs_shared, start, wait_until
 
 
@@ -137,6 +140,16 @@ def test_evaluate_gives_a_bundle_and_its_onnx_model_the_same_score(adapted, site
         for name in ("own.safetensors", "model.onnx")
     ]
     assert scores[0] == pytest.approx(scores[1])
+
+
+def test_evaluate_encodes_an_image_once_for_each_trunk(adapted, sites, bundle):
+    own, data = adapted / "own.safetensors", sites / "dim"
+    with torch.no_grad():
+        next(bundle.extractor.trunk.parameters()).neg_()
+    with mock.patch.object(Extractor, "early", autospec=True, side_effect=Extractor.early) as early:
+        found = evaluate(own, data, split="test", in_use=bundle)
+    assert (len(found.figures), early.call_count) == (3, 2 * found.images)
+    assert found.figures["in_use"] == evaluate(bundle, data, split="test").candidate
 
 
 def test_a_bad_file_gets_a_row_and_a_name_stays_text(source_model, sites, tmp_path):

@@ -53,10 +53,21 @@ class BundleRunner:
     def __init__(self, bundle: Bundle) -> None:
         self.manifest = bundle.manifest
         self._network = Network(bundle)
+        self._trunk = bundle.manifest.model, self._network.extractor.frozen_fingerprint()
+
+    def run(self, images: Pixels) -> tuple[NDArray[np.float32], ...]:
+        return self.run_sharing(images, {})
 
     @torch.no_grad()
-    def run(self, images: Pixels) -> tuple[NDArray[np.float32], ...]:
-        return tuple(output.numpy() for output in self._network(torch.tensor(images)))
+    def run_sharing(
+        self, images: Pixels, activations: dict[object, Tensor]
+    ) -> tuple[NDArray[np.float32], ...]:
+        """`activations` holds what each trunk has made of these images, so that none runs twice."""
+        extractor, batch = self._network.extractor, torch.tensor(images)
+        if self._trunk not in activations:
+            activations[self._trunk] = extractor.early(batch)
+        outputs = self._network.from_features(batch, extractor.late(activations[self._trunk]))
+        return tuple(output.numpy() for output in outputs)
 
 
 @torch.no_grad()
