@@ -2,17 +2,11 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from locum.common.data.mangling import would_be_changed
 from locum.common.system.files import spooling
-
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
-
-# A spreadsheet would turn these into a number, a date, a time or a truth value.
-_NOT_TEXT = re.compile(r"[\d\s.,:/%eE+-]*\d[\d\s.,:/%-]*|true|false", re.IGNORECASE)
-_SHOWN_AS_TYPED = re.compile(r"0|[1-9]\d{0,8}")
 
 Cell = str | Path | float | bool | list[str] | None
 
@@ -36,11 +30,6 @@ def _text(cell: Cell) -> str:
         return f"{cell:.7g}"
     if isinstance(cell, Path):  # "./" keeps such a path both text and valid.
         name = str(cell)
-        return f"./{name}" if _is_misread(name) and not cell.is_absolute() else name
+        return f"./{name}" if would_be_changed(name) and not cell.is_absolute() else name
     text = "; ".join(cell) if isinstance(cell, list) else cell or ""
-    return f"'{text}" if _is_misread(text) else text
-
-
-def _is_misread(text: str) -> bool:
-    is_changed = _NOT_TEXT.fullmatch(text) and not _SHOWN_AS_TYPED.fullmatch(text)
-    return text.startswith(_FORMULA_STARTS) or bool(is_changed)
+    return f"'{text}" if would_be_changed(text) else text

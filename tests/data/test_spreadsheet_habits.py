@@ -10,6 +10,7 @@ from locum.common.data.datasets import open_dataset
 from locum.common.data.errors import DataError
 from locum.common.data.folders import expand, list_images
 from locum.common.data.layout import Layout
+from locum.common.data.sheets import write_sheet
 from locum.common.data.tables import read_table
 from locum.common.scoring.metrics import match_classes
 from tests.data.test_datasets import touch
@@ -19,6 +20,12 @@ def dataset(root, text, files="a.png b.png c.png d.png", **layout):
     touch(root, *files.split())
     (root / "labels.csv").write_text(text.replace(" / ", "\n"))
     return open_dataset(root, Layout(**layout))
+
+
+def test_a_table_that_locum_wrote_is_read_back_with_the_same_labels(tmp_path):
+    labels = ["3+4", "007", "1e+3", "True", "=x", "'tis", "grade 2"]
+    write_sheet(tmp_path / "t.csv", ["image", "label"], enumerate(labels))
+    assert [row.label for row in read_table(tmp_path / "t.csv")] == labels
 
 
 def test_files_of_one_name_are_groups_of_their_own(tmp_path):
