@@ -18,13 +18,18 @@ _MARKS = {
     "site.toml": ("site.key", "policy.toml"),
 }
 # What a server or a site may write later, and would then take for its own.
+_IN_BOTH = {"lock", "run", "audit.jsonl", "audit.end"}
 _RESERVED = {
-    "server.json": {"lock", "run", "audit.jsonl", "heads", "tls", "sites.json", "server.log"}
+    "server.json": _IN_BOTH
+    | {"heads", "tls", "cache", "sites.json", "server.log"}
     | {"finished", "finish-requested", "results.json", "report.html"}
     | {f"{name}.safetensors" for name in ("source", "federated", "checkpoint")},
-    "site.toml": {"lock", "run", "audit.jsonl", "policy.toml", "cache.sqlite", "site.log"}
-    | {"models", "model.onnx", "evaluation.json", "adapted.json", "adaptation.json"}
-    | {f"{name}.safetensors" for name in ("extractor", "received", "adapted")},
+    "site.toml": _IN_BOTH
+    | {"policy.toml", "site.key", "ca.pem", "cache.sqlite", "site.log", "sums", "models"}
+    | {"model.onnx", "model.card.md", "labels.jsonl", "arrivals.npz", "held-out.json"}
+    | {f"{name}.json" for name in ("evaluation", "adapted", "adaptation", "survey")}
+    | {f"{name}.json" for name in ("peers", "ledger", "delivery")}
+    | {f"{name}.safetensors" for name in ("extractor", "received", "visit", "adapted")},
 }
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _OLDER_WORKBOOKS = (".xls", ".ods", ".numbers")

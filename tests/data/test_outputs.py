@@ -10,9 +10,11 @@ import pytest
 from PIL import Image
 
 from locum.cli.main import main
+from locum.client.folder import SiteFolder
 from locum.common.data.outputs import check_outputs, check_outside_state
 from locum.common.data.sheets import write_sheet
 from locum.common.errors import InputError
+from locum.server.folder import ServerFolder
 
 FILES = {
     "model.onnx": "weights",
@@ -57,6 +59,14 @@ def test_what_a_user_would_miss_is_refused_by_any_name(out, cause):
     for name in (Path(out), Path(out).absolute(), Path("link"), Path("here", out)):
         with pytest.raises(InputError, match=cause):
             check_outputs([name], [Path("model.onnx"), None])
+
+
+def test_every_name_that_a_state_folder_may_come_to_use_is_refused():
+    for folder in (ServerFolder(Path("server")), SiteFolder(Path("site"))):
+        paths = {getattr(part, "path", part) for part in vars(folder).values()} - {folder.root}
+        for path in (*paths, folder.audit.end_file):
+            with pytest.raises(InputError, match="state folder"):
+                check_outputs([path])
 
 
 @pytest.mark.parametrize("target", ["model.onnx", "d/a.png"])
