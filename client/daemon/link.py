@@ -15,8 +15,9 @@ from locum.common.config import validate
 from locum.common.data.text import read_text
 from locum.common.errors import InputError, LocumError
 from locum.common.flower.fleet import FleetApi
-from locum.common.protocol.enrolment import is_loopback, key_fingerprint, public_pem, with_port
+from locum.common.protocol.enrolment import key_fingerprint, public_pem
 from locum.common.protocol.version import PROTOCOL_HEADER, cure_at_site
+from locum.common.system.addresses import is_loopback, with_port
 from locum.common.system.files import write_file
 from locum.common.system.offline import go_offline
 

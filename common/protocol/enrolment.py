@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import hmac
-import ipaddress
 import re
 from datetime import datetime
 from typing import Annotated
@@ -21,24 +20,7 @@ from pydantic import AfterValidator, Field
 from locum.common.names import SiteName
 from locum.common.protocol.version import PROTOCOL
 from locum.common.record import Record
-
-Address = ipaddress.IPv4Address | ipaddress.IPv6Address
-
-
-def ip_address(host: str) -> Address | None:
-    try:
-        return ipaddress.ip_address(host)
-    except ValueError:
-        return None
-
-
-def is_loopback(host: str) -> bool:
-    address = ip_address(host)
-    return address.is_loopback if address else host == "localhost"
-
-
-def with_port(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+from locum.common.system.addresses import ip_address
 
 
 def _check_host(host: str) -> str:

@@ -1,10 +1,10 @@
 """Who may speak to a local web server."""
 
 import hmac
-import ipaddress
 from http import HTTPStatus
 
 from locum.common.errors import InputError
+from locum.common.system.addresses import is_loopback
 
 MIN_TOKEN_LENGTH = 16
 
@@ -48,10 +48,3 @@ def check_local(host: str, origin: str | None) -> None:
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
     if not is_loopback(name) or origin not in (None, f"http://{host}", f"https://{host}"):
         raise RefusalError("Open this service as localhost.", HTTPStatus.FORBIDDEN)
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"

@@ -15,6 +15,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from locum.common.errors import InputError, LocumError
+from locum.common.system.addresses import with_port
 from locum.common.web.access import RefusalError, check_exposure
 from locum.common.web.assets import CONTENT_TYPES, SHARED_FILES
 from locum.common.web.connections import Connection
@@ -74,7 +75,7 @@ class WebServer:
         self.state = application.state  # which a route finds as `request.app.state`
         self._listener = _listen(host, port)
         self.port: int = self._listener.getsockname()[1]
-        self.url = f"{'https' if certificate else 'http'}://{address(host, self.port)}/"
+        self.url = f"{'https' if certificate else 'http'}://{with_port(host, self.port)}/"
         settings = uvicorn.Config(
             Guard(application, token, {*files, *open_paths}, max_body_bytes),
             http=Connection,
@@ -104,17 +105,13 @@ class WebServer:
         self._thread.join()
 
 
-def address(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
 def _listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server((host, port), family=family)
     except OSError as error:
         raise InputError(
-            f"Cannot listen on {address(host, port)} ({error.strerror}). Choose another --port."
+            f"Cannot listen on {with_port(host, port)} ({error.strerror}). Choose another --port."
         ) from error
 
 

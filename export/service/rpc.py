@@ -12,8 +12,9 @@ from google.protobuf.message import DecodeError
 from open_inference.grpc import protocol as messages
 
 from locum.common.errors import InputError
+from locum.common.system.addresses import with_port
 from locum.common.web.access import RefusalError, check_token
-from locum.common.web.server import Certificate, address
+from locum.common.web.server import Certificate
 from locum.export.service import protocol
 from locum.export.service.json_pixels import MAX_PARTS, NOT_PIXELS
 from locum.export.service.live import LiveModel
@@ -51,7 +52,7 @@ def start(
             ("grpc.so_reuseport", 0),  # By default a second server would silently share the port.
         ],
     )
-    place = address(host, port)
+    place = with_port(host, port)
     try:
         if certificate:
             pair = certificate.key.read_bytes(), certificate.chain.read_bytes()

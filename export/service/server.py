@@ -4,7 +4,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from locum.common.web.server import Certificate, WebServer, address
+from locum.common.system.addresses import with_port
+from locum.common.web.server import Certificate, WebServer
 from locum.export.service import page, rest
 from locum.export.service.live import LiveModel
 from locum.export.service.protocol import MAX_REQUEST_BYTES
@@ -24,7 +25,7 @@ def serve(
 
         calls, grpc_port = rpc.start(live, host, ports[1], token, certificate)
         try:
-            grpc = address(host, grpc_port)
+            grpc = with_port(host, grpc_port)
             print(f"Serving '{live.name}' at {web.url} and over gRPC at {grpc}", flush=True)
             web.run()
         finally:

@@ -18,7 +18,8 @@ from cryptography.x509 import verification
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from locum.common.errors import InputError
-from locum.common.protocol.enrolment import ip_address, new_key, private_bytes
+from locum.common.protocol.enrolment import new_key, private_bytes
+from locum.common.system.addresses import ip_address
 from locum.common.system.files import write_file
 
 CA_LIFE = timedelta(days=3650)

@@ -8,8 +8,8 @@ from pathlib import Path
 from string import Template
 
 from locum.common.errors import InputError
-from locum.common.protocol.enrolment import with_port
 from locum.common.protocol.version import FLOWER_HEADER, PROTOCOL, PROTOCOL_HEADER
+from locum.common.system.addresses import with_port
 from locum.common.system.files import write_file
 from locum.common.system.processes import allow_open_files, spawn
 from locum.server.folder import ServerFolder

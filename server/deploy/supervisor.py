@@ -10,8 +10,8 @@ import time
 import httpx
 
 from locum.common.errors import InputError, LocumError
-from locum.common.protocol.enrolment import with_port
 from locum.common.protocol.version import app_bundle
+from locum.common.system.addresses import with_port
 from locum.common.system.offline import go_offline
 from locum.common.system.processes import allow_open_files, require_linux, spawn, supervising
 from locum.common.system.progress import logging_to
