@@ -83,9 +83,8 @@ def read_source(
 ) -> tuple[SourceData, int]:
     """From the data set if there is one, and else from the lists. It counts unreadable files."""
     if dataset is None:
-        return source_from_images(
-            images, cast(Iterable[object], labels), patients, form, classes
-        ), 0
+        names = cast(Iterable[object], labels)
+        return source_from_images(images, names, patients, form, classes), 0
     source = load_source(dataset, form, classes)
     given = len(dataset.split("train") + dataset.split("val"))
     return source, given - len(source.train.labels) - len(source.val.labels)

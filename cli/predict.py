@@ -81,7 +81,7 @@ def predict(arguments: argparse.Namespace) -> int:
         if folder:
             log.info("Wrote %d %s to %s", counts[kind], kind, folder)
     manifest = predictor.manifest
-    log.info("Model %s. %s", predictor.digest[: tables.DIGEST_LENGTH], manifest.standing)
+    log.info("Model %s. %s", predictor.version, manifest.standing)
     for name, alert in manifest.alerts.items():
         log.info("Alert for %s. %s", manifest.title(name), alert)
     log.info(NOTICE)

@@ -5,14 +5,13 @@ import threading
 import time
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from locum.common.data.errors import ImageError
-from locum.common.errors import InputError, LocumError
+from locum.common.errors import LocumError
 from locum.common.pacs.inbox import Inbox
 from locum.common.pacs.listener import listening
 from locum.common.pacs.sender import Sender, UnreachableError
 from locum.common.pacs.settings import WorkstationSettings
+from locum.common.system.state_folders import exclusive
 from locum.export.predictor import Predictor
 from locum.export.service.live import LiveModel
 from locum.export.structured_report import make_report
@@ -26,11 +25,7 @@ _DAY_SECONDS, _REMEMBERED_DAYS = 86400, 30
 def listen(model: LiveModel, settings: WorkstationSettings, base: Path, folder: Path) -> None:
     """Until interrupted. The settings' paths start at `base`, and images wait in `folder`."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / "lock").acquire(timeout=0)
-    except Timeout as error:
-        raise InputError(f"Another Locum is using {folder}. Name another with --dir.") from error
-    with lock:
+    with exclusive(folder, wait=0):
         inbox, stop = Inbox(folder / "waiting", settings.pacs), threading.Event()
         reporter = Reporter(inbox.folder, folder / "reported", Sender(settings, base))
         threading.Thread(target=model.follow, args=(stop,), daemon=True).start()
@@ -79,7 +74,7 @@ class Reporter:
             if not receipt.exists():
                 self._sender.send(report)
                 receipt.touch()
-                log.info("Sent a report from model %s", predictor.digest[:12])
+                log.info("Sent a report from model %s", predictor.version)
         except UnreachableError:
             raise
         except Exception as error:  # One image's fault must not hold up the others.

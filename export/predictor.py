@@ -23,7 +23,7 @@ from locum.common.data.images import (
 )
 from locum.common.errors import InputError, LocumError
 from locum.common.model.manifest import MANIFEST_KEY, Manifest
-from locum.export import checksum, evidence, known_answer
+from locum.export import checksum, known_answer, occlusion
 from locum.export.runtime import Outputs, Runtime
 
 File = str | os.PathLike[str]
@@ -80,6 +80,11 @@ class Predictor:
         return self.manifest.classes
 
     @property
+    def version(self) -> str:
+        """The start of the file's SHA-256."""
+        return self.digest[:12]
+
+    @property
     def validated(self) -> bool:
         """Whether it beat chance on a site's labelled images. `manifest.standing` says where."""
         return self.manifest.is_validated
@@ -128,5 +133,5 @@ class Predictor:
         if name not in self.classes:
             raise InputError(f"The model has no class '{name}', only {', '.join(self.classes)}.")
         pixels = read_image(path, self.manifest.form, content)
-        strength = evidence.occlude(self.run, pixels, self.classes.index(name))
-        return evidence.overlay(decode(path, evidence.SHOWN_SIZE, content), strength)
+        strength = occlusion.occlude(self.run, pixels, self.classes.index(name))
+        return occlusion.overlay(decode(path, occlusion.SHOWN_SIZE, content), strength)

@@ -8,8 +8,6 @@ from locum.common.data.sheets import write_sheet
 from locum.common.system.files import spooling
 from locum.export.predictor import Prediction, Predictor
 
-DIGEST_LENGTH = 12
-
 Row = dict[str, Path | str | float | bool | list[str] | None]
 
 
@@ -24,7 +22,7 @@ def as_row(predictor: Predictor, result: Prediction) -> Row:
         "alerts": list(result.alerts),
         "title": result.prediction and predictor.manifest.title(result.prediction),
         # With its prefix, a spreadsheet cannot take the digest for a number.
-        "model": f"sha256:{predictor.digest[:DIGEST_LENGTH]}",
+        "model": f"sha256:{predictor.version}",
         "validated": predictor.validated,
         "validation": predictor.manifest.standing,
         "foreign": None if result.error else result.foreign,

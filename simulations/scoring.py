@@ -123,11 +123,8 @@ def _hold_out(
     simulation: Simulation, site: Site | None, source: SharedModel, federated: SharedModel
 ) -> _HeldOut:
     """With no site, the source's images."""
-    manifest, split, owner = (
-        source.manifest,
-        simulation.plan.score_on,
-        site or simulation.plan.source,
-    )
+    manifest, split = source.manifest, simulation.plan.score_on
+    owner = site or simulation.plan.source
     data = simulation.site_data(site) if site else simulation.source_data
     name, dataset = owner.name, owner.open(data, simulation.split_rule)
     found = read_labelled(dataset.split(split), manifest.form, f"Reading {name}")

@@ -62,7 +62,7 @@ def routes(folder: SiteFolder, activity: Callable[[], Activity | None]) -> list[
         found = Overview(
             site=folder.config.name,
             in_use=index.in_use,
-            newest=index.versions[-1].number if index.versions else None,
+            newest=index.newest,
             notice=recent[-1] if recent else None,
             problem=f"The site cannot adapt. {doing.problem}" if doing.problem else rejection,
             is_working=doing.is_working,

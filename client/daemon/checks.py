@@ -137,7 +137,7 @@ def _model(folder: SiteFolder) -> str:
     store = ModelStore(folder)
     index = store.index()
     if index.in_use is None:
-        return " ".join(index.describe(index.versions[-1].number)) if index.versions else "none yet"
+        return " ".join(index.describe(index.newest)) if index.newest else "none yet"
     if not folder.model.exists() or store.open(index.in_use).digest != file_digest(folder.model):
         raise LocumError(f"{folder.model} is damaged or missing. `locum site start` restores it.")
     return " ".join(index.describe(index.in_use))

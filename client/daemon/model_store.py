@@ -62,6 +62,10 @@ class ModelIndex(Record):
     def in_use(self) -> int | None:
         return self.used[-1] if self.used else None
 
+    @property
+    def newest(self) -> int | None:
+        return self.versions[-1].number if self.versions else None
+
     def version(self, number: int) -> ModelVersion:
         for version in self.versions:
             if version.number == number:
@@ -75,7 +79,7 @@ class ModelIndex(Record):
             state = f"is in use, although {version.warning}" if version.warning else "is in use"
         elif version.warning:
             state = f"is held back, because {version.warning}"
-        elif version is self.versions[-1]:
+        elif number == self.newest:
             state = "waits for `locum site promote`"
         else:
             state = "is not in use"
@@ -141,7 +145,7 @@ class ModelStore:
         with self._editing() as index:
             if index.versions and index.versions[-1].weights == weights:
                 return index
-            number = index.versions[-1].number + 1 if index.versions else 1
+            number = (index.newest or 0) + 1
             path = self.path(number)
             write(path)
             self._keep_marks(number, seen)
@@ -175,9 +179,9 @@ class ModelStore:
     def promote(self, number: int | None = None) -> int:
         """Put a model into use, by default the newest."""
         with self._editing() as index:
-            if not index.versions:
+            if not index.newest:
                 raise InputError("This site has no model yet.")
-            number = index.versions[-1].number if number is None else number
+            number = index.newest if number is None else number
             if number != index.in_use:
                 self._check(index.version(number))
                 index.used.append(number)
@@ -230,11 +234,8 @@ class ModelStore:
         """Make `model.onnx` and the stored model in use the same, from whichever is whole."""
         if not index.in_use:
             return
-        version, stored, model = (
-            index.version(index.in_use),
-            self.path(index.in_use),
-            self._folder.model,
-        )
+        version = index.version(index.in_use)
+        stored, model = self.path(version.number), self._folder.model
         ours, theirs = _digest(stored), _digest(model)
         if ours and ours == theirs:
             return
@@ -269,6 +270,7 @@ class ModelStore:
 
 
 def _digest(path: Path) -> str:
+    """Read anew each time, since damage need not change a file's date."""
     if not path.is_file():
         return ""
     with path.open("rb") as file:

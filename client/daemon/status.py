@@ -71,7 +71,6 @@ def site_status(folder: SiteFolder) -> SiteStatus:
     name, index = folder.config.name, ModelStore(folder).index()
     running = is_in_use(folder.root)
     activity = client_activity(folder) if running else None
-    newest = index.versions[-1].number if index.versions else None
     return SiteStatus(
         name=name,
         running=running,
@@ -81,10 +80,8 @@ def site_status(folder: SiteFolder) -> SiteStatus:
         shares=folder.policy().shared,
         model=folder.model if index.in_use else None,
         model_in_use=index.in_use,
-        newest_model=newest,
-        models=[
-            index.describe(number) for number in dict.fromkeys([index.in_use, newest]) if number
-        ],
+        newest_model=index.newest,
+        models=[index.describe(n) for n in dict.fromkeys([index.in_use, index.newest]) if n],
         rejected=latest_rejection(folder),
         errors=last_warnings(folder.log),
     )

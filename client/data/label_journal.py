@@ -50,10 +50,10 @@ class LabelJournal:
 
     def standing(self) -> dict[int, Entry]:
         """The labels and skips that nobody has undone, by line, the oldest first."""
-        entries = {}
-        for number, line in enumerate(self._whole_lines().splitlines(), 1):
-            entry = parse_stored(Entry, line, f"Line {number} of {self.path}")
-            entries[number] = entry
+        entries = {
+            number: parse_stored(Entry, line, f"Line {number} of {self.path}")
+            for number, line in enumerate(self._whole_lines().splitlines(), 1)
+        }
         undone = {entry.undoes for entry in entries.values()}
         return {n: e for n, e in entries.items() if e.action != "undo" and n not in undone}
 

@@ -15,6 +15,7 @@ from locum.common.data.dicom import read_header
 from locum.common.errors import LocumError
 from locum.common.pacs.settings import PacsSettings
 from locum.common.system.files import write_file
+from locum.common.system.state_folders import remove_leftovers
 
 _NEEDED = ("SOPClassUID", "SOPInstanceUID", "StudyInstanceUID", "SeriesInstanceUID", "PixelData")
 
@@ -46,8 +47,7 @@ class Inbox:
         self._lock = threading.Lock()
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            for leftover in folder.glob(".*.part"):
-                leftover.unlink()
+            remove_leftovers(folder)
         except OSError as error:
             raise LocumError(
                 f"Cannot keep received images in {folder}: {error.strerror}."

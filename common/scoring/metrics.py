@@ -66,28 +66,24 @@ def auroc(scores: NDArray[np.floating], positive: NDArray[np.bool_]) -> float:
 
 
 def score(
-    labels: Sequence[str],
-    probabilities: NDArray[np.floating],
-    manifest: "Manifest",
-    min_images: int = MIN_IMAGES_PER_CLASS,
+    labels: Sequence[str], probabilities: NDArray[np.floating], manifest: "Manifest"
 ) -> Metrics:
     """Score a model's probabilities, and the predictions that its manifest makes of them."""
     predictions = np.array(manifest.classes)[manifest.calibration.decide(probabilities)]
     columns = dict(zip(manifest.classes, probabilities.T, strict=True))
-    return _score(match_classes(labels, manifest.classes), predictions, columns, min_images)
+    return _score(match_classes(labels, manifest.classes), predictions, columns)
 
 
 def score_majority(labels: Sequence[str]) -> Metrics:
     """The floor: always answer the commonest of these labels."""
     [(commonest, _)] = Counter(labels).most_common(1)
-    return _score(labels, np.full(len(labels), commonest), {}, MIN_IMAGES_PER_CLASS)
+    return _score(labels, np.full(len(labels), commonest), {})
 
 
 def _score(
     labels: Sequence[str],
     predictions: NDArray[np.str_],
     columns: dict[str, NDArray[np.floating]],
-    min_images: int,
 ) -> Metrics:
     truth = np.array(labels)
     counts = dict(sorted(Counter(labels).items()))
@@ -100,7 +96,7 @@ def _score(
     }
 
     def mean(figures: dict[str, float]) -> float | None:
-        counted = [figure for name, figure in figures.items() if counts[name] >= min_images]
+        counted = [v for name, v in figures.items() if counts[name] >= MIN_IMAGES_PER_CLASS]
         return float(np.mean(counted)) if counted else None
 
     return Metrics(

@@ -52,10 +52,8 @@ def write_file(path: Path, content: bytes | str, mode: int = 0o666) -> None:
         scratch.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
-def check_writable(path: Path, *inputs: Path) -> None:
+def check_writable(path: Path) -> None:
     """Fail now, rather than after the work whose result `path` is to hold."""
-    if path.exists() and any(given.exists() and path.samefile(given) for given in inputs):
-        raise InputError(f"{path} is also an input. Choose another name for the output.")
     _new_scratch(path, 0o600).unlink()
 
 

@@ -45,14 +45,10 @@ class LiveModel:
                 self.predictor = Predictor(self._path, self._provider)
             except Exception as error:  # Whatever is wrong with the file, the service goes on.
                 self._file_problem = _cause(error)
-                log.warning("%s Model %s goes on serving.", _cause(error), self.version)
+                log.warning("%s Model %s goes on serving.", _cause(error), self.predictor.version)
             else:
                 self._file_problem = ""
-                log.info("Now serving model %s", self.version)
-
-    @property
-    def version(self) -> str:
-        return self.predictor.digest[:12]
+                log.info("Now serving model %s", self.predictor.version)
 
     def _follow_site(self, site: SiteFollower, stop: threading.Event) -> None:
         while not stop.wait(SITE_SECONDS):

@@ -16,7 +16,7 @@ from locum.common.data.images import decode
 from locum.common.data.sheets import as_line
 from locum.common.model.manifest import NOTICE
 from locum.export.predictor import Prediction, Predictor
-from locum.export.service.protocol import MAX_REQUEST_BYTES, find_model, version_of
+from locum.export.service.protocol import MAX_REQUEST_BYTES, find_model
 from locum.export.tables import as_row
 
 _STATIC = Path(__file__).with_name("static")
@@ -30,7 +30,7 @@ _PREVIEW_SIZE = 320
 def _about(predictor: Predictor) -> dict[str, object]:
     manifest = predictor.manifest
     return {
-        "version": version_of(predictor),
+        "version": predictor.version,
         "validated": predictor.validated,
         "standing": manifest.standing,
         "site": manifest.adapted_to,

@@ -52,16 +52,11 @@ class Output:
 
 
 def find_model(live: LiveModel, name: str, wanted_version: str) -> Predictor:
-    """A model's version is the start of its digest."""
     predictor = live.predictor
-    if name != live.name or wanted_version not in ("", version_of(predictor)):
-        served = f"'{live.name}', version {version_of(predictor)}"
+    if name != live.name or wanted_version not in ("", predictor.version):
+        served = f"'{live.name}', version {predictor.version}"
         raise RefusalError(f"The only model here is {served}.", HTTPStatus.NOT_FOUND)
     return predictor
-
-
-def version_of(predictor: Predictor) -> str:
-    return predictor.digest[:12]
 
 
 def server_metadata() -> dict[str, Any]:
@@ -72,7 +67,7 @@ def model_metadata(name: str, predictor: Predictor) -> dict[str, Any]:
     size, texts = predictor.manifest.form.size, ("prediction", "flag", "alerts")
     return {
         "name": name,
-        "versions": [version_of(predictor)],
+        "versions": [predictor.version],
         "platform": "onnx_onnxv1",
         "inputs": [
             {"name": INPUT, "datatype": "UINT8", "shape": [-1, size, size, 3]},

@@ -100,7 +100,7 @@ def _answer(predictor: Predictor, name: str, header: bytes, binary: bytes) -> Re
             described.append({**output.header, "data": output.values.ravel().tolist()})
     reply = {
         "model_name": name,
-        "model_version": protocol.version_of(predictor),
+        "model_version": predictor.version,
         **({"id": asked.id} if asked.id else {}),
         "parameters": {"validated": predictor.validated, "validation": predictor.manifest.standing},
         "outputs": described,

@@ -124,7 +124,7 @@ def _infer(live: LiveModel, request: Any) -> Any:
     outputs = protocol.infer(predictor, inputs, [wanted.name for wanted in request.outputs])
     return messages.ModelInferResponse(
         model_name=request.model_name,
-        model_version=protocol.version_of(predictor),
+        model_version=predictor.version,
         id=request.id,
         parameters={
             "validated": messages.InferParameter(bool_param=predictor.validated),
