@@ -75,7 +75,7 @@ class Policy(Record):
         """What protects the things that leave, for a data-protection officer."""
         sums = (
             "Updates and statistics leave only under masks, inside a sum over at least three "
-            "hospitals whose keys this site has pinned."
+            "hospitals whose keys this site has pinned, and updates always with the same ones."
             if self.secure
             else "Updates and statistics leave under masks when the server asks for that, as it "
             "does in a study of three sites or more. It may also ask for them unmasked."

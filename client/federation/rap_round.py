@@ -11,7 +11,7 @@ from locum.client.data.feature_cache import Encoder, FeatureCache
 from locum.client.federation.kept_extractor import take_delivery
 from locum.client.federation.policy import Policy
 from locum.client.federation.refusals import RefusedError
-from locum.client.federation.summand import Summand
+from locum.client.federation.summand import Round, Summand
 from locum.client.federation.trust import check_peers
 from locum.client.folder import SiteFolder
 from locum.common.method.rap import RapTask, distance_between, local_update
@@ -34,7 +34,8 @@ def take_round(
     folder: SiteFolder, request: RoundRequest, policy: Policy, images: Sequence[Path]
 ) -> RoundReply:
     """It is given the `images`, since leaving out the held-out patients means reading labels."""
-    if "updates" not in policy.shared or (policy.secure and not request.secure):
+    is_hidden = request.secure and request.same_sites
+    if "updates" not in policy.shared or (policy.secure and not is_hidden):
         raise RefusedError("not_shared", "The policy does not let an update leave as was asked.")
     check_peers(folder, policy, {})
     bundle = take_delivery(folder, request)
@@ -52,7 +53,9 @@ def take_round(
         return learn_round(request, bundle, activations)
     # Not packed: a sum of a few sites' six-bit levels could be taken apart.
     reply, update = _learn(request, bundle, activations)
-    return reply.model_copy(update={"offer": Summand(folder, subject, grid.words(update)).offer()})
+    origin = Round(number=request.round, same_sites=request.same_sites)
+    summand = Summand(folder, subject, grid.words(update), origin)
+    return reply.model_copy(update={"offer": summand.offer()})
 
 
 def learn_round(request: RoundRequest, bundle: SharedModel, activations: Tensor) -> RoundReply:
@@ -94,7 +97,7 @@ def _learn(
 def _subject(request: RoundRequest, bundle: SharedModel) -> str:
     """All that the sites of one sum must be given alike. The manifest has the extractor's hash."""
     tensors = {k: v for k, v in bundle.tensors().items() if not k.startswith("extractor/")}
-    common = {"manifest", "round", "sites", "sap", "rap"}
+    common = {"manifest", "round", "sites", "same_sites", "sap", "rap"}
     return digest(tensors, request.model_dump(mode="json", include=common))
 
 

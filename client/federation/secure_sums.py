@@ -54,9 +54,9 @@ def take_step(folder: SiteFolder, request: SumRequest, policy: Policy) -> SumRep
 
 
 def _check_only_sum(summand: Summand, parts: Mapping[str, str]) -> None:
-    if any(earlier != parts for earlier in summand.earlier_sums):
+    if summand.summed_with not in ({}, parts):
         raise RefusedError(
             "summed_before",
-            "The server asked for the same values in a sum over other sites, which could give one "
-            "site's values away.",
+            "The server asked for a sum over other sites than before. The difference between the "
+            "two sums could give one site's values away.",
         )

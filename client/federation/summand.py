@@ -1,15 +1,13 @@
 """The values that a site has ready for a sum, and its memory of the sums that held them before.
 
 Two sums over different sites would give one site away if the others' values were the same in both.
-So values that were in a sum may only ever be in that same sum again.
+So values that were in a sum may only ever be in that same sum again. A site's updates of different
+rounds can be nearly the same too, which is why a site that demands secure sums counts them as one.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Self
-
-import numpy as np
 
 from locum.client.federation.policy import Policy
 from locum.client.folder import SiteFolder
@@ -22,21 +20,28 @@ from locum.common.protocol.secure_sum.terms import Hex32, Parts
 from locum.common.protocol.summands import as_tensors, as_words
 from locum.common.record import Record
 
-# Updates are told apart by their values, since a server could pose the same round anew.
-_UPDATE = "0" * 32
-_SKETCH_LENGTH = 1021
-_NEARLY_THE_SAME = 0.9  # the correlation of two sketches
+_UPDATE = "0" * 32  # A site offers one update at a time, so it needs no name.
+
+
+class Round(Record):
+    """The RAP round that an update is for."""
+
+    number: int
+    same_sites: bool  # whether all the site's updates, before and after, keep to one sum's sites
 
 
 class _Header(Record):
     format_version: int = 1
     subject: Hex32
-    contribution: Contribution | None
+    origin: Contribution | Round
 
 
-class _SummedUpdates(Record):
+class _LastRound(Record):
+    """The last sum of updates that the site confirmed."""
+
     format_version: int = 1
-    sums: tuple[tuple[Parts, list[float]], ...] = ()  # each with the sketch of this site's update
+    round: Round
+    parts: Parts
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ class Summand:
     folder: SiteFolder
     subject: str
     words: Words
-    contribution: Contribution | None = None  # None for a RAP update
+    origin: Contribution | Round
 
     @classmethod
     def waiting(cls, folder: SiteFolder) -> Self:
@@ -57,25 +62,28 @@ class Summand:
         return cls._read(folder, contribution.id)
 
     @property
+    def contribution(self) -> Contribution | None:
+        return self.origin if isinstance(self.origin, Contribution) else None
+
+    @property
     def part(self) -> str:
         return self.contribution.id if self.contribution else _UPDATE
 
     @property
-    def earlier_sums(self) -> list[Parts]:
-        """Those that the site confirmed for these values, or for nearly these."""
-        if self.contribution:
+    def summed_with(self) -> Parts:
+        """The only sum that these values may join. It is empty while they are free."""
+        if isinstance(self.origin, Contribution):
             entry = read_ledger(self.folder.ledger).find(self.part)
-            return [entry.summed_with] if entry and entry.summed_with else []
-        return [
-            parts
-            for parts, sketch in self._summed_updates().sums
-            if abs(self._sketch @ np.array(sketch)) > _NEARLY_THE_SAME
-        ]
+            return entry.summed_with if entry else {}
+        if not (last := self._last_round()):
+            return {}
+        is_bound = last.round.same_sites or self.origin.same_sites
+        return last.parts if is_bound or last.round.number == self.origin.number else {}
 
     def may_leave(self, policy: Policy) -> bool:
         """The policy may have changed since the values were computed."""
-        if not (entry := self.contribution):
-            return "updates" in policy.shared
+        if isinstance(entry := self.origin, Round):
+            return "updates" in policy.shared and (entry.same_sites or not policy.secure)
         if policy.budget and not (entry.noise and policy.budget.covers(entry.noise)):
             return False
         is_allowed = policy.sums_classes if entry.new_class else "statistics" in policy.shared
@@ -86,14 +94,13 @@ class Summand:
         return self.folder.sums / "attempt.json"
 
     @property
-    def _updates_file(self) -> Path:
-        return self.folder.sums / "updates.json"
+    def _last_round_file(self) -> Path:
+        return self.folder.sums / "last-round.json"
 
     def offer(self) -> Offer:
         self.attempt_file.unlink(missing_ok=True)  # It was for the values that these replace.
         self._write("offered")
-        summed_with = next(iter(self.earlier_sums), {})
-        return Offer(subject=self.subject, part=self.part, summed_with=summed_with)
+        return Offer(subject=self.subject, part=self.part, summed_with=self.summed_with)
 
     def note_leaving(self) -> None:
         """From now on these patients are spent, and a retry sends these very values."""
@@ -103,32 +110,24 @@ class Summand:
             write_stored(self.folder.ledger, ledger)
 
     def note_confirmed(self, parts: Parts) -> None:
-        if self.contribution:
+        if isinstance(self.origin, Contribution):
             ledger = read_ledger(self.folder.ledger)
             write_stored(self.folder.ledger, ledger.confirming(self.part, parts))
-        else:
-            sums = (*self._summed_updates().sums, (parts, self._sketch.tolist()))
-            write_stored(self._updates_file, _SummedUpdates(sums=sums))
+        elif not ((last := self._last_round()) and last.round.same_sites):  # That one is for good.
+            write_stored(self._last_round_file, _LastRound(round=self.origin, parts=parts))
 
-    @cached_property
-    def _sketch(self) -> np.typing.NDArray[np.float64]:
-        """A short unit vector, such that two of them correlate about as the whole updates do."""
-        change = self.words["stage"]
-        folded = np.bincount(np.arange(len(change)) % _SKETCH_LENGTH, change, _SKETCH_LENGTH)
-        return np.asarray(folded / (np.linalg.norm(folded) or 1), np.float64)
-
-    def _summed_updates(self) -> _SummedUpdates:
-        path = self._updates_file
-        return read_stored(_SummedUpdates, path) if path.exists() else _SummedUpdates()
+    def _last_round(self) -> _LastRound | None:
+        path = self._last_round_file
+        return read_stored(_LastRound, path) if path.exists() else None
 
     def _write(self, name: str) -> None:
-        header = _Header(subject=self.subject, contribution=self.contribution)
+        header = _Header(subject=self.subject, origin=self.origin)
         write_tensors(_path(self.folder, name), header, as_tensors(self.words))
 
     @classmethod
     def _read(cls, folder: SiteFolder, name: str) -> Self:
         header, tensors = read_tensors(_path(folder, name), _Header)
-        return cls(folder, header.subject, as_words(tensors), header.contribution)
+        return cls(folder, header.subject, as_words(tensors), header.origin)
 
 
 def _path(folder: SiteFolder, name: str) -> Path:

@@ -107,6 +107,7 @@ class RoundRequest(Delivery):
     sites: int
     position: int  # among them, from 0
     secure: bool = False  # whether the update is to wait for a secure sum
+    same_sites: bool = False  # whether that must be over the same sites in every round
     seed: Seed
     sap: SapSettings
     rap: RapSettings

@@ -18,7 +18,10 @@ log = logging.getLogger(__name__)
 
 
 def round_requests(
-    coordinator: Coordinator, holdings: Mapping[str, Holding | None], secure: bool = False
+    coordinator: Coordinator,
+    holdings: Mapping[str, Holding | None],
+    secure: bool = False,
+    same_sites: bool = False,
 ) -> dict[str, RoundRequest]:
     """One request for each site, which are given in the study's order."""
     state, study = coordinator.state, coordinator.study
@@ -34,6 +37,7 @@ def round_requests(
             sites=len(sites),
             position=position,
             secure=secure,
+            same_sites=same_sites,
             sap=study.sap,
             rap=study.rap,
             manifest=state.bundle.manifest,

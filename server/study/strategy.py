@@ -7,7 +7,7 @@ a later round, nor ask a restarted site again, nor repeat a round that missed it
 import logging
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 
 from locum.common.protocol.messages import Holding, RoundReply
 from locum.common.protocol.secure_sum.terms import MIN_SITES
@@ -20,7 +20,7 @@ from locum.server.study.secure_sums import groups, secure_sum
 
 log = logging.getLogger(__name__)
 
-_REFUSED = "The sites refuse a sum that differs so little from an earlier one"
+_REFUSED = "The sites refuse a sum over other sites than before"
 
 
 class RapStrategy:
@@ -73,8 +73,10 @@ class RapStrategy:
         fleet.announce(title, asked)
         bundle, limit = coordinator.state.bundle, self._study.federation.max_update
         holdings = {site: fleet.roster.hellos[site].holding for site in asked}
+        # It binds them all, since a sum over the others alone would give that site away.
+        same_sites = any(fleet.roster.hellos[site].demands_sums for site in asked)
         updates = fleet.gather(
-            round_requests(coordinator, holdings, self._secure),
+            round_requests(coordinator, holdings, self._secure, same_sites),
             RoundReply,
             lambda _, update: screen_update(update, bundle, number, limit, self._secure),
         )
@@ -109,6 +111,18 @@ class RapStrategy:
             mean = grid.mean([found.words for found in sums], len(summed))
             finish_round(self._coordinator, summed, asked, mean)
             self._needed_by = math.inf
+            self._tell_of_changes(offers.keys() - {site for group in planned for site in group})
+
+    def _tell_of_changes(self, left_out: Set[str]) -> None:
+        *earlier, last = self._coordinator.state.history.rounds
+        if left_out:
+            log.warning("%s, so the round was without %s.", _REFUSED, ", ".join(sorted(left_out)))
+        if earlier and (changed := set(last.sites) ^ set(earlier[-1].sites)):
+            log.warning(
+                "The last two rounds differ by %s, so their sums say more of single sites than "
+                "either does alone. A site that demands secure sums rules that out.",
+                ", ".join(sorted(changed)),
+            )
 
     def _give_up(self, reason: str) -> None:
         log.warning("%s.", reason)

@@ -1,6 +1,7 @@
 """A deployment in one process, with the real server app and a clock that only pretends to wait."""
 
 import shutil
+from collections import Counter
 from types import SimpleNamespace
 
 from flwr.app import Context, Error, Message, RecordDict
@@ -13,7 +14,9 @@ from locum.client.folder import SiteConfig, SiteFolder
 from locum.common.config import override, write_stored
 from locum.common.data.datasets import open_dataset
 from locum.common.flower.envelope import seal, unseal
+from locum.common.protocol.messages import SumRequest
 from locum.common.protocol.peers import read_peers
+from locum.common.protocol.secure_sum.terms import Terms
 from locum.common.study import read_study
 from locum.server import app
 from locum.server.deploy.certificates import TlsFiles
@@ -111,6 +114,32 @@ class Hospitals:
     def restart(self, name):
         self._stays[name] += 1
 
+    def kill_at(self, steps):
+        """The first time that each step comes, it kills site b, and the server after site c."""
+        seen = Counter()
+
+        def kill(site, request, reply):
+            seen[site, step_of(request)] += 1
+            if step_of(request) in steps and seen[site, step_of(request)] == 1:
+                if site == "b":
+                    return None
+                if site == "c":
+                    raise Killed
+            return reply
+
+        self.after_answer = kill
+
+    def drop_out(self, name, step, after_rounds=0):
+        """The site takes this step, and is gone for good before its reply leaves."""
+
+        def drop(site, request, reply):
+            is_due = len(self.server.history().rounds) >= after_rounds
+            if (site, step_of(request)) == (name, step) and is_due:
+                return self.away.add(name)
+            return reply
+
+        self.after_answer = drop
+
     def run(self, stop_before="visit_request"):
         """Until the study rests, or is about to send this kind of message. Returns the kills."""
         TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
@@ -123,6 +152,20 @@ class Hospitals:
                 kills += 1
             except _AtRest:
                 return kills
+
+    def ask_for_sum(self, offers):
+        """As a server that heeds no earlier sum. Gives each site's refusal to mask, or None."""
+        [subject] = {offer.subject for offer in offers.values()}
+        parts = {name: offer.part for name, offer in offers.items()}
+        terms = Terms(attempt="1" * 32, subject=subject, parts=parts)
+
+        def ask(name, step, **brought):
+            return answer(self.sites[name], SumRequest(terms=terms, step=step, **brought))
+
+        keys = {name: ask(name, "advertise").keys for name in offers}
+        dealt = {name: ask(name, "deal", keys=keys).sealed for name in offers}
+        replies = (ask(name, "mask", sealed={d: dealt[d][name] for d in dealt}) for name in offers)
+        return [getattr(reply, "problem", None) for reply in replies]
 
     @property
     def state(self):

@@ -1,7 +1,6 @@
 """The pool's batches, through the server's own loop."""
 
 import json
-from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -18,7 +17,6 @@ from locum.common.protocol.ledger import read_ledger
 from locum.common.protocol.messages import encode
 from locum.common.protocol.noise import Budget
 from locum.common.protocol.summands import as_tensors, statistics_words
-from tests.privacy.hospitals import Killed, step_of
 from tests.support import locum
 
 STEPS = ["pool_request", "advertise", "deal", "mask", "confirm", "reveal"]
@@ -52,18 +50,8 @@ def assert_pool_is_of(study, names):
 
 
 def test_kills_at_every_step_change_nothing_in_the_sum(labelled):
-    study, seen = labelled("abcd", secure=True), Counter()
-
-    def kill(site, request, reply):
-        seen[site, step_of(request)] += 1
-        if step_of(request) in STEPS and seen[site, step_of(request)] == 1:
-            if site == "b":
-                return None
-            if site == "c":
-                raise Killed
-        return reply
-
-    study.after_answer = kill
+    study = labelled("abcd", secure=True)
+    study.kill_at(STEPS)
     assert study.run() == len(STEPS)
     assert study.batches == [("abcd", "pooled")]
     assert_pool_is_of(study, "abcd")
@@ -88,9 +76,7 @@ def test_kills_at_every_step_change_nothing_in_the_sum(labelled):
 )
 def test_a_sum_of_four_survives_a_site_that_drops_out(labelled, step, summed):
     study = labelled("abcd")
-    study.after_answer = lambda site, request, reply: (
-        study.away.add("d") if (site, step_of(request)) == ("d", step) else reply
-    )
+    study.drop_out("d", step)
     study.run()
     assert study.batches == [(summed, "pooled")]
     assert_pool_is_of(study, summed)
@@ -99,9 +85,7 @@ def test_a_sum_of_four_survives_a_site_that_drops_out(labelled, step, summed):
 @pytest.mark.slow
 def test_a_sum_of_three_waits_for_its_third_site_and_nothing_leaves_unmasked(labelled):
     study = labelled("abc")
-    study.after_answer = lambda site, request, reply: (
-        study.away.add("c") if (site, step_of(request)) == ("c", "mask") else reply
-    )
+    study.drop_out("c", "mask")
     study.run()
     study.run()
     assert study.batches == []
@@ -114,19 +98,9 @@ def test_a_sum_of_three_waits_for_its_third_site_and_nothing_leaves_unmasked(lab
 def test_the_sites_refuse_a_second_sum_without_one_of_them(labelled):
     study = labelled("abcd", secure=True)
     study.run()
-    first = {step_of(request): request for site, request, _ in reversed(study.sent) if site == "a"}
-    sites = {name: study.sites[name] for name in "abc"}
-    parts = {name: answer(f, first["pool_request"]).offer.part for name, f in sites.items()}
-    terms = first["advertise"].terms.model_copy(update={"parts": parts, "attempt": "1" * 32})
-
-    def ask(name, step, **brought):
-        return answer(sites[name], first[step].model_copy(update={"terms": terms, **brought}))
-
-    keys = {name: ask(name, "advertise").keys for name in sites}
-    dealt = {name: ask(name, "deal", keys=keys).sealed for name in sites}
-    for name in sites:
-        sealed = {dealer: shares[name] for dealer, shares in dealt.items()}
-        assert ask(name, "mask", sealed=sealed).problem == "summed_before"
+    first = next(request for _, request, _ in study.sent if request.kind == "pool_request")
+    offers = {name: answer(study.sites[name], first).offer for name in "abc"}
+    assert study.ask_for_sum(offers) == ["summed_before"] * 3
 
 
 @pytest.mark.slow

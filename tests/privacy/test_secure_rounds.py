@@ -1,19 +1,19 @@
 """Rounds whose updates come as a secure sum, through the server's own loop."""
 
-from collections import Counter
-
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
 from locum.client.federation import summand
+from locum.client.federation.answers import answer
 from locum.common.method.rap import norm
-from tests.privacy.hospitals import Killed, step_of
 from tests.support import locum
 
 STEPS = ["round_request", "advertise", "deal", "mask", "confirm", "reveal"]
 QUICK = {"rounds": 1, "local_steps": 1, "source_steps": 0}
+TWICE = {**QUICK, "rounds": 2}
+SOON = {"patience": 30, "reply_timeout": 60}
 
 
 def summed(study):
@@ -44,18 +44,8 @@ def test_a_secure_round_moves_the_model_as_an_unmasked_one_does(hospitals, bundl
 
 @pytest.mark.slow
 def test_kills_at_every_step_change_nothing_in_a_round(hospitals):
-    calm, study, seen = hospitals("abcd", rap=QUICK), hospitals("abcd", rap=QUICK), Counter()
-
-    def kill(site, request, reply):
-        seen[site, step_of(request)] += 1
-        if step_of(request) in STEPS and seen[site, step_of(request)] == 1:
-            if site == "b":
-                return None
-            if site == "c":
-                raise Killed
-        return reply
-
-    study.after_answer = kill
+    calm, study = hospitals("abcd", rap=QUICK), hospitals("abcd", rap=QUICK)
+    study.kill_at(STEPS)
     assert (calm.run(), study.run()) == (0, len(STEPS))
     assert summed(study) == ["abcd"]
     models = study.state.bundle.tensors(), calm.state.bundle.tensors()
@@ -63,22 +53,54 @@ def test_kills_at_every_step_change_nothing_in_a_round(hospitals):
 
 
 @pytest.mark.slow
-def test_a_round_survives_a_site_that_drops_out(hospitals):
-    study = hospitals("abcd", rap=QUICK)
-    study.after_answer = lambda site, request, reply: (
-        study.away.add("b") if (site, step_of(request)) == ("b", "mask") else reply
-    )
+@pytest.mark.parametrize(
+    ("step", "rounds"),
+    [
+        ("round_request", ["abcd", "acd", "acd"]),
+        ("mask", ["abcd", "acd", "acd"]),
+        ("reveal", ["abcd", "abcd", "acd"]),
+    ],
+)
+def test_any_round_survives_a_site_that_drops_out(hospitals, caplog, step, rounds):
+    study = hospitals("abcd", rap={**QUICK, "rounds": 3}, federation=SOON)
+    study.drop_out("b", step, after_rounds=1)
     study.run()
-    assert summed(study) == ["acd"]
-    assert study.server.history().rounds[0].accepted
+    assert summed(study) == rounds
+    assert caplog.text.count("The last two rounds differ by b,") == 1
+
+
+@pytest.mark.slow
+def test_a_site_that_demands_sums_and_misses_the_first_round_joins_no_later_one(hospitals):
+    study = hospitals("abcd", rap=TWICE, federation=SOON)
+    study.configure("b", {"secure": True})
+    study.drop_out("b", "mask")
+    study.run(stop_before="reveal")
+    study.away.clear()
+    study.run()
+    assert summed(study) == ["acd", "acd"]
+
+
+def test_no_later_round_is_summed_without_a_site_that_demands_sums(hospitals, caplog):
+    study = hospitals("abcd", rap=TWICE, federation=SOON)
+    study.configure("d", {"secure": True})
+    study.drop_out("d", "round_request", after_rounds=1)
+    study.run()
+    assert (summed(study), study.server.history().rap_ended) == (["abcd"], True)
+    assert "d did not come back" in caplog.text
+
+    # Nor can the server have it by saying that the sites may change.
+    *_, last = (request for _, request, _ in study.sent if request.kind == "round_request")
+    unbound = last.model_copy(update={"same_sites": False})
+    assert answer(study.sites["d"], unbound).problem == "not_shared"
+    offers = {name: answer(study.sites[name], unbound).offer for name in "abc"}
+    assert study.ask_for_sum(offers) == ["summed_before"] * 3
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("is_revoked", [True, False])
 def test_the_same_updates_are_not_summed_again_without_one_site(hospitals, caplog, is_revoked):
     sites = [{"name": name, "required": False} for name in "abcd"]
-    limits = {"patience": 30, "reply_timeout": 60}
-    study = hospitals("abcd", rap=QUICK, sites=sites, federation=limits)
+    study = hospitals("abcd", rap=QUICK, sites=sites, federation=SOON)
     study.run(stop_before="reveal")
     study.away.add("d")
     if is_revoked:
@@ -86,7 +108,7 @@ def test_the_same_updates_are_not_summed_again_without_one_site(hospitals, caplo
     study.run()
     assert (summed(study), len(study.replies("mask"))) == ([], 4)
     assert study.server.history().rap_ended
-    assert "differs so little from an earlier one" in caplog.text
+    assert "over other sites than before" in caplog.text
     assert ("the round waits for d" in caplog.text) != is_revoked
 
 
