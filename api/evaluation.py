@@ -11,8 +11,8 @@ from locum.common.errors import InputError
 from locum.common.scoring.comparison import TITLES, Comparison, Role
 from locum.export import Predictor
 from locum.export.evaluation import (
-    Labelled,
     Model,
+    ScoredImage,
     from_dataset,
     from_lists,
     is_bundle,
@@ -60,7 +60,7 @@ def open_labelled(
     patients: Iterable[object] | None,
     split: str | None,
     layout: Layout | None,
-) -> list[Labelled]:
+) -> list[ScoredImage]:
     """With no `split`, the test split of data that has splits of its own, and else all of it."""
     if dataset := named_dataset(data, labels, patients, layout):
         return from_dataset(dataset, split or ("test" if dataset.has_own_splits else "all"))

@@ -75,7 +75,7 @@ class Recipe(Record):
         return self.model.form
 
 
-class Labelled(Record):
+class TableKeys(Record):
     """How to read a label table, where its header does not say enough."""
 
     image_column: str | None = None
@@ -110,7 +110,7 @@ class Labelled(Record):
         return open_dataset(data, layout, split_rule)
 
 
-class Source(Labelled):
+class Source(TableKeys):
     """The coordinator's labelled images."""
 
     name: SiteName = "source"
@@ -124,7 +124,7 @@ class Source(Labelled):
         return super().open(data, split_rule).without(self.withhold)
 
 
-class Site(Labelled):
+class Site(TableKeys):
     """One hospital. The sites are visited in the order of the file."""
 
     name: SiteName

@@ -25,7 +25,7 @@ from locum.cli.main import build_parser
 from locum.client.federation.policy import Policy
 from locum.client.folder import SiteConfig
 from locum.common.pacs.settings import WorkstationSettings
-from locum.common.study import Labelled, Study
+from locum.common.study import Study, TableKeys
 
 log = logging.getLogger("mkdocs.reference")  # A warning here fails a strict build.
 
@@ -112,15 +112,15 @@ def settings() -> Iterator[str]:
         yield from _tables_of(record, "", seen)
     yield "## A label table"
     yield "A study's source and sites take these keys where a table's header does not say enough."
-    yield from _tables_of(Labelled, "", seen)
+    yield from _tables_of(TableKeys, "", seen)
 
 
 def _tables_of(record: type[BaseModel], table: str, seen: dict[Any, str]) -> Iterator[str]:
     """A table of a record's own keys, and then one for each record inside it."""
-    reads_labels = record is not Labelled and issubclass(record, Labelled)
+    reads_labels = record is not TableKeys and issubclass(record, TableKeys)
     rows, inner = [], []
     for key, field in record.model_fields.items():
-        if key in UNSET or (reads_labels and key in Labelled.model_fields):
+        if key in UNSET or (reads_labels and key in TableKeys.model_fields):
             continue
         meaning = field.description or _docstrings(record).get(key, "")
         if nested := _record_in(field.annotation):

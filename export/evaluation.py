@@ -44,7 +44,7 @@ class _SharesTrunk(Protocol):
     ) -> tuple[NDArray[np.float32], ...]: ...
 
 
-class Labelled(NamedTuple):
+class ScoredImage(NamedTuple):
     image: ImageLike
     case: Case
 
@@ -57,12 +57,14 @@ def is_bundle(path: Path) -> bool:
         return file.read(10)[8:] == b'{"'
 
 
-def from_dataset(dataset: Dataset, split: str) -> list[Labelled]:
+def from_dataset(dataset: Dataset, split: str) -> list[ScoredImage]:
     """A split's images. Its patients' other images follow with no label, to be recognised."""
     if not (patients := {sample.group for sample in dataset.split(split)}):
         raise InputError(f"{dataset.origin} has no image in the split '{split}'.")
     return [
-        Labelled(s.path, Case(str(s.path), s.label if split in ("all", s.split) else "", s.group))
+        ScoredImage(
+            s.path, Case(str(s.path), s.label if split in ("all", s.split) else "", s.group)
+        )
         for s in dataset.samples
         if s.group in patients
     ]
@@ -70,22 +72,22 @@ def from_dataset(dataset: Dataset, split: str) -> list[Labelled]:
 
 def from_lists(
     images: Images, labels: Iterable[object], patients: Iterable[object] | None = None
-) -> list[Labelled]:
+) -> list[ScoredImage]:
     pictures = list(listed(images))
     rows = enumerate(zip(pictures, *one_for_each(len(pictures), labels, patients), strict=True))
     return [
-        Labelled(picture, Case(os.fspath(image_name(picture, row)), name, who or f"image {row}"))
+        ScoredImage(picture, Case(os.fspath(image_name(picture, row)), name, who or f"image {row}"))
         for row, (picture, name, who) in rows
     ]
 
 
 def run_trial(
-    models: Mapping[Role, Model], labelled: Sequence[Labelled], seen: Collection[str] = ()
+    models: Mapping[Role, Model], labelled: Sequence[ScoredImage], seen: Collection[str] = ()
 ) -> Trial:
     """The models' answers on the images that can be read and that none of them learned from."""
     forms = list(dict.fromkeys(model.manifest.form for model in models.values()))
 
-    def attempt(item: Labelled) -> tuple[list[str], list[NDArray[np.float32]]] | None:
+    def attempt(item: ScoredImage) -> tuple[list[str], list[NDArray[np.float32]]] | None:
         try:
             pixels = {form: read_image(item.image, form) for form in forms}
         except ImageError as error:
@@ -118,7 +120,7 @@ def _probabilities(
             yield model.run(batch)[0][0]
 
 
-def run_checked(models: Mapping[Role, Model], labelled: Sequence[Labelled]) -> Trial:
+def run_checked(models: Mapping[Role, Model], labelled: Sequence[ScoredImage]) -> Trial:
     """As `run_trial`, for a person who waits for figures: with none to give, it raises."""
     manifest = models["candidate"].manifest
     labels = (item.case.label for item in labelled if item.case.label)

@@ -26,7 +26,7 @@ from locum.common.scoring.metrics import MIN_IMAGES_PER_CLASS
 from locum.common.scoring.trial import Trial
 from locum.common.system.files import write_file
 from locum.common.system.processes import release_memory
-from locum.export.evaluation import Labelled
+from locum.export.evaluation import ScoredImage
 from locum.export.writing.card import card_path, model_card
 from locum.export.writing.onnx_file import export_onnx
 
@@ -44,7 +44,7 @@ _TOO_FEW = (
 )
 
 
-def held_out(folder: SiteFolder) -> list[Labelled]:
+def held_out(folder: SiteFolder) -> list[ScoredImage]:
     """There are none while a table is wrong, since nobody can then say who is held out."""
     try:
         labels = read_site_labels(folder)
@@ -52,7 +52,7 @@ def held_out(folder: SiteFolder) -> list[Labelled]:
         log.error("No held-out patient is scored: %s", error)
         return []
     return [
-        Labelled(
+        ScoredImage(
             label.image, Case(str(label.image), label.name, labels.patients.group(label.image))
         )
         for label in labels.held_out

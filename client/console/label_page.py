@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 from locum.client.console.pictures import Pictures
 from locum.client.console.rendering import shown
 from locum.client.data.identity import file_digest
-from locum.client.data.labels import image_at, image_name
+from locum.client.data.image_names import image_at, stored_name
 from locum.client.folder import SiteFolder
 from locum.client.monitor.survey import read_survey
 from locum.common.data.text import class_key
@@ -107,7 +107,7 @@ class LabelPage:
         if answer.action == "undo":
             return self.desk(who, undone=journal.undo(who).image)
         image = self._pictures.path(answer.picture)
-        name, content = image_name(image, self._root), file_digest(image)
+        name, content = stored_name(image, self._root), file_digest(image)
         if answer.action == "skip":
             journal.skip(who, name, content)
         elif content:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from locum.client.console.pictures import Pictures
 from locum.client.console.rendering import render
-from locum.client.data.labels import image_at
+from locum.client.data.image_names import image_at
 from locum.client.folder import SiteFolder
 from locum.client.monitor import change
 from locum.client.monitor.survey import Day, Survey, read_survey

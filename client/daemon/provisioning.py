@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.serialization import PrivateFormat
 
 from locum.client.data.holdout import read_holdout
 from locum.client.data.identity import dicom_patient
-from locum.client.data.labels import read_label_table
+from locum.client.data.label_table import read_label_table
 from locum.client.federation.batch_rules import names_a_patient
 from locum.client.federation.policy import Policy
 from locum.client.folder import SiteConfig, SiteFolder

@@ -27,7 +27,7 @@ from locum.common.system.progress import track
 
 log = logging.getLogger(__name__)
 
-_PIECE, _CHANGES_PER_COMMIT = 256, 128
+_PIECE, _IMAGES_PER_COMMIT = 256, 64
 _SCHEMA = """
 PRAGMA auto_vacuum = FULL;
 PRAGMA secure_delete = ON;
@@ -111,13 +111,13 @@ class FeatureCache:
                 for (digest,) in database.execute(_DIGEST, [stamp, *encoder.key])
             }
             new = {path: path for path, stamp in stamps.items() if stamp not in digests}
-            for path, digest, value in _encoded(new, encoder, unreadable):
+            for count, (path, digest, value) in enumerate(_encoded(new, encoder, unreadable), 1):
                 digests[stamps[path]], blob = digest, value.numpy().tobytes()
                 database.execute("REPLACE INTO files VALUES (?, ?)", (stamps[path], digest))
                 row = (*encoder.key, digest, blob)
                 # A copy's features, from another batch, would differ in their last bits.
                 database.execute("INSERT OR IGNORE INTO features VALUES (?, ?, ?, ?)", row)
-                if database.total_changes % _CHANGES_PER_COMMIT < 2:
+                if count % _IMAGES_PER_COMMIT == 0:  # so that an interruption loses little
                     database.commit()
             if new:
                 _drop_orphans(database)  # Another image size gives a file another digest.

@@ -31,12 +31,14 @@ def scan(
             stamps = {path: stamps[path] for path in holdout.remove_from(list(stamps))}
         fresh = [path for path, stamp in stamps.items() if settled.get(path) != stamp]
         newest = max((stamps[path][1] for path in fresh), default=0)
-        # A second look decides, since a share's clock need not agree with ours.
+        # A share's clock may be an hour behind ours, so only a second look decides.
         is_recent = time.time() - newest / 1e9 < config.settle_seconds + 3600
         if waits and config.settle_seconds and is_recent:
             time.sleep(config.settle_seconds)
-            later = {**settled, **dict.fromkeys(fresh), **_stamps(fresh)}
-            stamps = {path: stamp for path, stamp in stamps.items() if later[path] == stamp}
+            later = _stamps(fresh)
+            for path in fresh:
+                if later.get(path) != stamps[path]:
+                    del stamps[path]
     except (InputError, OSError) as error:
         raise ImagesUnavailableError(str(error)) from error
     return stamps

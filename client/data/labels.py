@@ -8,17 +8,16 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from urllib.parse import quote, unquote_to_bytes
 
 from locum.client.data.holdout import Holdout, site_holdout
 from locum.client.data.identity import dicom_patient, file_digest
+from locum.client.data.image_names import image_at, normalised, stored_name
+from locum.client.data.label_table import read_label_table
 from locum.client.folder import SiteConfig, SiteFolder
 from locum.common.data.errors import DataError
 from locum.common.data.labelled import Label
-from locum.common.data.layout import Layout
-from locum.common.data.locator import Locator
 from locum.common.data.splits import Split
-from locum.common.data.tables import Row, read_table, row_splits
+from locum.common.data.tables import Row
 from locum.common.data.text import class_key
 from locum.common.system.digests import files_stamp
 
@@ -37,7 +36,7 @@ class Patients:
 
     def group(self, image: Path) -> str:
         """An image whose patient is unknown is a group of its own."""
-        return self.of(image) or f"image {image_name(image, self.root)}"
+        return self.of(image) or f"image {stored_name(image, self.root)}"
 
     def is_held_out(self, image: Path) -> bool:
         group = self.group(image)
@@ -85,7 +84,7 @@ def read_site_labels(folder: SiteFolder) -> SiteLabels:
         else:
             skipped.add(image)
     names |= {image: row.label for image, (row, _) in rows.items() if row.label}
-    names |= {_plain(image): name for image, name in holdout.scored.items()} if holdout else {}
+    names |= {normalised(image): name for image, name in holdout.scored.items()} if holdout else {}
 
     spelling = {class_key(name): " ".join(name.split()) for name in reversed(names.values())}
     labels = {
@@ -112,53 +111,14 @@ def labels_stamp(folder: SiteFolder) -> str:
     return files_stamp(folder.config.labels, folder.config.eval_labels, folder.label_journal.path)
 
 
-def image_name(image: Path, root: Path) -> str:
-    """It stays the same when the image folder is mounted elsewhere, and is text in any locale."""
-    whole, start = str(image), f"{root}{os.sep}"
-    inside = whole.removeprefix(start) if whole.startswith(start) else os.path.relpath(image, root)
-    return quote(os.fsencode(inside), safe="/ ")
-
-
-def image_at(name: str, root: Path) -> Path:
-    return _plain(root / os.fsdecode(unquote_to_bytes(name)))
-
-
-def read_label_table(config: SiteConfig) -> dict[Path, tuple[Row, Split | None]]:
-    """Each image's row and split. A row with no label still names the image's patient."""
-    if not (table := config.labels):
-        return {}
-    layout = config.label_layout or Layout()
-    rows = [row for row in read_table(table, layout) if row.image]
-    splits = row_splits(rows, table)
-    locator = Locator(table, layout.images or (config.images if config.images.is_dir() else None))
-    found: dict[Path, tuple[Row, Split | None]] = {}
-    for row in rows:
-        image = _plain(locator.locate(row))
-        first, split = found.get(image, (row, splits[row]))
-        pairs = [(first.label, row.label), (first.group_key, row.group_key)]
-        if split != splits[row] or any(a and b and class_key(a) != class_key(b) for a, b in pairs):
-            raise DataError(
-                f"{table}, lines {first.line} and {row.line}: {row.image} has two labels, "
-                "patients or splits. Keep one of the rows."
-            )
-        merged = replace(first, label=first.label or row.label, group=first.group or row.group)
-        found[image] = merged, split
-    if found and not any(image.is_file() for image in found):
-        raise DataError(
-            f"None of the images that {table} names, such as {rows[0].image}, is in "
-            f"{config.images} or beside the table."
-        )
-    return found
-
-
 def _patients(
     config: SiteConfig, rows: Mapping[Path, tuple[Row, Split | None]], holdout: Holdout | None
 ) -> Patients:
     named = {image: row.group_key for image, (row, _) in rows.items() if row.group}
     splits = {image: split != "train" for image, (_, split) in rows.items() if split}
     if holdout:
-        named = {_plain(image): name for image, name in holdout.patients.items()} | named
-        splits |= dict.fromkeys(map(_plain, holdout.withheld), True)
+        named = {normalised(image): name for image, name in holdout.patients.items()} | named
+        splits |= dict.fromkeys(map(normalised, holdout.withheld), True)
     patients = Patients(config.image_root, 0 if holdout else config.held_out_share, named)
     # One held-out image holds its patient out, so those come last.
     decided = {
@@ -167,7 +127,3 @@ def _patients(
     if holdout:
         decided |= {holdout.patients[i]: True for i in holdout.withheld if i in holdout.patients}
     return replace(patients, decided=decided)
-
-
-def _plain(path: Path) -> Path:
-    return Path(os.path.normpath(path))

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 
 from locum.client.folder import SiteFolder
 from locum.common.errors import InputError
+from locum.common.system.extras import install_command
 
 SUBFOLDER = "from-pacs"
 
@@ -18,7 +19,10 @@ def receiving_images(folder: SiteFolder) -> Iterator[int | None]:
         yield None
         return
     if not find_spec("pynetdicom"):
-        raise InputError(f"[pacs] in {folder.config_file} needs Locum's 'dicom' extra.")
+        raise InputError(
+            f"[pacs] in {folder.config_file} needs the 'dicom' extra. "
+            f"Run: {install_command('dicom')}"
+        )
     if not images.is_dir():
         raise InputError(f"[pacs] needs a folder to put images in, and {images} is not one.")
 

@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from locum.client.data.labels import Patients, SiteLabels, image_name
+from locum.client.data.image_names import stored_name
+from locum.client.data.labels import Patients, SiteLabels
 from locum.client.folder import SiteFolder
 from locum.client.monitor import change
 from locum.client.monitor.arrivals import arrival_times
@@ -55,8 +56,8 @@ def take_survey(
         watch=watch,
         teaching=Counter(label.name for label in labels.teaching),
         held_out=Counter(label.name for label in labels.held_out),
-        to_teach=tuple(image_name(path, root) for path in islice(suggested, QUEUE)),
-        to_check=tuple(image_name(path, root) for path in islice(_checks(images, labels), QUEUE)),
+        to_teach=tuple(stored_name(path, root) for path in islice(suggested, QUEUE)),
+        to_check=tuple(stored_name(path, root) for path in islice(_checks(images, labels), QUEUE)),
     )
     write_stored(folder.survey, survey)
     return survey
@@ -86,7 +87,7 @@ def _watch(watch: Watch, images: Readings, times: Floats, patients: Patients) ->
         return patients.group(images.paths[row])
 
     def name(row: int) -> str:
-        return image_name(images.paths[row], patients.root)
+        return stored_name(images.paths[row], patients.root)
 
     for batch in change.batches(times, -np.inf if until is None else until):
         first, until = times[batch[0]], times[batch[-1]]

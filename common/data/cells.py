@@ -11,6 +11,7 @@ from locum.common.data.text import read_text
 # Each line's number and its cells.
 Lines = Iterator[tuple[int, list[str]]]
 
+UNREAD_WORKBOOKS = (".xls", ".ods", ".numbers")
 _SEPARATORS = ",;\t|"
 
 
@@ -20,7 +21,7 @@ def is_workbook(path: Path) -> bool:
 
 def readings(path: Path) -> Iterator[tuple[str, Lines]]:
     """Each sheet of a workbook by name, or a text file as each separator would split it."""
-    if path.suffix.lower() in (".xls", ".ods", ".numbers"):
+    if path.suffix.lower() in UNREAD_WORKBOOKS:
         raise DataError(f"{path} is in a format that Locum does not read. Save it as xlsx or CSV.")
     if is_workbook(path):
         yield from _sheets(path)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import combinations, islice
 from pathlib import Path
 
-from locum.common.data.cells import is_workbook, readings
+from locum.common.data.cells import UNREAD_WORKBOOKS, is_workbook, readings
 from locum.common.data.columns import COLUMN_NAMES, MAX_TITLE_ROWS, column_key
 from locum.common.data.errors import DataError
 from locum.common.data.folders import is_image
@@ -32,7 +32,6 @@ _RESERVED = {
     | {f"{name}.safetensors" for name in ("extractor", "received", "visit", "adapted")},
 }
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
-_OLDER_WORKBOOKS = (".xls", ".ods", ".numbers")
 _OLDER_TORCH = b"\x80\x02\x8a\x0al\xfc\x9c"  # how its files began before version 1.6
 _PREDICTIONS = ["path", "prediction", "confidence"]
 
@@ -146,7 +145,7 @@ def _holds_foreign_weights(path: Path) -> bool:
 
 def _is_table(path: Path) -> bool:
     """Labels may stand under any header, so every table with a row of data counts."""
-    if is_workbook(path) or path.suffix.lower() in _OLDER_WORKBOOKS:
+    if is_workbook(path) or path.suffix.lower() in UNREAD_WORKBOOKS:
         return True
     if path.suffix.lower() not in _TABLE_SUFFIXES:
         return False

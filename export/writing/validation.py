@@ -9,7 +9,7 @@ from locum.common.errors import InputError
 from locum.common.model.manifest import Manifest
 from locum.common.scoring.comparison import Comparison, Role
 from locum.common.scoring.metrics import MIN_IMAGES_PER_CLASS
-from locum.export.evaluation import Labelled, Model, run_checked
+from locum.export.evaluation import Model, ScoredImage, run_checked
 from locum.export.runtime import Outputs, Runtime
 
 
@@ -26,7 +26,7 @@ class _Unfinished:
 class Validator:
     """Scores the graph that will be written, so that an int8 model's figures are its own."""
 
-    labelled: Sequence[Labelled]
+    labelled: Sequence[ScoredImage]
     others: Mapping[Role, Model]
     site: str
     comparison: Comparison | None = None  # once it has run
