@@ -60,5 +60,6 @@ def test_an_organisations_certificate_is_checked_and_its_expiry_shown(
 
 @pytest.mark.parametrize("family", ["server", "site"])
 def test_a_missing_state_folder_is_named(family, tmp_path):
-    assert f"locum {family} init" in locum(family, "start", cwd=tmp_path, status=2).stderr
+    refused = locum(family, "start", cwd=tmp_path, status=2, process=False)
+    assert f"locum {family} init" in refused.stderr
     assert not list(tmp_path.iterdir())

@@ -3,11 +3,11 @@ import json
 import pytest
 
 from locum.client.daemon.checks import check_site
-from locum.client.daemon.model_store import Findings, ModelStore
+from locum.client.daemon.model_store import KEPT, Findings, ModelStore
 from locum.client.daemon.status import site_status
 from locum.client.federation.policy import Policy
 from locum.client.folder import SiteConfig, SiteFolder
-from locum.common.errors import LocumError
+from locum.common.errors import InputError, LocumError
 from tests.workstation import colours
 
 WORSE = Findings(verdict="worse", objection="it is measurably worse", sentences=("Worse.",))
@@ -80,3 +80,20 @@ def test_a_damaged_model_in_use_is_restored(folder):
     assert not next(found for found in check_site(folder) if found.subject == "model").passed
     ModelStore(folder).repair()
     assert folder.model.read_bytes() == good
+
+
+def test_models_wait_for_promotion_and_survive_a_crash(tmp_path):
+    folder = SiteFolder(tmp_path)
+    folder.write_settings(SiteConfig(name="a", images=tmp_path), Policy())
+    store = ModelStore(folder)
+    for weights in "abbcdefgh":
+        store.add(lambda path, text=weights: path.write_text(text), weights, 20)
+    assert folder.model.read_text() == "a"
+    assert len(list(folder.models.glob("*.onnx"))) == KEPT + 1
+    assert (store.promote(), folder.model.read_text()) == (8, "h")
+    assert (store.rollback(), folder.model.read_text()) == (1, "a")
+    with pytest.raises(InputError, match="No other model"):
+        store.rollback()
+    folder.model.unlink()
+    store.repair()
+    assert folder.model.read_text() == "a"

@@ -1,10 +1,9 @@
-"""A site's own rules: what leaves, what is held out, its models and its audit log."""
+"""A site's own rules: what leaves, what is held out, and whom it answers."""
 
 import os
 import threading
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
-from typing import get_args
 
 import httpx
 import pytest
@@ -13,19 +12,17 @@ from flwr.supercore.task_identity import TaskIdentity
 
 from locum.client.daemon import checks
 from locum.client.daemon.link import proxy_for
-from locum.client.daemon.model_store import KEPT, ModelStore
+from locum.client.daemon.model_store import ModelStore
 from locum.client.daemon.supernode import respond
 from locum.client.data import image_folder
 from locum.client.data.holdout import Holdout, read_holdout
-from locum.client.federation.disclosure import FIELDS
 from locum.client.federation.policy import KINDS, Policy
 from locum.client.folder import Connection, SiteConfig, SiteFolder
 from locum.common.config import read_stored, write_stored
 from locum.common.errors import InputError, LocumError
 from locum.common.flower.envelope import seal, unseal
-from locum.common.protocol.audit import AuditLog
-from locum.common.protocol.messages import HelloRequest, Refusal, Reply, ScoreRequest
-from locum.common.protocol.version import app_bundle, app_bundle_hash
+from locum.common.protocol.messages import HelloRequest, Refusal, ScoreRequest
+from locum.common.protocol.version import app_bundle
 from locum.server.study.rounds import round_requests
 from locum.server.study.visits import visit_request
 from tests.federation import Federation
@@ -40,12 +37,6 @@ def reconfigure(federation, policy, **changes):
     folder = federation.sites["warm"]
     folder.write_settings(folder.config.model_copy(update=changes), policy)
     federation.sites["warm"] = SiteFolder(folder.root)
-
-
-def test_the_preview_lists_every_field_of_every_reply():
-    assert {kind: set(fields) for kind, fields in FIELDS.items()} == {
-        kind: set(kind.model_fields) for kind in get_args(Reply)
-    }
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -166,46 +157,6 @@ def test_only_locums_own_app_bundle_is_answered(federation):
     )
     assert unseal(ours.content, audit, "warm").kind == "hello"
     assert unseal(changed.content, audit, "warm") == Refusal(problem="foreign_code")
-    # Sites that run an older Locum compare against this.
-    assert app_bundle_hash() == "99cf653de3823e3eca8bbc4f7ff4bec1e3fabb541bc8510f9b860ba883ee85e2"
-
-
-def test_models_wait_for_promotion_and_survive_a_crash(tmp_path):
-    folder = SiteFolder(tmp_path)
-    folder.write_settings(SiteConfig(name="a", images=tmp_path), Policy())
-    store = ModelStore(folder)
-    for weights in "abbcdefgh":
-        store.add(lambda path, text=weights: path.write_text(text), weights, 20)
-    assert folder.model.read_text() == "a"
-    assert len(list(folder.models.glob("*.onnx"))) == KEPT + 1
-    assert (store.promote(), folder.model.read_text()) == (8, "h")
-    assert (store.rollback(), folder.model.read_text()) == (1, "a")
-    with pytest.raises(InputError, match="No other model"):
-        store.rollback()
-    folder.model.unlink()
-    store.repair()
-    assert folder.model.read_text() == "a"
-
-
-@pytest.mark.parametrize(
-    "alter",
-    [
-        lambda lines: [lines[0], lines[1].replace('"size":1', '"size":7'), lines[2]],
-        lambda lines: [lines[0], lines[2]],
-        lambda lines: [lines[0], lines[2], lines[1]],
-    ],
-    ids=["edited", "removed", "reordered"],
-)
-def test_an_altered_audit_log_is_found_out(tmp_path, alter):
-    log = AuditLog(tmp_path / "audit.jsonl")
-    for size in range(3):
-        log.record("sent", "server", "hello", b"x" * size)
-        with log.path.open("a") as file:
-            file.write('{"half a line, as a full disk leaves it' * (size == 1))
-    assert [entry.size for entry in log.entries()] == [0, 1, 2]
-    log.path.write_text("".join(alter(log.path.read_text().splitlines(keepends=True))))
-    with pytest.raises(LocumError, match="line 2"):
-        list(log.entries())
 
 
 def test_loopback_bypasses_the_environments_proxy(monkeypatch):

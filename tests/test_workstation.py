@@ -13,7 +13,7 @@ from PIL import Image
 
 from locum.common.data.sheets import as_line
 from locum.common.errors import LocumError
-from locum.export import Predictor, evidence
+from locum.export import Predictor, occlusion
 from locum.export.runtime import Outputs
 from locum.export.writing.int8 import check_agreement
 from locum.export.writing.rounding import round_kernels
@@ -78,7 +78,7 @@ def test_the_heat_map_finds_the_evidence():
 
     image = np.zeros((70, 70, 3), np.uint8)
     image[10:20, 50:60] = image[50:60, 10:20] = 255
-    strength = evidence.occlude(run, image, 0)
+    strength = occlusion.occlude(run, image, 0)
     assert np.unravel_index(strength.argmax(), strength.shape) == (1, 5)
     assert strength[5, 1] == 0
 

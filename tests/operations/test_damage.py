@@ -74,3 +74,24 @@ def test_a_crash_between_an_entry_and_its_note_is_no_alteration(log):
     assert len(list(log.entries())) == 8
     log.record("sent", "server", "hello")
     assert len(list(log.entries())) == 9
+
+
+@pytest.mark.parametrize(
+    "alter",
+    [
+        lambda lines: [lines[0], lines[1].replace('"size":1', '"size":7'), lines[2]],
+        lambda lines: [lines[0], lines[2]],
+        lambda lines: [lines[0], lines[2], lines[1]],
+    ],
+    ids=["edited", "removed", "reordered"],
+)
+def test_an_altered_audit_log_is_found_out(tmp_path, alter):
+    log = AuditLog(tmp_path / "audit.jsonl")
+    for size in range(3):
+        log.record("sent", "server", "hello", b"x" * size)
+        with log.path.open("a") as file:
+            file.write('{"half a line, as a full disk leaves it' * (size == 1))
+    assert [entry.size for entry in log.entries()] == [0, 1, 2]
+    log.path.write_text("".join(alter(log.path.read_text().splitlines(keepends=True))))
+    with pytest.raises(LocumError, match="line 2"):
+        list(log.entries())
