@@ -13,6 +13,7 @@ from PIL import Image
 
 import locum
 from locum.common.data.pairing import one_for_each
+from locum.export.writing.card import model_card
 from tests.support import ROOT
 from tests.support import locum as command
 
@@ -78,6 +79,9 @@ def test_a_few_labels_and_their_patients_are_remembered(bundle, table, tmp_path)
     done = locum.adapt(bundle, table.path, labels, patients=table.who, case_mix=mix, config=NO_SAP)
     assert done.model.manifest.learned_from.case_mix == dict(mix)
     assert sum(done.model.manifest.learned_from.labels.values()) == 30
+    assert "It learned from 30 labelled images" in str(done.report)
+    card = model_card(done.model.manifest, "own", "0" * 64)
+    assert re.findall(r"30 label\w+", card) == ["30 labels"]
 
     done.model.save(str(tmp_path / "own.safetensors"))
     again = locum.load(tmp_path / "own.safetensors")
