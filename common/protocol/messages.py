@@ -112,7 +112,7 @@ class RoundRequest(Delivery):
     sap: SapSettings
     rap: RapSettings
     head: Tensors = {}  # the predecessor's, if there is one
-    earlier: Tensors = {}  # the predecessors' guides, by position
+    earlier: Tensors = {}  # the nearest predecessors' guides, by position
     neighbour: Tensors = {}
 
 

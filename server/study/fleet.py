@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 from flwr.serverapp import Grid
 
@@ -14,11 +15,12 @@ from locum.common.protocol.messages import Hello, HelloRequest, Request
 from locum.server.deploy.status import WHEN_AWAY, Activity
 from locum.server.folder import ServerFolder
 from locum.server.study.calls import Call, CallError, R
-from locum.server.study.roster import SUSPECT_LOSS_SECONDS, Connection, Roster
+from locum.server.study.roster import SIMULATED_CALLS, SUSPECT_LOSS_SECONDS, Connection, Roster
 
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.25
+_SIMULATED_POLL_SECONDS = 0.02  # There a look costs nothing, and a visit may be as short.
 _DOWNLOAD_SECONDS = 30  # from the SuperLink to this process, over loopback
 _WHEN_LATE = "If it is only slow, raise reply_timeout in server.json and restart the server"
 
@@ -60,9 +62,11 @@ class Fleet:
 
     def announce(self, doing: str, awaiting: Sequence[str] = (), quietly: bool = False) -> None:
         """Tell `server status`, and the log, what the study is at."""
+        if self.roster.simulated:
+            return
         before, connected = self._activity, tuple(self.roster.connected)
         self._activity = now = Activity(doing=doing, awaiting=tuple(awaiting), connected=connected)
-        if now == before or self.roster.simulated:
+        if now == before:
             return
         write_stored(self._folder.activity, now)
         if not quietly and str(now) != str(before):
@@ -76,12 +80,12 @@ class Fleet:
         waiting = {site: _Pending(request) for site, request in requests.items()}
         deadline = time.monotonic() + self._folder.config.study.federation.reply_timeout
         while waiting:
-            time.sleep(POLL_SECONDS)
+            due = dict(islice(waiting.items(), SIMULATED_CALLS if roster.simulated else None))
             # Before the refresh, so that a node whose absence ended its call is seen to be gone.
-            done = {site: p.call for site, p in waiting.items() if p.call and p.call.done_at}
+            done = {site: p.call for site, p in due.items() if p.call and p.call.done_at}
             roster.refresh()
             self.announce(self._activity.doing, list(waiting), quietly=True)
-            for site, pending in list(waiting.items()):
+            for site, pending in due.items():
                 connection, call = roster.connected.get(site), done.get(site)
                 if call and (call.is_answered or connection is pending.connection):
                     try:
@@ -102,4 +106,6 @@ class Fleet:
                         pending.keep_alive(roster, connection)
                     continue
                 waiting.pop(site).abandon()
+            if waiting:
+                time.sleep(_SIMULATED_POLL_SECONDS if roster.simulated else POLL_SECONDS)
         return {site: reply for site, reply in replies.items() if site in roster.members}

@@ -110,16 +110,18 @@ class Pooling:
             elif reply.offer:
                 offers[site] = reply.offer
         offers = self._without_lost(topic, offers)
-        planned = groups(offers)
-        sums = [secure_sum(self._fleet, group, like) for group in planned]
-        for found in filter(None, sums):
-            finish(found.parts, found.words, secure=True)
+        planned, is_whole = groups(offers), len(replies) == len(sites)
+        for group in planned:
+            if found := secure_sum(self._fleet, group, like):
+                finish(found.parts, found.words, secure=True)
+            else:
+                is_whole = False
         if waiting := [site for site in offers if not any(site in group for group in planned)]:
             log.info(
                 "The labels of %s wait for the other sites of a secure sum, which needs three",
                 ", ".join(waiting),
             )
-        return all(sums) and len(replies) == len(sites)
+        return is_whole
 
     def _ask(
         self, topic: _Topic, sites: Mapping[str, Connection], like: Words

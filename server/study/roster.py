@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import KeysView
 from dataclasses import dataclass
 
 from flwr.serverapp import Grid
@@ -19,7 +20,7 @@ log = logging.getLogger(__name__)
 SUSPECT_LOSS_SECONDS = 120
 _SIMULATED_LIFE = 30 * 86400  # of a message, where no reply is ever too late
 # At one time. Flower's engine looks through every waiting message for every node, again and again.
-_SIMULATED_GREETINGS = 16
+SIMULATED_CALLS = 16
 _FIRST_REST, _LONGEST_REST = 15, 900
 
 
@@ -50,20 +51,9 @@ class Roster:
         self.simulated = folder.config.endpoint is None
         self.registry = read_registry(folder)
         self.hellos: dict[str, Hello] = {}  # each site's latest
-        self.foreign: set[str] = (
-            set()
-        )  # They have said that their images are not the source's kind.
-
-    @property
-    def members(self) -> list[str]:
-        """The admitted sites: the study's in its order, then the others."""
-        planned = [site.name for site in self._folder.config.study.sites]
-        admitted = dict.fromkeys(planned if self.simulated else self.registry.admitted.values())
-        return [site for site in dict.fromkeys([*planned, *admitted]) if site in admitted]
-
-    @property
-    def connected(self) -> dict[str, Connection]:
-        return {c.site: c for c in self._connections.values() if c.site and c.greeted}
+        self.foreign = set[str]()  # They have said that their images are not the source's kind.
+        self.connected: dict[str, Connection] = {}  # those that have answered the greeting
+        self.members = self._admitted()
 
     def is_expected(self, site: str) -> bool:
         """Whether a site is here, or was not long ago."""
@@ -73,8 +63,10 @@ class Roster:
 
     def refresh(self) -> None:
         """Note who came and went, and greet the newcomers."""
+        if self.simulated and len(self.connected) == len(self.members):
+            return  # None of them ever leaves.
         self.registry = read_registry(self._folder)
-        names, current = self.registry.admitted, {}
+        self.members, names, current = self._admitted(), self.registry.admitted, {}
         for node in self._grid.get_nodes():
             site, stay = names.get(node.public_key), (node.node_id, node.last_activated_at)
             if site and stay not in self._connections:
@@ -89,8 +81,9 @@ class Roster:
                 log.info("%s has disconnected", gone.site)
         self._connections = current
         strangers = sorted((c for c in current.values() if not c.greeted), key=lambda c: c.node)
-        for connection in strangers[: _SIMULATED_GREETINGS if self.simulated else None]:
+        for connection in strangers[: SIMULATED_CALLS if self.simulated else None]:
             self._greet(connection)
+        self.connected = {c.site: c for c in current.values() if c.site and c.greeted}
         self._last_seen.update(dict.fromkeys(self.connected, time.monotonic()))
 
     def call(self, connection: Connection, request: Request) -> Call:
@@ -107,7 +100,7 @@ class Roster:
         rest = self._rests.setdefault(site, _Rest())
         seconds = min(_FIRST_REST * 2**rest.failures, _LONGEST_REST)
         rest.failures, rest.until = rest.failures + 1, time.monotonic() + seconds
-        if connection := self.connected.get(site):
+        if connection := self.connected.pop(site, None):
             connection.greeted = False
             self._last_seen[site] = rest.until
         log.warning("%s %s. It is left alone for %d s.", site, reason, seconds)
@@ -118,6 +111,12 @@ class Roster:
 
     def forgive(self, site: str) -> None:
         self._rests.pop(site, None)
+
+    def _admitted(self) -> KeysView[str]:
+        """The study's sites in its order, then the others."""
+        planned = [site.name for site in self._folder.config.study.sites]
+        admitted = dict.fromkeys(planned if self.simulated else self.registry.admitted.values())
+        return dict.fromkeys(site for site in [*planned, *admitted] if site in admitted).keys()
 
     def _is_resting(self, site: str) -> bool:
         return time.monotonic() < self._rests.get(site, _Rest()).until

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from locum.common.method.seeding import derive_seed, seeded
+from locum.common.model.shared import MAX_SITE_GUIDES
 from locum.common.model.tensors import TensorError, nest
 from locum.common.protocol.history import RoundRecord
 from locum.common.protocol.messages import Holding, RoundReply, RoundRequest
@@ -44,7 +45,9 @@ def round_requests(
             bundle=deliveries[site][0],
             step=deliveries[site][1],
             head=state.heads.get(sites[position - 1], {}) if position else {},
-            earlier=nest({str(i): state.guides.get(sites[i], {}) for i in range(position)}),
+            earlier=nest(
+                {str(i): state.guides.get(sites[i], {}) for i in range(position)[-MAX_SITE_GUIDES:]}
+            ),
             neighbour=state.guides.get(partners.get(site, ""), {}),
         )
         for position, site in enumerate(sites)
