@@ -46,13 +46,11 @@ def prepare(simulation: Simulation) -> None:
     source = study.source.open(simulation.source_data, simulation.split_rule)
     if not source.split(study.score_on):
         raise InputError(f"{source.origin} has no {study.score_on} split to score.")
-    datasets = [
-        site.open(simulation.site_data(site), simulation.split_rule) for site in study.sites
-    ]
-    claim_folder(simulation, [source, *datasets])
-    for site, dataset in zip(study.sites, datasets, strict=True):
-        _prepare_site(simulation, site, dataset, given.classes if given else source.classes)
-    introduce({site.name: simulation.site_folder(site) for site in study.sites})
+    claim_folder(simulation)
+    for site in study.sites:
+        _prepare_site(simulation, site, given.classes if given else source.classes)
+    in_sums = [site for site in study.sites if site.rap or site.labels or site.new_classes]
+    introduce({site.name: simulation.site_folder(site) for site in in_sums})
     write_stored(
         server.config_file,
         ServerConfig(study=study, source_data=simulation.source_data, device=simulation.device),
@@ -77,14 +75,14 @@ def introduce(sites: Mapping[str, SiteFolder]) -> None:
         if not folder.key.exists():
             write_file(folder.key, private_bytes(new_key(), PrivateFormat.OpenSSH), 0o600)
     keys = {name: public_pem(read_identity(folder).public_key()) for name, folder in sites.items()}
+    peers = Peers(keys=keys)
     for folder in sites.values():
-        write_stored(folder.peers, Peers(keys=keys))
+        write_stored(folder.peers, peers)
 
 
-def _prepare_site(
-    simulation: Simulation, site: Site, dataset: Dataset, classes: Sequence[str]
-) -> None:
+def _prepare_site(simulation: Simulation, site: Site, classes: Sequence[str]) -> None:
     """A site is given bare lists: of its training images, and of its new classes' examples."""
+    dataset = site.open(simulation.site_data(site), simulation.split_rule)
     if not dataset.split(simulation.plan.score_on):
         raise InputError(f"{dataset.origin} has no {simulation.plan.score_on} split to score.")
     if straddling := set(dataset.straddling_groups()):

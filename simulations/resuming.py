@@ -2,12 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
 from typing import Any
 
 from pydantic_core import to_json
 
-from locum.common.data.datasets import Dataset
 from locum.common.errors import InputError
 from locum.common.system.files import write_file
 from locum.simulations.simulation import Simulation
@@ -15,11 +13,13 @@ from locum.simulations.simulation import Simulation
 _FREE_TO_CHANGE = {"name", "score_on"}
 
 
-def claim_folder(simulation: Simulation, datasets: Sequence[Dataset]) -> None:
+def claim_folder(simulation: Simulation) -> None:
     def digest(study: dict[str, Any]) -> str:
         settings = {key: value for key, value in study.items() if key not in _FREE_TO_CHANGE}
         inputs = hashlib.sha256(to_json(settings))
-        inputs.update(ascii([dataset.samples for dataset in datasets]).encode())
+        for number, (_, dataset) in enumerate(simulation.open_datasets()):
+            inputs.update(f"{', ' if number else '['}{dataset.samples!a}".encode())
+        inputs.update(b"]")  # as one list of them all would be spelled
         inputs.update(simulation.source.read_bytes() if simulation.source else b"")
         return inputs.hexdigest()
 

@@ -1,6 +1,6 @@
 """One simulation: what it is given, and where it writes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -67,11 +67,12 @@ class Simulation(Record):
     def log(self) -> Path:
         return self.out / "engine.log"
 
-    def open_datasets(self) -> dict[str, Dataset]:
-        """The source's first, and then each site's."""
+    def open_datasets(self) -> Iterator[tuple[str, Dataset]]:
+        """By name and one at a time: the source's first, and then each site's."""
         source, rule = self.plan.source, self.split_rule
-        sites = {site.name: site.open(self.site_data(site), rule) for site in self.plan.sites}
-        return {source.name: source.open(self.source_data, rule), **sites}
+        yield source.name, source.open(self.source_data, rule)
+        for site in self.plan.sites:
+            yield site.name, site.open(self.site_data(site), rule)
 
     def site_data(self, site: Site) -> Path:
         return locate(site.data or site.name, self.study, self.data)

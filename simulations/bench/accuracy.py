@@ -47,7 +47,7 @@ def run_benchmark(given: Simulation, protocol: Protocol, names: Sequence[str] = 
 def run_new_classes(given: Simulation, protocol: Protocol, withheld: Sequence[str]) -> str:
     """The source lacks the first class, then the first two, and so on."""
     study = given.plan
-    given.open_datasets()[study.source.name].without(withheld)  # A misspelling fails at once.
+    dict(given.open_datasets())[study.source.name].without(withheld)  # A misspelling fails now.
     if given.source:
         log.warning("--source is passed over, since the source model must lack these classes.")
     with exclusive(given.out):

@@ -84,7 +84,7 @@ def lay_out(given: Simulation, protocol: Protocol, withheld: Sequence[str] = ())
 
 def _datasets(given: Simulation, protocol: Protocol) -> dict[str, Dataset]:
     study, datasets = given.plan, {}
-    for name, dataset in given.open_datasets().items():
+    for name, dataset in given.open_datasets():
         samples = [s for s in dataset.samples if s.split != "test" or study.score_on == "test"]
         if protocol == "pairs":  # A source still needs its val split, for calibration.
             samples = [replace(s, split="train") if s.split == "test" else s for s in samples]
