@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
+from typing import cast
 
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 
 from locum.common.errors import InputError
+from locum.common.flower.shared_nodes import SharedNodes, site_of
 from locum.common.system.offline import is_offline
 from locum.common.system.progress import log_to_console, logging_to
 from locum.common.system.state_folders import exclusive
@@ -34,7 +36,8 @@ def build_server_app(run_config: Mapping[str, object]) -> ServerApp:
         simulation = Simulation.from_run_config({**context.run_config, **run_config})
         with exclusive(simulation.out):
             prepare(simulation)
-            app(grid, replace(context, run_config={"dir": str(simulation.out)}))
+            sites = cast(Grid, SharedNodes(grid, len(simulation.plan.sites)))
+            app(sites, replace(context, run_config={"dir": str(simulation.out)}))
             write_report(
                 score_simulation(simulation), simulation.server.results, simulation.server.report
             )
@@ -51,10 +54,7 @@ def build_client_app(run_config: Mapping[str, object]) -> ClientApp:
         from locum.client.app import app
 
         simulation = _simulation(tuple({**context.run_config, **run_config}.items()))
-        sites = simulation.plan.sites
-        if context.node_config["num-partitions"] != len(sites):
-            raise InputError(f"The study has {len(sites)} sites: set num-supernodes={len(sites)}.")
-        folder = simulation.site_folder(sites[int(context.node_config["partition-id"])])
+        folder = simulation.site_folder(simulation.plan.sites[site_of(message)])
         with logging_to(folder.log):
             return app(message, replace(context, node_config={"dir": str(folder.root)}))
 

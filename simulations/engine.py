@@ -7,6 +7,7 @@ from typing import Any
 
 from locum.common import record
 from locum.common.errors import report_failures
+from locum.common.flower.shared_nodes import MOST_NODES
 from locum.common.flower.simulation import joining_cluster, run_apps
 from locum.common.system.processes import exit_after
 from locum.simulations.apps import build_client_app, build_server_app
@@ -35,7 +36,7 @@ def run(simulation: Simulation, *cluster: str) -> int:
         }
     run_config = simulation.model_dump(mode="json", exclude_none=True)
     apps = build_server_app(run_config), build_client_app(run_config)
-    run_apps(*apps, len(simulation.plan.sites), cores, init)
+    run_apps(*apps, min(len(simulation.plan.sites), MOST_NODES), cores, init)
     return 0
 
 

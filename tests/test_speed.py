@@ -19,6 +19,6 @@ def test_a_programs_memory_is_its_own_and_not_that_of_the_process_that_measures(
 
 
 @pytest.mark.slow
-def test_more_sites_than_are_greeted_at_once_are_simulated():
+def test_more_sites_than_flower_has_nodes_are_simulated():
     printed = locum("bench", "speed", "--only", "sites", "--sites", 17, timeout=900).stdout
     assert "simulate 17 sites: peak memory" in printed

@@ -80,7 +80,7 @@ class Roster:
             if gone.greeted:
                 log.info("%s has disconnected", gone.site)
         self._connections = current
-        strangers = sorted((c for c in current.values() if not c.greeted), key=lambda c: c.node)
+        strangers = [connection for connection in current.values() if not connection.greeted]
         for connection in strangers[: SIMULATED_CALLS if self.simulated else None]:
             self._greet(connection)
         self.connected = {c.site: c for c in current.values() if c.site and c.greeted}
