@@ -28,7 +28,7 @@ nav:
   - For the hospital engineer:
       [hospital.md, console.md, validation.md, rejection.md, workstation.md, pacs.md]
   - For the data-protection officer: [data-protection.md, security.md]
-  - For the researcher: [python.md, datasets.md]
+  - For the researcher: [python.md]
   - Reference: [commands.md, configuration.md, data.md, formats.md]
   - The method: [method.md, benchmarks.md, speed.md, glossary.md]
-  - For contributors: [architecture.md, contributing.md]
+  - For contributors: [contributing.md]
