@@ -10,7 +10,7 @@ import inspect
 import json
 import logging
 import textwrap
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import pairwise
@@ -48,34 +48,45 @@ Settings are written in TOML. An unknown key is an error that names the nearest 
 that has been retired is passed over with a note. The [glossary](glossary.md) explains the terms."""
 FILES = {
     "A study": (Study, "A file for `--config` is a whole study, or only its method's settings."),
-    "site.toml": (SiteConfig, "`locum site init` writes it. Restart the client after a change."),
+    "site.toml": (SiteConfig, "Only a change to `[server]` or `[pacs]` needs a restart."),
     "policy.toml": (Policy, "It says what may leave a site, and is read anew for every message."),
     "pacs.toml": (WorkstationSettings, "`locum listen` takes this file."),
 }
 UNSET = ("format_version", "imported")  # Locum alone sets these keys.
-SHARED_BY = 4  # A flag that so many commands take is described once.
+SHARED_BY = 3  # A flag that so many commands take is described once.
 Row = tuple[str, ...]
 
 
 def commands() -> Iterator[str]:
     parsers = list(_commands_of(build_parser()))
-    flags = Counter(_row(a) for parser in parsers for a in _arguments(parser) if not a.required)
-    shared = [row for row, count in flags.items() if count >= SHARED_BY]
-    yield COMMANDS
+    takers = defaultdict(list)
     for parser in parsers:
-        arguments = sorted(_arguments(parser), key=lambda action: bool(action.option_strings))
-        for action in arguments:
+        for action in _arguments(parser):
             if not action.help:
                 log.warning("`%s %s` needs a help text.", parser.prog, _spelling(action))
+            if not action.required:
+                takers[_row(action)].append(parser.prog)
+    shared = {row: tuple(names) for row, names in takers.items() if len(names) >= SHARED_BY}
+
+    yield from (COMMANDS, "## Shared flags")
+    for names in dict.fromkeys(shared.values()):
+        yield f"For {_listed(names, [parser.prog for parser in parsers])}:"
+        yield _table(("flag", "meaning"), [row for row in shared if shared[row] == names])
+    for parser in parsers:
+        arguments = sorted(_arguments(parser), key=lambda action: bool(action.option_strings))
         yield f"## {parser.prog}"
         if needed := [_spelling(a) for a in arguments if a.required or not a.option_strings]:
             yield f"`{' '.join([parser.prog, *needed])}`"
         yield inspect.cleandoc(parser.description or "")
         yield _table(("argument", "meaning"), [r for r in map(_row, arguments) if r not in shared])
-        if names := [f"`{a.option_strings[-1]}`" for a in arguments if _row(a) in shared]:
-            yield f"[Shared flags](#shared-flags): {', '.join(names)}."
-    yield "## Shared flags"
-    yield _table(("flag", "meaning"), shared)
+
+
+def _listed(names: tuple[str, ...], everything: list[str]) -> str:
+    family = names[0].rpartition(" ")[0]
+    if names == tuple(name for name in everything if name.startswith(f"{family} ")):
+        return f"every `{family}` command"
+    *others, last = (f"`{name.removeprefix('locum ')}`" for name in names)
+    return f"{', '.join(others)} and {last}"
 
 
 def _commands_of(parser: argparse.ArgumentParser) -> Iterator[argparse.ArgumentParser]:
