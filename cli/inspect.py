@@ -33,17 +33,17 @@ def inspect(arguments: argparse.Namespace) -> int:
     rows = {name: [counts[name, split] for split in SPLITS] for name in dataset.classes}
     totals = [sum(column) for column in zip(*rows.values(), strict=True)]
     groups = {sample.group for sample in dataset.samples}
-    print(f"{len(dataset.samples)} images, {len(rows)} classes, {len(groups)} groups")
+    print(f"{len(dataset.samples)} images, {len(rows)} classes, {len(groups)} patients or lesions")
     print(f"{dataset.splitting}\n")
     print_table(
         ["class", *SPLITS, "all"],
         [[name, *row, sum(row)] for name, row in [*rows.items(), ("all", totals)]],
     )
     sizes = [f"{w} x {h}: {count} images" for (w, h), count in survey.sizes.most_common()]
-    _print_list("Sizes", sizes, shown=5)
+    _print_list("Different sizes", sizes, shown=5)
     _print_list("Duplicates", [" = ".join(map(str, same)) for same in survey.duplicates])
-    _print_list("Groups that straddle splits", dataset.straddling_groups())
-    _print_list("Gaps in the splits", dataset.gaps())
+    _print_list("Patients or lesions in more than one split", dataset.straddling_groups())
+    _print_list("Classes that a split lacks", dataset.gaps())
     _print_list("Unreadable files", survey.unreadable, shown=len(survey.unreadable))
     return 1 if survey.unreadable else 0
 

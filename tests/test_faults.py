@@ -97,7 +97,7 @@ def test_bad_replies_are_rejected_and_an_absent_site_is_come_back_to(deployment,
     deployment.server("revoke", "cool")
     deployment.stop("dim")
     deployment.start("warm", SCRAMBLE_THE_HEAD)
-    deployment.wait_for("server", "The head from warm scores")
+    deployment.wait_for("server", "The update from warm scores")
     deployment.wait_for("server", "join later: awaiting dim")
     deployment.start("dim")
     deployment.wait_for("server", "Visit 2: dim has adapted")

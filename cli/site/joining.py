@@ -25,7 +25,8 @@ def register(add: Add) -> None:
         "--share",
         required=True,
         metavar="KINDS",
-        help="all, nothing, or some of updates,head,guides,statistics,classes,metrics",
+        help="all, nothing, or some of updates,head,guides,statistics,classes,metrics; "
+        "`locum site preview --share all --out FILE.html` explains each",
     )
     parser.add_argument(
         "--request",
@@ -73,6 +74,7 @@ def init(arguments: argparse.Namespace) -> None:
     """Make the hospital's state folder, key and policy, and its request to join."""
     from locum.client.daemon.provisioning import provision
     from locum.client.data.case_mix import parse_case_mix
+    from locum.client.federation.policy import in_words
     from locum.client.folder import SiteConfig
     from locum.common.config import read_stored, validate
     from locum.common.data.layout import Layout
@@ -103,9 +105,7 @@ def init(arguments: argparse.Namespace) -> None:
     if len(config.new_classes) < len(arguments.new_class):
         raise InputError("--new-class repeats a name. Put a class's examples in one folder.")
     request = provision(arguments.dir, invitation, config, policy, arguments.request)
-    print(
-        f"Made {arguments.dir} for {config.name}, sharing {', '.join(policy.shared) or 'nothing'}."
-    )
+    print(f"Made {arguments.dir} for {config.name}, sharing {in_words(policy.shared)}.")
     print(f"Send {arguments.request} to the coordinator. It holds no secret.")
     if policy.secure:
         print("This site joins no sum until `locum site trust` has pinned the others' keys.")

@@ -54,6 +54,7 @@ def systemd(arguments: argparse.Namespace) -> None:
 def status(arguments: argparse.Namespace) -> None:
     """Show the connection, the images, the model in use, and what went wrong."""
     from locum.client.daemon.status import site_status
+    from locum.client.federation.policy import in_words
 
     found = site_status(site_folder(arguments))
     if arguments.json:
@@ -62,7 +63,7 @@ def status(arguments: argparse.Namespace) -> None:
     print(f"{found.name}: {found.connection or 'Stopped'}")
     if found.images:
         print(f"Images: {found.images}")
-    print(f"Shares: {', '.join(found.shares) or 'nothing'}")
+    print(f"Shares: {in_words(found.shares)}")
     print("Model in use:", f"{found.model_in_use}, as {found.model}" if found.model else "none yet")
     if found.problem:
         print_lines("The site cannot adapt at present", [found.problem])

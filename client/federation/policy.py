@@ -13,6 +13,12 @@ from locum.common.record import Record
 KINDS = ("updates", "head", "guides", "statistics", "classes", "metrics")
 
 _HIDDEN_BY_NO_SUM = ("head", "guides")
+_PLAINLY = {"head": "head (the model's last layers)", "guides": "guides (a summary of each class)"}
+
+
+def in_words(kinds: Iterable[str]) -> str:
+    """For a hospital's staff, who cannot guess two of the names."""
+    return ", ".join(_PLAINLY.get(kind, kind) for kind in kinds) or "nothing"
 
 
 class Policy(Record):

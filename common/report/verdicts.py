@@ -51,7 +51,10 @@ def tally(gains: Iterable[Gain]) -> str:
 def opening(results: Results) -> str:
     gains = [site.gain for site in results.targets if site.gain]
     if not results.targets:
-        return "No site shared any figures, so this report cannot say whether the study helped."
+        return (
+            "No site shared any figures, so this report cannot say whether the study helped. A "
+            "site shares them only if its policy allows, and it has enough held-out labels."
+        )
     if not gains:
         return "No site's figures came with an interval, so any change below may be chance."
     if len(gains) == 1 or not (mean := results.mean_gain):

@@ -40,7 +40,8 @@ class Validator:
             found = ", ".join(f"{count} of {name}" for name, count in counts.most_common())
             raise InputError(
                 f"Validation needs {MIN_IMAGES_PER_CLASS} images of each of two classes, and there "
-                f"are {found}. {trial.left_out}".strip()
+                f"are {found}. Of data with splits, only the test images count, unless --split "
+                f"names others. {trial.left_out}".strip()
             )
         self.comparison = trial.comparison(self.site)
         return manifest.model_copy(update={"validation": validation, "alerts": trial.alerts()})

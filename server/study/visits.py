@@ -68,7 +68,7 @@ def finish_visit(coordinator: Coordinator, site: str, reply: VisitReply) -> Visi
     if not passed:
         coordinator.folder.audit.record("rejected", site, "head")
         log.warning(
-            "The head from %s scores %.1f%% on the source, below %.1f%%, so it is rejected.",
+            "The update from %s scores %.1f%% on the source, below %.1f%%, so it is rejected.",
             *(site, validation, floor),
         )
     if reply.rejected:

@@ -17,7 +17,7 @@ _MARGIN, _FACTOR = 0.05, 3
 def choose_features(train: Views, val: Views) -> tuple[Pooling, ...]:
     alone, together = (balanced_error(names, train, val) for names in (("class",), POOLINGS))
     chosen = POOLINGS if together < max(alone - _MARGIN, alone / _FACTOR) else POOLINGS[:1]
-    log.info("The validation images chose DINOv2's outputs %s", ", ".join(chosen))
+    log.info("The validation images chose the setting model.features = %s", list(chosen))
     return chosen
 
 
