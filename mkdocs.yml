@@ -3,7 +3,7 @@ site_name: Locum
 site_description: Take a medical image classifier from hospital to hospital without moving the images
 site_dir: build/manual
 strict: true
-use_directory_urls: false # so that the pages also open from a disk
+use_directory_urls: false # so that the pages also open from a disk, though without the search
 hooks: [docs/navigation.py, docs/reference.py]
 exclude_docs: |
   *.py
@@ -17,6 +17,7 @@ extra_css: [manual.css]
 
 validation:
   absolute_links: warn
+  anchors: warn
   unrecognized_links: warn
 
 # A page that is not listed here comes last, under "More".

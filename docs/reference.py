@@ -203,7 +203,7 @@ PAGES = {"commands.md": commands, "configuration.md": settings}
 
 
 def page_text(name: str) -> str:
-    return "\n\n".join(filter(None, [MARK, *PAGES[name]()])) + "\n"
+    return "\n\n".join(filter(None, [*PAGES[name](), MARK])) + "\n"
 
 
 def on_page_markdown(markdown: str, page: Any, **_: object) -> str:
