@@ -11,17 +11,23 @@ from locum.client.adapt.knowledge import Knowledge
 from locum.client.adapt.unlabelled import Visit
 from locum.common.method.calibration import floored
 from locum.common.method.familiarity import fit_familiarity
+from locum.common.method.guides import SourceGuides
 from locum.common.method.increment import Increment, Points
 from locum.common.method.labels import Labelled
+from locum.common.method.offset import site_offset
 from locum.common.method.seeding import evenly, seeded
 from locum.common.method.settings import IncrementSettings, SapSettings
-from locum.common.method.site_fit import MOST_IMAGES, Evidence, fit_site, site_offset
+from locum.common.method.site_fit import MOST_IMAGES, Evidence, fit_site
+from locum.common.method.statistics import pooled_guides
 from locum.common.model.manifest import Calibration
 from locum.common.model.shared import SharedModel
 from locum.common.model.site import SiteModel
 from locum.common.names import Seed
 from locum.common.record import Record
 from locum.common.scoring.learned_from import LearnedFrom
+
+# One hospital's images share its camera, so more of them than this would teach only that camera.
+_WORTH_OF_A_HOSPITAL = 100
 
 
 class Orders(Record):
@@ -40,7 +46,7 @@ def fit_site_model(
     shared, images = visit.model, evenly(features, MOST_IMAGES)
     classes, known = knowledge.classes(shared), len(shared.guides.means)
     places = {name: place for place, name in enumerate(pooled.classes)}
-    guides = pooled.pooled_guides.over([places.get(name) for name in classes])
+    guides = _guides_to_start_from(pooled).over([places.get(name) for name in classes])
     labelled, shares = _labelled(knowledge, classes, images), knowledge.shares(shared)
     mix = floored(torch.tensor(shares)) if shares else None
 
@@ -48,19 +54,17 @@ def fit_site_model(
     if is_clkm := orders.sap.method == "clkm":
         shift = replace(shift, camera=0, clustering=0)
     else:
-        offset = site_offset(guides, images, shift, mix)
-    # Under another camera the model is wrong more often than at home, and should be less sure.
-    caution = 1 + shift.new_camera
+        offset = site_offset(guides, shared.guide_weight, images, shift, mix)
     evidence = Evidence(
-        lambda points: shared.head_evidence(points - offset, len(classes)) / caution,
-        lambda discriminant: 1 / caution * shared.linear_under(discriminant, offset),
+        lambda points: shared.head_evidence(points - offset, len(classes)),
+        lambda discriminant: shared.linear_under(discriminant, offset),
     )
     start = functional.pad(shared.guides.shares, (0, len(classes) - known), value=1 / known)
     start = start / start.sum()
     stated = start if is_clkm and mix is None else mix
     fit = fit_site(guides, known, offset, evidence, images, labelled, shift, start, stated)
     calibration = Calibration(
-        temperature=caution * shared.manifest.calibration.temperature,
+        temperature=fit.softening * shared.manifest.calibration.temperature,
         prior=tuple(fit.prior.tolist()),
         decision_prior=tuple(fit.decision_prior.tolist()),
     )
@@ -88,6 +92,13 @@ def fit_site_model(
     if orders.increment.method == "tido" and examples.any():
         return _with_increment(own, labelled, images, orders.seed)
     return own
+
+
+def _guides_to_start_from(model: SharedModel) -> SourceGuides:
+    if not model.pool:
+        return model.guides
+    most = _WORTH_OF_A_HOSPITAL * max(1, model.manifest.pool_sites)
+    return pooled_guides(model.guides, model.pool, most / max(most, float(model.pool.counts.sum())))
 
 
 def _labelled(knowledge: Knowledge, classes: tuple[str, ...], images: Tensor) -> Labelled:

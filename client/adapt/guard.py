@@ -18,10 +18,8 @@ _LIKENESS_PER_DISTANCE, _PLAIN_LIKENESS = 0.28, 0.7
 _NEAR = 0.5  # A site of few classes varies in few ways, but its classes explain where it lies.
 _DRAWS = 1000
 _KEPT = 0.5  # the share of each class's draws, of those that the earlier head recognised
-_ALL, _MOST = (
-    0.98,
-    0.6,
-)  # One class may take all the images only where it was expected to take most.
+# One class may take nearly all the images only where it was expected to take most.
+_NEARLY_ALL, _MOST = 0.98, 0.6
 
 
 def check_images(shift: Shift) -> str | None:
@@ -68,7 +66,7 @@ def check_model(
     new, old = predicted_shares(after, features), predicted_shares(before, features)
     name = max(new, key=new.__getitem__)
     foreseen = max(old.get(name, 0), expected[after.classes.index(name)] if expected else 0)
-    if new[name] >= _ALL and foreseen < _MOST:
+    if new[name] >= _NEARLY_ALL and foreseen < _MOST:
         return (
             f"it would call {new[name]:.0%} of the images '{name}', against "
             f"{old.get(name, 0):.0%} before. Check the labels and the case mix. If the site does "

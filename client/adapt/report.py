@@ -6,12 +6,11 @@ from typing import Self
 from torch import Tensor
 
 from locum.client.adapt.fitting import Orders
-from locum.client.adapt.guard import predicted_shares
 from locum.client.adapt.knowledge import Knowledge
 from locum.client.adapt.unlabelled import Visit
 from locum.common.method.examples import enclosing_class, odd_example
 from locum.common.method.shift import Shift
-from locum.common.method.site_fit import TELLING_LABELS
+from locum.common.method.site_prior import TELLING_LABELS
 from locum.common.model.bundle import Bundle
 from locum.common.model.site import SiteModel
 from locum.common.record import Record
@@ -33,8 +32,8 @@ class Change(Record):
         )
         return cls(
             changed=sum(a != b for a, b in zip(old, new, strict=True)) / len(features),
-            shares_before=predicted_shares(before, features),
-            shares_after=predicted_shares(after, features),
+            shares_before={name: old.count(name) / len(old) for name in before.classes},
+            shares_after={name: new.count(name) / len(new) for name in after.classes},
         )
 
     def __str__(self) -> str:
@@ -71,17 +70,17 @@ def steps_taken(
     if orders.sap.method == "clkm":
         yield "The last layers were trained to see these images as the source's, as CLKM does."
     elif shift.new_camera >= 0.5:
-        yield "The camera or the stain is plainly another, so the model corrects for all of that."
+        yield "The camera or the stain clearly differs from the source's, and is corrected for."
     elif shift.clusters < 0.5:
         yield (
             "The images may differ from the source's in their classes as much as in their camera, "
-            "so the model corrects only for what is surely the camera."
+            "so the model corrects for only a part of the difference."
         )
     if orders.sap.method == "locum" and shift.clusters >= 0.5:
         yield "The images fall into clear groups, so each class has moved to its group."
     if learned.case_mix:
         yield "The classes are taken to be as common as the case mix says."
-    elif orders.sap.method == "locum" and shift.new_camera < 0.5:
+    elif orders.sap.method == "locum":
         yield "How common each class is was estimated. A case mix would do better."
     if declines_pool:
         yield "The held-out patients did worse with other hospitals' labels, so those are left out."

@@ -38,7 +38,8 @@ def own_model(visit: Visit, features: Tensor, knowledge: Knowledge, orders: Orde
     if shared.pool and knowledge.contributed:
         others = shared.with_pool(shared.pool - knowledge.contributed)
     model = fit_site_model(visit, others, features, knowledge, orders)
-    if declines_pool := bool(others.pool and knowledge.held_out):
+    declines_pool = False
+    if others.pool and knowledge.held_out:
         source = shared.with_pool(None).with_classes(others.pooled_classes())
         without = fit_site_model(visit, source, features, knowledge, orders)
         if declines_pool := _is_worse(model, without, knowledge.held_out):

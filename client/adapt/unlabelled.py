@@ -9,11 +9,12 @@ from locum.client.adapt import guard
 from locum.common.errors import InputError
 from locum.common.method.calibration import estimate_prior, floored
 from locum.common.method.guides import SiteGuides
+from locum.common.method.offset import site_offset
 from locum.common.method.sap import adapt_head
 from locum.common.method.seeding import evenly, seeded
 from locum.common.method.settings import SapSettings
 from locum.common.method.shift import Shift
-from locum.common.method.site_fit import MOST_IMAGES, site_offset
+from locum.common.method.site_fit import MOST_IMAGES
 from locum.common.model.shared import SharedModel
 
 MIN_IMAGES = 16
@@ -51,7 +52,9 @@ def visit(
     if reason := guard.check_images(shift):
         return Visit(site, model, shift, foreign=reason)
     if settings.method == "locum":
-        features = features - site_offset(model.guides, features, shift, mix=None)
+        features = features - site_offset(
+            model.guides, model.guide_weight, features, shift, mix=None
+        )
     earlier = [guides for name, guides in model.site_guides.items() if name != site]
     with seeded(seed):
         mix = guessed_mix(model, features)

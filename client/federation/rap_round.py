@@ -14,11 +14,11 @@ from locum.client.federation.refusals import RefusedError
 from locum.client.federation.summand import Round, Summand
 from locum.client.federation.trust import check_peers
 from locum.client.folder import SiteFolder
+from locum.common.method.offset import site_offset
 from locum.common.method.rap import RapTask, distance_between, local_update
 from locum.common.method.sap import fit_site_guides
 from locum.common.method.seeding import seeded
 from locum.common.method.shift import Shift
-from locum.common.method.site_fit import site_offset
 from locum.common.model.network import choose_device, in_batches
 from locum.common.model.shared import SharedModel
 from locum.common.model.tensors import guide_tensors, unnest
@@ -75,7 +75,7 @@ def _learn(
     if reason := check_images(shift):
         raise RefusedError("foreign_images", f"This site takes no part in the round: {reason}.")
     # RAP is to remove the offset, so that is left in. Only the guesses of classes go without it.
-    offset = site_offset(bundle.guides, features, shift, mix=None)
+    offset = site_offset(bundle.guides, bundle.guide_weight, features, shift, mix=None)
     task = rap_task(request, bundle, features - offset)
     guides = fit_site_guides(features, bundle.head, bundle.guides, request.sap, offset)
     with seeded(request.seed):

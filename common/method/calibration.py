@@ -5,8 +5,6 @@ from torch import Tensor
 from torch.nn import functional
 
 FLOOR = 0.001  # No class is ever ruled out: this is the least share that one is given.
-# How firmly rare classes are held back, and the share at which that sets in, over an equal share.
-_ANYWHERE, _AT_SITE = (0.5, 1.0), (1.5, 0.11)
 
 
 def fit_temperature(
@@ -40,12 +38,10 @@ def floored(prior: Tensor) -> Tensor:
     return kept / kept.sum()
 
 
-def decision_prior(prior: Tensor, at_site: bool = False) -> Tensor:
-    """The flatter shares under which a class is named.
+def decision_prior(prior: Tensor) -> Tensor:
+    """The flatter shares under which a shared model names a class.
 
-    Under the prior itself a rare disease would hardly ever be named. So the classes that a site
-    sees count almost alike, and only those that it seems not to see are held back. The source's
-    shares say less about other hospitals, so a shared model holds its rare classes back gently.
+    Under the prior itself a rare disease would hardly ever be named. The source's shares say
+    little about other hospitals, so its rare classes are held back gently.
     """
-    firmness, onset = _AT_SITE if at_site else _ANYWHERE
-    return (firmness * (prior / (prior + onset / len(prior))).log()).softmax(dim=0)
+    return ((prior / (prior + 1 / len(prior))).log() / 2).softmax(dim=0)

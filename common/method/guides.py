@@ -49,9 +49,9 @@ class SourceGuides:
         cholesky = shrunk_factor((residuals.T @ residuals).double()).to(features.dtype)
         return cls(extractor, counts, means, cholesky, torch.zeros(()))
 
-    def with_radius(self, held_out: Tensor, quantile: float = FAMILIAR_SHARE) -> Self:
+    def with_radius(self, held_out: Tensor) -> Self:
         """In many dimensions every sample lies beyond 3 sigma, so held-out data sets the radius."""
-        return self.within(self.distances(held_out).amin(dim=1).quantile(quantile))
+        return self.within(self.distances(held_out).amin(dim=1).quantile(FAMILIAR_SHARE))
 
     def within(self, radius: Tensor) -> Self:
         return self._changed(radius=radius)
@@ -85,9 +85,8 @@ class SourceGuides:
     def _changed(self, **fields: Any) -> Self:
         """A copy that keeps what has been worked out from the covariance, which takes a while."""
         guides = replace(self, **fields)
-        vars(guides).update(
-            covariance=self.covariance, metric=self.metric, whitening=self.whitening
-        )
+        kept = "covariance", "metric", "whitening", "class_variance"
+        vars(guides).update({name: getattr(self, name) for name in kept})
         return guides
 
     def leading(self, width: int) -> Self:
@@ -106,6 +105,11 @@ class SourceGuides:
         """M such that the discriminant gives features @ M to the nearest of means @ M."""
         cautious = towards_sphere(self.cholesky @ self.cholesky.T, DISCRIMINANT_SHRINKAGE)
         return _inverse_transpose(torch.linalg.cholesky(cautious))
+
+    @cached_property
+    def class_variance(self) -> Tensor:
+        """An image's mean squared distance from its class's mean, in the discriminant's metric."""
+        return (self.metric * (self.covariance @ self.metric)).sum().clamp(min=1e-6)
 
     @cached_property
     def discriminant(self) -> Linear:

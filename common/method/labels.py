@@ -8,9 +8,8 @@ from torch.nn import functional
 
 from locum.common.method.guides import SourceGuides
 from locum.common.method.linear import Linear
-from locum.common.method.shift import class_variance
 
-_FREEDOM = 10.0  # the prior variance of a weight, for features in radii of a class
+_FREEDOM = 6.0  # the prior variance of a weight, for features in radii of a class
 _STEPS = 25
 
 
@@ -22,14 +21,13 @@ class Labelled(NamedTuple):
 def residual_term(guides: SourceGuides, labelled: Labelled, evidence: Tensor) -> Linear:
     """A ridge logistic regression on what `evidence` still gets wrong among the labelled classes.
 
-    A mean of few images carries their nuisances, such as hair or a ruler. This learns to pass over
-    those. The labels' own shares are taken out, so the term holds no prior.
+    The labels' own shares are taken out, so the term holds no prior.
     """
     present, labels, counts = labelled.labels.unique(return_inverse=True, return_counts=True)
     term = Linear.zero(guides.means.shape[1], evidence.shape[1])
     if len(present) < 2:
         return term
-    centre, basis = labelled.features.mean(dim=0), guides.metric / class_variance(guides).sqrt()
+    centre, basis = labelled.features.mean(dim=0), guides.metric / guides.class_variance.sqrt()
     points, balance = (labelled.features - centre) @ basis, (counts.max() / counts).sqrt()
     start = evidence[:, present] + (counts * balance).log()
     weights = torch.zeros(len(centre), len(present), requires_grad=True)

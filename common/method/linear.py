@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+_NEVER = -1e6  # the evidence for a class that is not to be named
+
 
 @dataclass(frozen=True)
 class Linear:
@@ -42,9 +44,13 @@ class Linear:
         more = (0, classes - len(self.bias))
         return type(self)(functional.pad(self.weights, more), functional.pad(self.bias, more))
 
-    def centred(self, among: int | None = None) -> Self:
-        """Less the mean of the first classes, which changes no probability."""
-        weights, bias = self.weights[:, :among].mean(dim=1, keepdim=True), self.bias[:among].mean()
+    def only(self, is_named: Tensor) -> Self:
+        """With the other classes ruled out."""
+        return type(self)(self.weights, self.bias.where(is_named, _NEVER))
+
+    def centred(self) -> Self:
+        """Less the mean of the classes, which changes no probability."""
+        weights, bias = self.weights.mean(dim=1, keepdim=True), self.bias.mean()
         return type(self)(self.weights - weights, self.bias - bias)
 
     def moved(self, offset: Tensor) -> Self:

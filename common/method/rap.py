@@ -13,9 +13,10 @@ from torch.nn import functional
 
 from locum.common.method.guides import SiteGuides, SourceGuides
 from locum.common.method.head import Head
+from locum.common.method.labels import Labelled
 from locum.common.method.mmd import discrepancy, gaussian_mixture_kernel
 from locum.common.method.quantizer import Quantizer
-from locum.common.method.replay import Replay, draw_replay, draw_site_replay
+from locum.common.method.replay import draw_replay, draw_site_replay
 from locum.common.method.sap import BATCH_SIZE, SapObjective, kernel_for
 from locum.common.method.settings import RapSettings, SapSettings
 
@@ -47,10 +48,10 @@ class Episode:
 
     support: Tensor  # trunk activations
     query: Tensor
-    inner: Sequence[tuple[Replay, Tensor]]  # replay and reference, for each inner step
-    replay: Replay
+    inner: Sequence[tuple[Labelled, Tensor]]  # replay and reference, for each inner step
+    replay: Labelled
     reference: Tensor
-    earlier: Replay | None
+    earlier: Labelled | None
     neighbour: Tensor | None
 
     @classmethod
@@ -115,7 +116,7 @@ def upper_bound(
     head = partial(functional_call, task.head, dict(weights))
     seen = head(query)
 
-    def error(replay: Replay | None) -> Tensor:
+    def error(replay: Labelled | None) -> Tensor:
         if replay is None:
             return query.new_zeros(())
         return functional.cross_entropy(head(replay.features).logits, replay.labels)

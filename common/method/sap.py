@@ -11,9 +11,10 @@ from torch.nn import functional
 
 from locum.common.method.guides import SiteGuides, SourceGuides, confident_labels
 from locum.common.method.head import Activations, Head
+from locum.common.method.labels import Labelled
 from locum.common.method.mmd import FixedKernel, Kernel, KernelTrainer, discrepancy
 from locum.common.method.quantizer import Quantizer, drift_penalty
-from locum.common.method.replay import Replay, draw_replay
+from locum.common.method.replay import draw_replay
 from locum.common.method.seeding import subsample
 from locum.common.method.settings import SapSettings
 
@@ -43,7 +44,11 @@ class SapObjective:
     kernel: Kernel
 
     def terms(
-        self, head: Callable[[Tensor], Activations], replay: Replay, reference: Tensor, site: Tensor
+        self,
+        head: Callable[[Tensor], Activations],
+        replay: Labelled,
+        reference: Tensor,
+        site: Tensor,
     ) -> SapTerms:
         """`reference` holds source draws, and `site` as many of the site's features."""
         current = head(replay.features)

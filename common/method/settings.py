@@ -92,7 +92,7 @@ class TrainSettings(Record):
     augmentation: Augmentation = "strong"
     """How other cameras are simulated: strong (photos and stained microscopy), geometric (colour
     is left alone), radiograph (nothing is mirrored or coloured) or none."""
-    head_share: float = Field(0.25, gt=0, le=1)
+    head_share: float = Field(0.1, gt=0, le=1)
     """The head's share of the evidence. The rest is the guides'. CLKM has the head alone."""
     titles: dict[str, str] = {}
     """Readable names, by class."""

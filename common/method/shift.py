@@ -13,12 +13,14 @@ from locum.common.method.seeding import evenly
 _SAMPLE, _NEIGHBOURS = 2000, 5
 # Each step sets in at the first value of its sign, and is taken whole from the second on.
 _CAMERA, _CLUSTERING, _ANY_SHIFT = (0.6, 0.9), (0.52, 0.65), (0.12, 0.22)
+_VARIETY = (1.1, 1.45)
 
 
 @dataclass(frozen=True)
 class Shift:
     camera: float  # the mean's move that no mix of the classes explains, in radii of a class
     clustering: float  # how far above chance an image's neighbours share its prediction
+    variety: float  # how much more the images vary among the classes than those of one class do
     distance: float  # between the two means, over the source's standard deviation
     likeness: float  # the cosine between the two covariances
     spread: float  # the site's standard deviation, over the source's
@@ -32,8 +34,9 @@ class Shift:
         unexplained = (move - among_classes(guides, move)) @ guides.metric
         predictions = guides.discriminant(centred + guides.centre).argmax(dim=1)
         return cls(
-            camera=float(unexplained.norm() / class_variance(guides).sqrt()),
+            camera=float(unexplained.norm() / guides.class_variance.sqrt()),
             clustering=_agreement(centred @ guides.metric, predictions),
+            variety=_variety(guides, centred),
             distance=float(move.norm() / total.trace().sqrt()),
             likeness=_likeness(centred, total),
             spread=float((centred.var(dim=0).sum() / total.trace()).sqrt()),
@@ -41,8 +44,12 @@ class Shift:
 
     @property
     def new_camera(self) -> float:
-        """From 0 to 1: how plainly the camera or the stain has changed."""
-        return _ramp(self.camera, *_CAMERA)
+        """From 0 to 1: how plainly the camera or the stain has changed.
+
+        The move of a site that seems to see one class may be that class's own look, so it does
+        not count.
+        """
+        return _ramp(self.camera, *_CAMERA) * _ramp(self.variety, *_VARIETY)
 
     @property
     def clusters(self) -> float:
@@ -60,11 +67,6 @@ def among_classes(guides: SourceGuides, move: Tensor) -> Tensor:
     return ((move @ guides.metric).double() @ inverse @ offsets).to(move.dtype)
 
 
-def class_variance(guides: SourceGuides) -> Tensor:
-    """An image's mean squared distance from its class's mean, in the discriminant's metric."""
-    return (guides.metric * (guides.covariance @ guides.metric)).sum().clamp(min=1e-6)
-
-
 def neighbours(points: Tensor) -> Tensor:
     """The rows nearest to each, by direction."""
     directions = functional.normalize(points, dim=1)
@@ -76,6 +78,15 @@ def _agreement(points: Tensor, predictions: Tensor) -> float:
     agreed = (predictions[neighbours(points)] == predictions[:, None]).float().mean()
     chance = (predictions.bincount() / len(predictions)).square().sum()
     return float((agreed - chance) / (1 - chance).clamp(min=0.05))
+
+
+def _variety(guides: SourceGuides, centred: Tensor) -> float:
+    """The variance in the span of the class means over the rest, here and within a class."""
+    means = (guides.means - guides.means.mean(dim=0)) @ guides.metric
+    span = guides.metric @ torch.linalg.svd(means, full_matrices=False).Vh[: len(means) - 1].T
+    here, whole = (centred @ span).square().sum(), (centred @ guides.metric).square().sum()
+    within = (span * (guides.covariance @ span)).sum()
+    return float(here * (guides.class_variance - within) / ((whole - here) * within + 1e-12))
 
 
 def _likeness(centred: Tensor, covariance: Tensor) -> float:

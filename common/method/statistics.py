@@ -96,17 +96,18 @@ def statistics_of_means(
     return _spreading_as_the_source((*classes, *added), counts.double(), residuals)
 
 
-def pooled_guides(source: SourceGuides, pool: Statistics) -> SourceGuides:
+def pooled_guides(source: SourceGuides, pool: Statistics, weight: float = 1) -> SourceGuides:
     """The guides that the source's images and the pool's would give, fitted together.
 
-    A class that the source lacks and no site gives any more has a count of zero.
+    Each of the pool's counts for `weight` images. A class that the source lacks and no site gives
+    any more has a count of zero.
     """
     added = len(pool.classes) - len(source.means)
     is_given = pool.counts >= 0.5  # Less is what rounding leaves once a site is taken out.
-    counts = functional.pad(source.counts, (0, added)) + pool.counts * is_given
-    moves = pool.sums * (is_given / counts.clamp(min=0.5))[:, None]
+    counts = functional.pad(source.counts, (0, added)) + weight * pool.counts * is_given
+    moves = weight * pool.sums * (is_given / counts.clamp(min=1e-12))[:, None]
     factor = source.cholesky.double()
-    scatter = factor @ (pool.moments - moves.T @ pool.sums) @ factor.T
+    scatter = weight * factor @ (pool.moments - moves.T @ pool.sums) @ factor.T
     covariance = (source.counts.sum() * source.covariance + scatter) / counts.sum()
     means = origins(source, len(counts)) + moves @ factor.T
     return replace(

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from locum.common.method.backbones import BackboneError, build_extractor
+from locum.common.method.expectation import expected_discriminant
 from locum.common.method.extractor import Extractor, fingerprint
 from locum.common.method.guides import SiteGuides, SourceGuides, most_redundant
 from locum.common.method.head import Head
 from locum.common.method.linear import Linear
 from locum.common.method.quantizer import Quantizer
-from locum.common.method.site_fit import expected_discriminant
 from locum.common.method.statistics import (
     ClassMeans,
     Statistics,

@@ -7,11 +7,12 @@ from pathlib import Path
 from locum.common.config import write_stored
 from locum.common.system.files import write_file
 from locum.common.system.state_folders import exclusive
+from locum.simulations.bench.interface import Method
 from locum.simulations.bench.membership import membership
 from locum.simulations.bench.methods import MEMBERSHIP, choose_methods
 from locum.simulations.bench.new_classes import NewClasses, measure
-from locum.simulations.bench.protocols import Protocol, lay_out
-from locum.simulations.bench.results import Results, summarise
+from locum.simulations.bench.protocols import Protocol, lay_out, lay_out_one_class
+from locum.simulations.bench.results import Results, SiteRow, site_rows, summarise
 from locum.simulations.bench.runs import run_method
 from locum.simulations.bench.scoring import Scorer
 from locum.simulations.bench.tables import new_class_table, tables
@@ -37,11 +38,22 @@ def run_benchmark(given: Simulation, protocol: Protocol, names: Sequence[str] = 
             protocol=protocol,
             split=study.score_on,
             methods={method.name: summarise(method, done, scorer) for method in methods},
+            one_class=_at_one_class_sites(given, protocol, methods),
             membership=membership(benchmark.folds[0]) if {"all", MEMBERSHIP} & set(names) else {},
         )
         write_stored(given.out / "results.json", results)
         write_file(given.out / "tables.md", tables(results))
     return tables(results)
+
+
+def _at_one_class_sites(
+    given: Simulation, protocol: Protocol, methods: Sequence[Method]
+) -> dict[str, dict[str, SiteRow]]:
+    if not (benchmark := lay_out_one_class(given, protocol)):
+        return {}
+    scorer, chosen = Scorer(benchmark), [m for m in methods if m.name in ("source", "locum")]
+    done = {m.name: scorer.choose(m, run_method(benchmark, m)) for m in chosen}
+    return {name: site_rows(name, ["source"], done, scorer) for name in done}
 
 
 def run_new_classes(given: Simulation, protocol: Protocol, withheld: Sequence[str]) -> str:

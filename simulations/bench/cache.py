@@ -25,6 +25,7 @@ _COMMON, _CLIENT, _SERVER = (
 )
 # A change in these trains no source model anew. Its own settings count by their values.
 _ADAPTATION = {"increment", "mmd", "projection", "rap", "replay", "sap", "shift", "site_fit"}
+_ADAPTATION |= {"expectation", "familiarity", "labels", "offset", "site_prior"}
 _ADAPTATION |= {"settings", "statistics"}
 
 SOURCE_CODE = (

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from locum.simulations.bench.interface import Answer, Fold, Trial, at_each_site
-from locum.simulations.bench.student import Student
+from locum.simulations.bench.student import Student, bias_under
 
 _ABSENT = -30.0  # added to the logit of a class that a site does not see
 _ITERATIONS = 40
@@ -18,13 +18,13 @@ def source_only(fold: Fold, trial: Trial, draw: int) -> Answer:
 
 @at_each_site
 @torch.no_grad()
-def with_prior(fold: Fold, trial: Trial, draw: int, power: float, mix: bool) -> Answer:
+def with_prior(fold: Fold, trial: Trial, draw: int, power: float | None, mix: bool) -> Answer:
     """Prior correction by a rough case mix, or else by the source's own shares."""
     prior = torch.tensor(fold.source.model.manifest.calibration.prior)
     if mix:
         prior = trial.rough_mix(len(fold.classes), draw)
     evidence = Student(fold.source.model).evidence(trial.asked.features)
-    bias = power * prior.clamp(min=1e-12).log()
+    bias = bias_under(prior, power)
     return Answer((evidence + prior.log()).softmax(dim=1), (evidence + bias).argmax(dim=1)[None])
 
 

@@ -39,11 +39,14 @@ _RETIRED = {
     "no-separability": "no-head",
 }
 
-_POWERS = (0.01, 0.25, 0.5, 1)
-_SHOT = grid(rate=[1e-3, 1e-2], diversity=[1, 0])
-_AAD = grid(rate=[1e-4, 1e-3], decay=[0.75, 5])
+_POWERS = (0.01, 0.25, 0.5, 1, None)
+_SHOT = grid(rate=[1e-4, 1e-3, 1e-2, 3e-2], diversity=[1, 0])
+_AAD = grid(rate=[1e-5, 1e-4, 1e-3, 1e-2], decay=[0.75, 5])
 _TENT = grid(layers=["affine"], rate=[1e-3, 1e-2, 1e-1]) + grid(layers=["all"], rate=[1e-4, 1e-3])
 _T3A = grid(supports=[5, 20, 100, ALL], layer=["features", "head"])
+_CONSTANTS = grid(
+    camera_share=[0.3, 0.6, 0.9], contrast=[0.25, 0.5, 0.75], seen_share=[0.1, 0.15, 0.3]
+)
 _UNLABELLED = [
     Method("source", "the source model", "floor", floors.source_only),
     Method(
@@ -56,7 +59,14 @@ _UNLABELLED = [
     Method("placebo", "Locum, adapted to the source's own images", "floor", ours.placebo),
     Method("locum", "Locum", "ours", ours.locum),
     Method(
-        "em", "EM prior correction", "rival", source_free.em, grid(steps=[3, 30], power=_POWERS)
+        "held-out",
+        "Locum, with its constants chosen at the other sites",
+        "ours",
+        ours.with_constants,
+        _CONSTANTS,
+    ),
+    Method(
+        "em", "EM prior correction", "rival", source_free.em, grid(steps=[3, 10, 30], power=_POWERS)
     ),
     Method("t3a", "T3A", "rival", source_free.t3a, _T3A),
     Method("tent", "TENT", "rival", source_free.tent, _TENT),
@@ -102,7 +112,7 @@ _TOLD = [
 
 
 def _without(name: str, title: str, part: str, labels: int = 0) -> Method:
-    setting, beside = {"without": part, "labels": labels}, ("labels-5",) if labels else ()
+    setting, beside = {"without": part, "labels": labels}, ("labels",) if labels else ()
     return Method(
         name, title, "ablation", ours.ablation, [setting], beside, _DRAWS if labels else 1
     )
@@ -117,7 +127,9 @@ _ABLATIONS = [
     _without("no-steps", "no SAP steps", "steps"),
     _without("no-head", "the source's guides without its head", "head"),
     _without("no-guides", "the source's head without its guides", "guides"),
-    _without("no-residual", "5 labels a class, with no regression on them", "residual", 5),
+    _without("no-covariance", "the source's covariance alone", "covariance"),
+    _without("labels-no-covariance", "20 labels a class, and the same", "covariance", 20),
+    _without("no-residual", "20 labels a class, with no regression on them", "residual", 20),
 ]
 
 
@@ -221,5 +233,5 @@ def choose_methods(names: Sequence[str]) -> list[Method]:
         log.warning("The method '%s' is retired. '%s' runs in its place.", name, _RETIRED[name])
     wanted = {"source", *(_RETIRED.get(name, name) for name in names or _DEFAULT_GROUPS)}
     if "ablation" in wanted:
-        wanted |= {"locum", "labels-5"}
+        wanted |= {"locum", "labels"}
     return [method for method in METHODS if wanted & {"all", method.name, method.group}]

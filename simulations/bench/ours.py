@@ -19,7 +19,7 @@ from locum.client.adapt.site_model import own_model
 from locum.client.adapt.unlabelled import Visit, visit
 from locum.client.data.features import LabelledFeatures
 from locum.common.data.labelled import Label
-from locum.common.method import site_fit
+from locum.common.method import offset, site_fit, site_prior
 from locum.common.model.bundle import Bundle
 from locum.common.model.shared import SharedModel
 from locum.simulations.bench.cache import digest
@@ -30,7 +30,7 @@ _NO_GUIDES, _NO_HEAD = 1.0, 1e-3  # the head's share of the evidence
 _SIGNS = {
     "camera": {"camera": 0.0},
     "clusters": {"clustering": 0.0},
-    "signs": {"camera": math.inf, "clustering": math.inf},
+    "signs": {"camera": math.inf, "clustering": math.inf, "variety": math.inf},
 }
 
 
@@ -82,6 +82,19 @@ def locum(fold: Fold, trial: Trial, draw: int, mix: bool = False, labels: int = 
     return answered(fold, trial, visited(fold, trial), knowledge, rows)
 
 
+@at_each_site
+def with_constants(
+    fold: Fold, trial: Trial, draw: int, camera_share: float, contrast: float, seen_share: float
+) -> Answer:
+    """With other values of the three constants that matter most without labels."""
+    seen = visited(fold, trial)
+    with (
+        patch.multiple(offset, CAMERA_SHARE=camera_share, CONTRAST=contrast),
+        patch.object(site_prior, "SEEN_SHARE", seen_share),
+    ):
+        return answered(fold, trial, seen, Knowledge())
+
+
 def placebo(fold: Fold, draw: int) -> list[Answer]:
     """All of Locum, with the source's own val images in place of each site's."""
     model, facts = _placebo(fold.source)
@@ -122,7 +135,8 @@ def _disabling(part: str) -> Iterator[None]:
     """For the parts that no setting turns off."""
     stand_ins: dict[str, tuple[object, str, Any]] = {
         "offset": (fitting, "site_offset", lambda guides, *_: torch.zeros_like(guides.centre)),
-        "prior": (site_fit, "_estimated_prior", lambda evidence, error, start, *_: start),
+        "prior": (site_fit, "estimated_prior", lambda guides, known, evidence, start, _: start),
+        "covariance": (site_fit, "OWN_COVARIANCE", 0.0),
         "residual": (site_fit, "residual_term", lambda guides, *_: 0 * guides.discriminant),
     }
     if part in stand_ins:

@@ -16,7 +16,13 @@ from locum.simulations.bench.figures import gain_figure, pool_figure, svg
 from locum.simulations.bench.methods import METHODS
 from locum.simulations.bench.new_classes import NewClasses
 from locum.simulations.bench.results import Results, Row
-from locum.simulations.bench.tables import gain, membership_table, new_class_table, table
+from locum.simulations.bench.tables import (
+    gain,
+    membership_table,
+    new_class_table,
+    one_class_table,
+    table,
+)
 
 Runs = Mapping[str, Results]
 
@@ -40,19 +46,21 @@ def _blocks(runs: Runs) -> dict[str, str]:
     def group(name: str, over: str) -> dict[str, str]:
         return {method.name: over for method in METHODS if method.group == name}
 
-    told = ["source", "locum", "full", "mix", "labels-5", "labels", "labels-all"]
+    told = ["source", "locum", "held-out", "full", "mix", "labels-5", "labels", "labels-all"]
     floors = {m.name: m.beside[0] for m in METHODS if m.group == "told" and m.beside}
     journeys = {m.name: m.beside[0] for m in METHODS if m.group == "journey" and m.beside}
+    ablations = {m.name: (*m.beside, "locum")[0] for m in METHODS if m.group == "ablation"}
     pools = dict.fromkeys(["locum", "others", "others-all", "epsilon-8"], "locum")
     return {
         "information": _compared(runs, dict.fromkeys(told, "source")),
         "floors": _floors(runs, floors),
         "sites": _by_site(runs),
+        "one-class": one_class_table(runs["skin"]),
         "rivals": _compared(
             runs, dict.fromkeys(["fair", "placebo"], "locum") | group("rival", "locum")
         ),
         "office": _pairs(runs["office"]),
-        "ablations": _compared(runs, group("ablation", "locum") | {"no-residual": "labels-5"}),
+        "ablations": _compared(runs, ablations),
         "journeys": _journeys(runs, {"head": "source", **journeys}),
         "pool": _compared(runs, pools | {"labels": "locum", "everyone": "labels"}),
         "peers": _compared(runs, {f"{pool}-{peer}": pool for pool in _POOLS for peer in _PEERS}),

@@ -1,6 +1,5 @@
 """Which images a site adapts on, which choose settings, and which are scored."""
 
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -18,8 +17,6 @@ from locum.common.scoring.metrics import match_classes
 from locum.simulations.bench.interface import Fold, Images, Rows, Trial
 from locum.simulations.bench.sources import Source
 from locum.simulations.simulation import Simulation
-
-log = logging.getLogger(__name__)
 
 # splits: adapt on train, choose on val, and score test.
 # halves: adapt on one half of a site and score the other, then swap, for three halvings.
@@ -59,7 +56,24 @@ class _Site:
 
 
 def lay_out(given: Simulation, protocol: Protocol, withheld: Sequence[str] = ()) -> Benchmark:
-    study, datasets = given.plan, _datasets(given, protocol)
+    datasets = _datasets(given, protocol, one_class=False)
+    if len(datasets) < 2:
+        raise InputError("The benchmark needs a site with two classes or more.")
+    return _lay_out(given, protocol, datasets, withheld)
+
+
+def lay_out_one_class(given: Simulation, protocol: Protocol) -> Benchmark | None:
+    """The sites that see a single class. They are reported apart, and enter no mean."""
+    datasets = _datasets(given, protocol, one_class=True)
+    if len(datasets) < 2 or protocol == "pairs":
+        return None
+    return _lay_out(given, protocol, datasets, ())
+
+
+def _lay_out(
+    given: Simulation, protocol: Protocol, datasets: Mapping[str, Dataset], withheld: Sequence[str]
+) -> Benchmark:
+    study = given.plan
     folds: list[Fold] = []
     truths = {}
     for origin in datasets if protocol == "pairs" else [study.source.name]:
@@ -82,7 +96,7 @@ def lay_out(given: Simulation, protocol: Protocol, withheld: Sequence[str] = ())
     return Benchmark(protocol, folds, truths)
 
 
-def _datasets(given: Simulation, protocol: Protocol) -> dict[str, Dataset]:
+def _datasets(given: Simulation, protocol: Protocol, one_class: bool) -> dict[str, Dataset]:
     study, datasets = given.plan, {}
     for name, dataset in given.open_datasets():
         samples = [s for s in dataset.samples if s.split != "test" or study.score_on == "test"]
@@ -90,14 +104,14 @@ def _datasets(given: Simulation, protocol: Protocol) -> dict[str, Dataset]:
             samples = [replace(s, split="train") if s.split == "test" else s for s in samples]
         dataset = replace(dataset, samples=tuple(samples))
         needed = ("train", "val", study.score_on) if protocol == "splits" else ()
-        if name != study.source.name and len(dataset.classes) < 2:
-            log.info("%s has one class, so it is left out", name)
-        elif name != study.source.name and (odd := [s for s in needed if not dataset.split(s)]):
-            raise InputError(f"{dataset.origin} has no {odd[0]} split.")
-        else:
+        missing = [split for split in needed if not dataset.split(split)]
+        if name == study.source.name:
             datasets[name] = dataset
-    if len(datasets) < 2:
-        raise InputError("The benchmark needs a site with two classes or more.")
+        elif (len(dataset.classes) < 2) == one_class:
+            if not missing:
+                datasets[name] = dataset
+            elif not one_class:
+                raise InputError(f"{dataset.origin} has no {missing[0]} split.")
     return datasets
 
 

@@ -1,14 +1,16 @@
 """What a benchmark's `results.json` holds. Figures are in per cent, and gains in points."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
 from locum.common.record import Record
 from locum.common.scoring.intervals import Estimate
 from locum.simulations.bench.interface import Method
-from locum.simulations.bench.scoring import Column, Scorer, estimate
+from locum.simulations.bench.scoring import Column, Floats, Scorer, estimate
 from locum.simulations.bench.student import RULES
+
+Done = Mapping[str, Mapping[str, Column]]  # by method and site
 
 
 class SiteRow(Record):
@@ -36,29 +38,26 @@ class Results(Record):
     protocol: str
     split: str
     methods: dict[str, Row]
+    one_class: dict[str, dict[str, SiteRow]] = {}  # by method and site, for those in no mean
     membership: dict[str, Estimate] = {}  # the test's AUROC, by what it was given
 
 
-def summarise(method: Method, done: Mapping[str, Mapping[str, Column]], scorer: Scorer) -> Row:
-    columns = done[method.name]
-    others = [n for n in ("source", "locum", *method.beside) if n in done and n != method.name]
-    figures = {title: scorer.figure(own.site, own.hits()) for title, own in columns.items()}
-    gains = {
-        name: {
-            title: scorer.figure(own.site, own.hits() - done[name][title].hits())
-            for title, own in columns.items()
-        }
-        for name in others
-    }
-    sites = {
+def site_rows(name: str, beside: Sequence[str], done: Done, scorer: Scorer) -> dict[str, SiteRow]:
+    return {
         title: SiteRow(
-            accuracy=estimate([figures[title]]),
-            gains={name: estimate([gain[title]]) for name, gain in gains.items()},
+            accuracy=estimate([scorer.figure(own.site, own.hits())]),
+            gains={other: estimate([_gain(own, done[other][title], scorer)]) for other in beside},
             setting=_setting(own),
             facts=own.facts(),
         )
-        for title, own in columns.items()
+        for title, own in done[name].items()
     }
+
+
+def summarise(method: Method, done: Done, scorer: Scorer) -> Row:
+    columns = done[method.name]
+    others = [n for n in ("source", "locum", *method.beside) if n in done and n != method.name]
+    sites = site_rows(method.name, others, done, scorer)
     # The last site of a journey has had no time to be forgotten.
     earlier = [own for own in list(columns.values())[:-1] if "at_end" in own.runs[0].arrays]
     losses = [scorer.figure(own.site, own.hits() - own.hits("at_end")) for own in earlier]
@@ -66,13 +65,20 @@ def summarise(method: Method, done: Mapping[str, Mapping[str, Column]], scorer: 
     return Row(
         title=method.title,
         group=method.group,
-        accuracy=estimate(list(figures.values())),
-        gains={name: estimate(list(gain.values())) for name, gain in gains.items()},
+        accuracy=estimate([scorer.figure(own.site, own.hits()) for own in columns.values()]),
+        gains={
+            name: estimate([_gain(own, done[name][t], scorer) for t, own in columns.items()])
+            for name in others
+        },
         auroc=fmean(own.auroc() for own in columns.values()),
         forgetting=estimate(losses) if losses else None,
         facts={name: fmean(own[name] for own in facts) for name in facts[0]},
         sites=sites,
     )
+
+
+def _gain(column: Column, over: Column, scorer: Scorer) -> Floats:
+    return scorer.figure(column.site, column.hits() - over.hits())
 
 
 def _setting(column: Column) -> dict[str, Any]:

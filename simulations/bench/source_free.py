@@ -8,6 +8,7 @@ from locum.simulations.bench.interface import Answer, Fold, Trial, at_each_site
 from locum.simulations.bench.student import (
     Student,
     answer_from,
+    bias_under,
     decision_bias,
     descend,
     em_prior,
@@ -124,13 +125,14 @@ def t3a(fold: Fold, trial: Trial, draw: int, supports: int, layer: str) -> Answe
 
 @at_each_site
 @torch.no_grad()
-def em(fold: Fold, trial: Trial, draw: int, steps: int, power: float) -> Answer:
-    """Saerens et al. (2002): the site's class shares by EM. `power` flattens them for deciding."""
+def em(fold: Fold, trial: Trial, draw: int, steps: int, power: float | None) -> Answer:
+    """Saerens et al. (2002): the site's class shares by EM."""
     student = Student(model := fold.source.model)
     start = decision_bias(model).exp()
-    prior = em_prior(student.evidence(trial.images.features), start, steps).log()
+    prior = em_prior(student.evidence(trial.images.features), start, steps)
     evidence = student.evidence(trial.asked.features)
-    return Answer((evidence + prior).softmax(dim=1), (evidence + power * prior).argmax(dim=1)[None])
+    named = (evidence + bias_under(prior, power)).argmax(dim=1)
+    return Answer((evidence + prior.log()).softmax(dim=1), named[None])
 
 
 def _sgd(parameters: list[Tensor], rate: float, decay: float) -> torch.optim.Optimizer:

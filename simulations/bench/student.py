@@ -11,7 +11,7 @@ from locum.common.model.shared import SharedModel
 from locum.simulations.bench.interface import Answer, Trial
 
 BATCH_SIZE = 64
-RULES = ("the source's prior", "an equal prior", "an estimated prior")
+RULES = ("the source's prior", "an equal prior", "an estimated prior", "the classes seen, alike")
 
 
 class Student(nn.Module):
@@ -57,9 +57,20 @@ def decision_bias(model: SharedModel) -> Tensor:
 def answer_from(model: SharedModel, own: Tensor, asked: Tensor, **more: Any) -> Answer:
     """From the evidence on a site's own images and on those asked about, under each of RULES."""
     prior = torch.tensor(model.manifest.calibration.prior)
-    biases = decision_bias(model), 0, em_prior(own, prior, steps=10).log() / 2
+    estimated = em_prior(own, prior, steps=15)
+    biases = decision_bias(model), 0, estimated.log() / 2, seen_alike(estimated)
     predictions = torch.stack([(asked + bias).argmax(dim=1) for bias in biases])
     return Answer((asked + prior.log()).softmax(dim=1), predictions, **more)
+
+
+def seen_alike(prior: Tensor) -> Tensor:
+    """Locum's own rule of decision, which holds back only the classes that seem to be absent."""
+    return 3 * (prior * len(prior) / 0.15).clamp(1e-3, 1).log()
+
+
+def bias_under(prior: Tensor, power: float | None) -> Tensor:
+    """`power` flattens the prior. None stands for `seen_alike`."""
+    return seen_alike(prior) if power is None else power * prior.clamp(min=1e-12).log()
 
 
 def em_prior(evidence: Tensor, prior: Tensor, steps: int) -> Tensor:

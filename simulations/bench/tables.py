@@ -42,9 +42,20 @@ def tables(results: Results) -> str:
         for name, row in results.methods.items()
     ]
     parts = [f"# {results.study}\n", *[f"{_SYNTHETIC}\n"] * results.synthetic, table(header, rows)]
+    if "locum" in results.one_class:
+        parts.append(one_class_table(results))
     if results.membership:
         parts.append(membership_table({"AUROC": results}))
     return "\n".join(parts)
+
+
+def one_class_table(results: Results) -> str:
+    before, after = (results.one_class.get(name, {}) for name in ("source", "locum"))
+    rows = [
+        [site, level(before[site].accuracy), level(row.accuracy), gain(row.gains["source"])]
+        for site, row in after.items()
+    ]
+    return table(["a site with one class", "source model", "no labels", "gain"], rows)
 
 
 def membership_table(runs: Mapping[str, Results]) -> str:

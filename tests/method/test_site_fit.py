@@ -8,9 +8,11 @@ from locum.common.method.calibration import estimate_prior
 from locum.common.method.familiarity import allowing, fit_familiarity
 from locum.common.method.guides import SourceGuides, squared_distances
 from locum.common.method.labels import Labelled, residual_term
+from locum.common.method.offset import site_offset
 from locum.common.method.seeding import seeded
-from locum.common.method.shift import Shift, among_classes, class_variance
-from locum.common.method.site_fit import Evidence, fit_site, site_offset
+from locum.common.method.shift import Shift, among_classes
+from locum.common.method.site_fit import Deviations, Evidence, fit_site
+from locum.common.method.site_prior import estimated_prior
 
 WIDTH, CLASSES = 24, 4
 AXES = torch.eye(WIDTH)
@@ -36,7 +38,7 @@ def source(apart):
 def fitted(guides, images, labelled=NONE, mix=None, sharpness=1.0):
     shift = Shift.measure(guides, images)
     evidence = Evidence(lambda x: torch.zeros(len(x), CLASSES), lambda term: sharpness * term)
-    offset = site_offset(guides, images, shift, mix)
+    offset = site_offset(guides, sharpness, images, shift, mix)
     return fit_site(guides, CLASSES, offset, evidence, images, labelled, shift, EVEN, mix)
 
 
@@ -69,6 +71,28 @@ def test_a_new_camera_is_undone():
     assert recall(fit.linear, site, fit.decision_prior) > 0.9
 
 
+def test_a_site_of_one_class_keeps_it_under_a_new_camera():
+    guides, shares = source(3), torch.tensor([1.0, 0, 0, 0])
+    site = draw(300, 3, shares, camera=6 * AXES[-1])
+    assert Shift.measure(guides, site.features).camera > 1
+    fit = fitted(guides, site.features)
+    assert recall(fit.linear, site, fit.decision_prior) > 0.9
+
+
+def test_a_deviation_is_judged_under_the_widened_covariance():
+    guides, images = source(3), draw(500, 3).features * (1 + 9 * AXES[-1])
+    means = guides.means + torch.randn_like(guides.means)
+    term = Deviations(guides, 0 * AXES[0], guides.means, images).discriminant(means)
+    nuisances = images - among_classes(guides, images)
+    covariance = (guides.metric @ guides.metric.T).inverse() + 0.05 * nuisances.T.cov(correction=0)
+    moved, unmoved = (
+        torch.distributions.MultivariateNormal(centres, covariance).log_prob(images[:, None])
+        for centres in (means, guides.means)
+    )
+    naive = guides.discriminant(images) + moved - unmoved
+    torch.testing.assert_close(term(images), naive, atol=2e-3, rtol=0)
+
+
 def test_classes_that_the_site_lacks_are_held_back_and_a_mix_does_better():
     shares = torch.tensor([0.7, 0.3, 1e-3, 1e-3])
     guides, site = source(1.5), draw(2000, 1.5, torch.tensor([0.7, 0.3, 0, 0]))
@@ -80,9 +104,10 @@ def test_classes_that_the_site_lacks_are_held_back_and_a_mix_does_better():
 
 def test_weak_evidence_does_not_rule_out_a_class_that_many_images_are_taken_for():
     guides, site = source(5), draw(1000, 0.3, camera=1.2 * AXES[:CLASSES].sum(0) + 0.8 * AXES[0])
-    fit = fitted(guides, site.features, sharpness=0.1)
-    assert estimate_prior(fit.linear(site.features), EVEN, 200).min() < 0.02
-    assert fit.prior.min() > 0.1
+    evidence = 0.1 * guides.discriminant(site.features - 0.3 * AXES[0])
+    assert estimate_prior(evidence, EVEN, 200).min() < 0.02
+    assert estimated_prior(guides, CLASSES, evidence, EVEN, 0 * EVEN).min() > 0.1
+    torch.testing.assert_close(fitted(guides, site.features, sharpness=0.1).decision_prior, EVEN)
 
 
 def test_labels_teach_what_the_images_alone_cannot():
@@ -104,13 +129,13 @@ def test_the_residual_term_is_the_minimum_of_its_loss():
     evidence = torch.randn(80, CLASSES)
     term = residual_term(guides, labelled, evidence)
     assert not term.weights[:, 2:].any()
-    basis, counts = guides.metric / class_variance(guides).sqrt(), labelled.labels.bincount()
+    basis, counts = guides.metric / guides.class_variance.sqrt(), labelled.labels.bincount()
     balance = (counts.max() / counts).sqrt()
     scores = (evidence + term(labelled.features))[:, :2] + (counts * balance).log()
     errors = functional.one_hot(labelled.labels) - scores.softmax(dim=1)
     points = (labelled.features - labelled.features.mean(dim=0)) @ basis
     # There the gradient is zero, so the weights are the weighted errors times their variance.
-    naive = 10 * points.T @ (balance[labelled.labels, None] * errors)
+    naive = 6 * points.T @ (balance[labelled.labels, None] * errors)
     torch.testing.assert_close(term.weights[:, :2], basis @ naive, atol=0.01, rtol=0)
 
 

@@ -18,7 +18,7 @@ def draw(count, shift=0.0, spread=0.5):
 
 
 def source_guides():
-    return SourceGuides.fit(*draw(1000), 2, HASH).with_radius(draw(500)[0], 0.95)
+    return SourceGuides.fit(*draw(1000), 2, HASH).with_radius(draw(500)[0])
 
 
 def site_guides(shift):
