@@ -16,8 +16,8 @@ from locum.common.data.pairing import texts
 from locum.common.data.text import class_key, read_text
 from locum.common.errors import InputError
 from locum.common.method.settings import Library
+from locum.common.model.computing import choose_device
 from locum.common.model.manifest import MAX_CLASSES
-from locum.common.model.network import choose_device
 from locum.common.model.shared import SharedModel
 from locum.common.scoring.intervals import Estimate
 from locum.loading import Config, recipe_from

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from locum.arguments import FilePath, open_bundle
 from locum.common.config import override, validate
 from locum.common.model.bundle import Bundle
-from locum.common.model.network import choose_device
+from locum.common.model.computing import choose_device
 from locum.common.study import Recipe, read_recipe
 
 Config: TypeAlias = FilePath | Mapping[str, Any] | Recipe | None

@@ -14,7 +14,7 @@ from locum.common.data.images import Images
 from locum.common.data.layout import Layout
 from locum.common.data.outputs import check_outputs
 from locum.common.data.pairing import listed
-from locum.common.model.network import choose_device
+from locum.common.model.computing import choose_device
 from locum.common.model.shared import SharedModel
 from locum.common.scoring.intervals import Estimate
 from locum.loading import Config, recipe_from

@@ -22,8 +22,8 @@ from locum.common.data.images import read_images
 from locum.common.data.sheets import write_sheet
 from locum.common.data.text import class_key
 from locum.common.errors import InputError
+from locum.common.model.computing import choose_device
 from locum.common.model.loading import load_shared
-from locum.common.model.network import choose_device
 from locum.common.protocol.enrolment import new_key, private_bytes, public_pem
 from locum.common.protocol.peers import Peers
 from locum.common.study import Site

@@ -17,8 +17,8 @@ from locum.common.data.labelled import read_labelled
 from locum.common.errors import InputError
 from locum.common.model.activations import trunk_activations
 from locum.common.model.bundle import Bundle
+from locum.common.model.computing import choose_device, in_batches
 from locum.common.model.loading import load_bundle, load_shared
-from locum.common.model.network import choose_device, in_batches
 from locum.common.model.shared import SharedModel
 from locum.common.model.site import SiteModel
 from locum.common.model.tensors import read_tensors

@@ -12,7 +12,7 @@ from locum.client.adapt.unlabelled import Visit
 from locum.common.method.calibration import floored
 from locum.common.method.familiarity import fit_familiarity
 from locum.common.method.guides import SourceGuides
-from locum.common.method.increment import Increment, Points
+from locum.common.method.increment import Increment
 from locum.common.method.labels import Labelled
 from locum.common.method.offset import site_offset
 from locum.common.method.seeding import evenly, seeded
@@ -130,5 +130,5 @@ def _with_increment(own: SiteModel, labelled: Labelled, images: Tensor, seed: in
         return own.probabilities(features).clamp(min=1e-30).log()
 
     with seeded(seed), torch.enable_grad():
-        term = Increment(own.guides, own.examples > 0, logits).learn(Points(*labelled), images)
+        term = Increment(own.guides, own.examples > 0, logits).learn(labelled, images)
     return replace(own, linear=own.linear + term)

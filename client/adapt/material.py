@@ -16,7 +16,7 @@ from locum.client.data.site_images import SiteImages
 from locum.client.folder import SiteFolder
 from locum.common.data.labelled import Label
 from locum.common.errors import InputError
-from locum.common.model.network import choose_device
+from locum.common.model.computing import choose_device
 from locum.common.model.shared import SharedModel
 from locum.common.scoring.comparison import chooses
 from locum.common.scoring.metrics import match_classes

@@ -26,8 +26,8 @@ from locum.common.data.errors import ImageError
 from locum.common.data.form import ANY
 from locum.common.data.images import read_images
 from locum.common.errors import LocumError
+from locum.common.model.computing import choose_device
 from locum.common.model.loading import load_shared
-from locum.common.model.network import choose_device
 from locum.common.protocol.version import FLOWER_HEADER, PROTOCOL
 from locum.common.scoring.metrics import match_classes
 from locum.common.system.progress import track

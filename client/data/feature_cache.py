@@ -20,7 +20,7 @@ from locum.common.data.errors import ImageError
 from locum.common.data.form import Form
 from locum.common.data.images import ImageLike, Pixels, read_images
 from locum.common.errors import LocumError
-from locum.common.model.network import INFERENCE_BATCH, in_batches
+from locum.common.model.computing import INFERENCE_BATCH, in_batches
 from locum.common.model.shared import SharedModel
 from locum.common.scoring.learned_from import image_digest
 from locum.common.system.progress import track

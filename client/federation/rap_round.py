@@ -19,7 +19,7 @@ from locum.common.method.rap import RapTask, distance_between, local_update
 from locum.common.method.sap import fit_site_guides
 from locum.common.method.seeding import seeded
 from locum.common.method.shift import Shift
-from locum.common.model.network import choose_device, in_batches
+from locum.common.model.computing import choose_device, in_batches
 from locum.common.model.shared import SharedModel
 from locum.common.model.tensors import guide_tensors, unnest
 from locum.common.protocol import packed_steps

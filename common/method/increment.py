@@ -5,13 +5,13 @@ The guides here are the site's own, so that they lie where its features do.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from locum.common.method.guides import SourceGuides, confident_labels
+from locum.common.method.labels import Labelled
 from locum.common.method.linear import Linear
 from locum.common.method.projection import Projection
 from locum.common.method.sap import distillation_loss
@@ -22,21 +22,6 @@ _STEPS, _BATCH_SIZE, _NEGATIVES = 60, 64, 16
 _RATE, _PROJECTION_RATE, _PENALTY = 0.02, 0.01, 0.01
 
 
-class Points(NamedTuple):
-    features: Tensor
-    labels: Tensor
-
-    def balanced(self, count: int) -> "Points":
-        """A batch in which every class that is present has the same share."""
-        if not len(self.labels):
-            return self
-        rows = torch.multinomial(1 / self.labels.bincount()[self.labels], count, replacement=True)
-        return Points(self.features[rows], self.labels[rows])
-
-    def where(self, mask: Tensor) -> "Points":
-        return Points(self.features[mask], self.labels[mask])
-
-
 @dataclass(frozen=True)
 class Increment:
     guides: SourceGuides  # with the added classes'
@@ -44,12 +29,12 @@ class Increment:
     logits: Callable[[Tensor], Tensor]  # the site's, before the increment
 
     @torch.no_grad()
-    def confident(self, features: Tensor) -> Points:
+    def confident(self, features: Tensor) -> Labelled:
         radius = float(self.guides.radius)
         labels, sure = confident_labels(self.guides, features, self.logits(features), radius)
-        return Points(features, labels).where(sure)
+        return Labelled(features, labels).where(sure)
 
-    def learn(self, examples: Points, unlabelled: Tensor) -> Linear:
+    def learn(self, examples: Labelled, unlabelled: Tensor) -> Linear:
         """The term to add to the site's."""
         size, guides, centre = _BATCH_SIZE, self.guides, unlabelled.mean(dim=0)
         unit = (unlabelled - centre).norm(dim=1).mean().clamp(min=1e-6)
@@ -78,7 +63,7 @@ class Increment:
                 logits = self.logits(features)
             return logits, logits + (features - centre) / unit @ weights
 
-        def error(points: Points) -> Tensor:
+        def error(points: Labelled) -> Tensor:
             logits = before_and_after(points.features)[1]
             return functional.cross_entropy(logits, points.labels, reduction="sum") / size
 
@@ -86,7 +71,7 @@ class Increment:
             labels = torch.multinomial(replayed, size, replacement=True)
             replay = draw(labels)
             replay = replay.where(self.is_new[labels, None], projection(replay))
-            loss = (1 - examples_share) * error(Points(replay, labels))
+            loss = (1 - examples_share) * error(Labelled(replay, labels))
             loss += examples_share * error(examples.balanced(size))
             loss += error(sure.balanced(size))
             before, after = before_and_after(subsample(unlabelled, size))

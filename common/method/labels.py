@@ -17,6 +17,16 @@ class Labelled(NamedTuple):
     features: Tensor
     labels: Tensor  # indices into the site's classes
 
+    def balanced(self, count: int) -> "Labelled":
+        """A batch in which every class that is present has the same share."""
+        if not len(self.labels):
+            return self
+        rows = torch.multinomial(1 / self.labels.bincount()[self.labels], count, replacement=True)
+        return Labelled(self.features[rows], self.labels[rows])
+
+    def where(self, mask: Tensor) -> "Labelled":
+        return Labelled(self.features[mask], self.labels[mask])
+
 
 def residual_term(guides: SourceGuides, labelled: Labelled, evidence: Tensor) -> Linear:
     """A ridge logistic regression on what `evidence` still gets wrong among the labelled classes.

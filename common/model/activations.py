@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from locum.common.method.extractor import Extractor
-from locum.common.model.network import in_batches
+from locum.common.model.computing import in_batches
 from locum.common.model.tensors import serialise
 from locum.common.system.files import write_file
 from locum.common.system.progress import track

@@ -1,18 +1,13 @@
 """A bundle as one network, from pixels to calibrated probabilities."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from locum.common.data.images import Pixels
-from locum.common.errors import InputError
 from locum.common.model.bundle import Bundle
-from locum.common.system.progress import track
 
-INFERENCE_BATCH = 32
 _FOREIGN = 9.0  # the distance given to an image that holds no picture
 # The variance of a blank image in grey levels, and the share of it that lies between neighbouring
 # pixels in noise. In photographs that share is under a fifth.
@@ -68,26 +63,3 @@ class BundleRunner:
             activations[self._trunk] = extractor.early(batch)
         outputs = self._network.from_features(batch, extractor.late(activations[self._trunk]))
         return tuple(output.numpy() for output in outputs)
-
-
-@torch.no_grad()
-def in_batches(function: Callable[[Tensor], Tensor], rows: Tensor, title: str = "") -> Tensor:
-    """With a `title`, long work shows its progress."""
-    batches = rows.split(INFERENCE_BATCH)
-    shown = track(batches, title, len(batches), "batch") if title else batches
-    return torch.cat([function(batch).cpu() for batch in shown])
-
-
-def choose_device(name: str = "auto") -> torch.device:
-    """'auto' is CUDA when it is present."""
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    kind, _, index = name.partition(":")
-    if kind not in ("cpu", "cuda") or not (index or "0").isdecimal():
-        raise InputError(f"'{name}' is not a device. Use auto, cpu, cuda or cuda:N.")
-    if kind == "cuda":
-        if int(index or 0) >= torch.cuda.device_count():
-            raise InputError(f"PyTorch finds no device '{name}' here. Use --device cpu.")
-        # TF32 would make features differ from those that the exported model computes.
-        torch.backends.cudnn.allow_tf32 = False
-    return torch.device(name)

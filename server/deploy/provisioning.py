@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from locum.common.config import validate, write_stored
+from locum.common.model.computing import choose_device
 from locum.common.model.loading import load_shared
-from locum.common.model.network import choose_device
 from locum.common.system.addresses import is_loopback
 from locum.common.system.state_folders import creating
 from locum.server.deploy.certificates import OwnCertificate, TlsFiles

@@ -12,7 +12,7 @@ from torch import Tensor
 from locum.common.method.extractor import Extractor
 from locum.common.method.rap import average, step_quantizer
 from locum.common.model.activations import trunk_activations
-from locum.common.model.network import in_batches
+from locum.common.model.computing import in_batches
 from locum.common.model.shared import SharedModel
 from locum.common.model.tensors import Tensors
 from locum.common.protocol import packed_steps

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Sequence, Set
 from functools import cached_property
 
+from locum.common.model.computing import choose_device
 from locum.common.model.loading import load_shared
-from locum.common.model.network import choose_device
 from locum.common.scoring.metrics import match_classes
 from locum.server.folder import ServerFolder
 from locum.server.study.aggregation import Aggregator

@@ -9,7 +9,7 @@ from locum.common.method.backbones import selecting
 from locum.common.method.extractor import Extractor
 from locum.common.method.head import Head
 from locum.common.method.seeding import seeded
-from locum.common.model.network import in_batches
+from locum.common.model.computing import in_batches
 from locum.common.model.shared import SharedModel
 from locum.common.scoring.intervals import Estimate
 from locum.common.study import Recipe

@@ -12,7 +12,7 @@ from locum.common.method.extractor import Extractor
 from locum.common.method.seeding import seeded
 from locum.common.method.settings import Augmentation
 from locum.common.model.activations import trunk_activations
-from locum.common.model.network import in_batches
+from locum.common.model.computing import in_batches
 from locum.server.training.source_data import Examples, SourceData
 
 # The varied copies of a split: one for each image, within these bounds.

@@ -13,7 +13,7 @@ from locum.client.adapt.unlabelled import visit
 from locum.client.federation.rap_round import learn_round
 from locum.client.federation.refusals import RefusedError
 from locum.common.config import write_stored
-from locum.common.model.network import in_batches
+from locum.common.model.computing import in_batches
 from locum.common.model.shared import SharedModel
 from locum.common.protocol.messages import RoundReply, RoundRequest
 from locum.server.folder import ServerConfig, ServerFolder

@@ -19,7 +19,7 @@ from locum.common.method.mmd import gaussian_mixture_kernel
 from locum.common.method.rap import RapTask, local_update
 from locum.common.method.seeding import seeded
 from locum.common.method.statistics import Statistics, bounded, origins
-from locum.common.model.network import in_batches
+from locum.common.model.computing import in_batches
 from locum.common.model.shared import SharedModel
 from locum.common.protocol.noise import Budget, add_noise, noise_scale
 from locum.common.scoring.intervals import Estimate

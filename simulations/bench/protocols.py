@@ -12,7 +12,7 @@ from locum.common.data.datasets import Dataset
 from locum.common.data.labelled import read_labelled
 from locum.common.errors import InputError
 from locum.common.method.seeding import derive_seed
-from locum.common.model.network import choose_device
+from locum.common.model.computing import choose_device
 from locum.common.scoring.metrics import match_classes
 from locum.simulations.bench.interface import Fold, Images, Rows, Trial
 from locum.simulations.bench.sources import Source

@@ -14,8 +14,8 @@ from torch import Tensor
 from locum.common.data.datasets import Dataset
 from locum.common.method.extractor import fingerprint
 from locum.common.model.activations import trunk_activations
+from locum.common.model.computing import in_batches
 from locum.common.model.loading import load_shared
-from locum.common.model.network import in_batches
 from locum.common.model.shared import SharedModel
 from locum.common.study import Study
 from locum.server.training.fitting import SourceFeatures

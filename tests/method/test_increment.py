@@ -2,7 +2,8 @@ import pytest
 import torch
 
 from locum.common.method.examples import enclosing_class, odd_example
-from locum.common.method.increment import Increment, Points
+from locum.common.method.increment import Increment
+from locum.common.method.labels import Labelled
 from locum.common.method.projection import Projection
 from tests.method import toy
 
@@ -48,10 +49,10 @@ def test_the_increment_teaches_a_class_that_the_logits_miss(guides, old_examples
     monkeypatch.setattr("locum.common.method.guides._MARGIN", 2)
     # The rate is for features of unit length, and these logits are steeper than such would give.
     monkeypatch.setattr("locum.common.method.increment._RATE", 0.035)
-    shown = Points(examples(5), torch.full((5,), 2))
+    shown = Labelled(examples(5), torch.full((5,), 2))
     known = with_new_class(guides, shown.features.mean(dim=0))
     if old_examples:
-        shown = Points(*map(torch.cat, zip(shown, toy.draw(old_examples), strict=True)))
+        shown = Labelled(*map(torch.cat, zip(shown, toy.draw(old_examples), strict=True)))
 
     def logits(points):
         return torch.stack([-2 * points[:, 0], 2 * points[:, 0], 0 * points[:, 0] - 1], dim=1)

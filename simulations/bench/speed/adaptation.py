@@ -7,8 +7,8 @@ import torch
 
 from locum.common.data.folders import list_images
 from locum.common.data.images import stack_images
+from locum.common.model.computing import in_batches
 from locum.common.model.loading import load_shared
-from locum.common.model.network import in_batches
 from locum.simulations.bench.source_free import centroid_labels, shot_loss
 from locum.simulations.bench.speed.material import Material
 from locum.simulations.bench.speed.timing import LOCUM, Finding, Row, in_turns, run_python

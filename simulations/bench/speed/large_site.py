@@ -32,8 +32,8 @@ from locum.common.data.form import Form
 from locum.common.data.images import stack_images
 from locum.common.errors import LocumError
 from locum.common.method.seeding import seeded
+from locum.common.model.computing import in_batches
 from locum.common.model.loading import load_shared
-from locum.common.model.network import in_batches
 from locum.simulations.bench.speed.material import Material
 from locum.simulations.bench.speed.timing import Finding, Row, run_python, seconds
 from locum.simulations.synthetic import CLASS_SHARES
