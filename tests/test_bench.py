@@ -76,6 +76,14 @@ def test_labels_reach_only_what_they_should_and_a_run_resumes(data, source_bundl
     assert len(run()[1]) - len(stored) == 4  # Locum's one run and three draws, and no rival's
 
 
+def test_a_site_with_one_class_is_reported_apart(data, source_bundle, tmp_path):
+    edit(data / "dim" / "labels.csv", r".*,(?!even|label)\w+,(train|val|test|split)\n", "")
+    results = bench(data, tmp_path / "out", "--source", source_bundle, "--methods", "locum")
+    assert list(results["methods"]["locum"]["sites"]) == ["warm", "cool"]
+    assert list(results["one_class"]["locum"]) == ["dim"]
+    assert "| a site with one class |" in (tmp_path / "out" / "tables.md").read_text()
+
+
 def test_a_change_of_code_makes_a_new_key_and_a_comment_does_not(tmp_path):
     files = [tmp_path / f"{number}.py" for number in range(3)]
     texts = ['"""A."""\nx = 1', '"""B."""\n\nx = 1  # why', '"""A."""\nx = 2']

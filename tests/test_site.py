@@ -21,8 +21,9 @@ from locum.client.folder import Connection, SiteConfig, SiteFolder
 from locum.common.config import read_stored, write_stored
 from locum.common.errors import InputError, LocumError
 from locum.common.flower.envelope import seal, unseal
-from locum.common.protocol.messages import HelloRequest, Refusal, ScoreRequest
+from locum.common.protocol.messages import HelloRequest, Holding, Refusal
 from locum.common.protocol.version import app_bundle
+from locum.server.study.outcome import score_requests
 from locum.server.study.rounds import round_requests
 from locum.server.study.visits import visit_request
 from tests.federation import Federation
@@ -72,11 +73,11 @@ def test_shared_figures_leave_out_small_and_foreign_classes(federation, bundle, 
     (tmp_path / "eval.csv").write_text("\n".join(["image,label", *rows]))
     reconfigure(federation, Policy(metrics=True), eval_labels=tmp_path / "eval.csv")
     federation.ask("warm", visit_request(federation.coordinator))
-    manifest, tensors = bundle.manifest, bundle.tensors()
-    request = ScoreRequest(
-        source_manifest=manifest, source=tensors, final_manifest=manifest, final=tensors
-    )
-    stages = federation.ask("warm", request).stages
+    requests = score_requests(bundle, bundle, {"holds": Holding.of(bundle), "lacks": None})
+    assert not any("trunk" in name for name in requests["holds"].source | requests["lacks"].final)
+    stages = federation.ask("warm", requests["holds"]).stages
+    federation.sites["warm"].extractor.unlink()
+    assert federation.ask("warm", requests["lacks"]).stages == stages
     assert [(m.images, m.counts) for m in stages.values()] == [(12, {"even": 12})] * 4
     assert ModelStore(federation.sites["warm"]).index().versions[0].images == 240 - len(labels)
 

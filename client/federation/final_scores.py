@@ -7,10 +7,12 @@ from collections.abc import Collection
 from locum.client.adapt.judging import held_out
 from locum.client.adapt.refresh import last_adaptation
 from locum.client.daemon.model_store import ModelStore
+from locum.client.federation.kept_extractor import read_holding
 from locum.client.folder import SiteFolder
 from locum.common.config import write_stored
 from locum.common.model.network import BundleRunner
 from locum.common.model.shared import SharedModel
+from locum.common.model.tensors import nest
 from locum.common.protocol.messages import ScoredStage, ScoreReply, ScoreRequest
 from locum.common.record import Record
 from locum.common.scoring.comparison import Gain, Role, chooses
@@ -46,10 +48,16 @@ def score_models(folder: SiteFolder, request: ScoreRequest, min_images: int) -> 
     if not (index.versions and (labelled := held_out(folder))):
         return ScoreReply()
     number = index.in_use or index.versions[-1].number
+    source = SharedModel.from_tensors(
+        request.source_manifest, nest({"extractor": read_holding(folder)[1]}) | request.source
+    )
+    final = SharedModel.from_tensors(
+        request.final_manifest, nest({"extractor": source.extractor.state_dict()}) | request.final
+    )
     models: dict[Role, Model] = {
         "candidate": store.open(number),
-        "source": BundleRunner(SharedModel.from_tensors(request.source_manifest, request.source)),
-        "shared": BundleRunner(SharedModel.from_tensors(request.final_manifest, request.final)),
+        "source": BundleRunner(source),
+        "shared": BundleRunner(final),
     }
     trial = run_trial(models, labelled, _adapted_on(folder, number))
     if left_out := str(trial.left_out):

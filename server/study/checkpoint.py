@@ -33,8 +33,12 @@ from locum.common.system.state_folders import FolderInUseError, exclusive
 from locum.server.deploy.registry import read_registry
 from locum.server.folder import ServerFolder
 
-_FROZEN = ("extractor/trunk.", "extractor/companion.")
+FROZEN = ("extractor/trunk.", "extractor/companion.")
 _INHERITED_IN_FORMAT_1 = "(the source bundle)"  # It stood among the sites' offers.
+
+
+def without(tensors: Tensors, prefixes: tuple[str, ...]) -> Tensors:
+    return {name: tensor for name, tensor in tensors.items() if not name.startswith(prefixes)}
 
 
 @dataclass(frozen=True)
@@ -60,9 +64,8 @@ class Checkpoint:
             return tensors, {}
         is_current = holding.extractor_hash == self.bundle.manifest.extractor_hash
         is_behind = not is_current and holding.extractor_hash == self.history.stepped_from
-        held = ("extractor/",) if is_current or is_behind else _FROZEN
-        needed = {name: tensor for name, tensor in tensors.items() if not name.startswith(held)}
-        return needed, self.step if is_behind else {}
+        held = ("extractor/",) if is_current or is_behind else FROZEN
+        return without(tensors, held), self.step if is_behind else {}
 
     def noting(self, **entries: object) -> Self:
         return replace(self, history=self.history.model_copy(update=entries))
