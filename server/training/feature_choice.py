@@ -2,31 +2,49 @@
 
 import logging
 
-from locum.common.method.guides import SourceGuides
+import torch
+from torch import Tensor
+from torch.nn import functional
+
 from locum.common.method.settings import Pooling
 from locum.common.method.vision_transformer import POOLINGS, columns_of
 from locum.server.training.views import Views
 
 log = logging.getLogger(__name__)
 
-# Patch tokens see more of the camera than the class token does, and real cameras differ more than
-# simulated ones. So they must plainly help: by this much balanced accuracy, or by this factor.
-_MARGIN, _FACTOR = 0.05, 3
+# Everyday objects have a separation of 0.22 or more, and lesions or cells one of up to 0.13.
+_APART = 0.17
 
 
 def choose_features(train: Views, val: Views) -> tuple[Pooling, ...]:
-    alone, together = (balanced_error(names, train, val) for names in (("class",), POOLINGS))
-    chosen = POOLINGS if together < max(alone - _MARGIN, alone / _FACTOR) else POOLINGS[:1]
+    """The class token alone serves where it plainly tells the classes apart.
+
+    Otherwise they differ in textures, which the patch tokens keep. Those see more of the camera
+    too, so validation accuracy cannot choose: it favours them even where they travel worse.
+    """
+    chosen = POOLINGS[:1] if separation(train, val) > _APART else POOLINGS
     log.info("The validation images chose the setting model.features = %s", list(chosen))
     return chosen
 
 
-def balanced_error(names: tuple[Pooling, ...], train: Views, val: Views) -> float:
-    """Of the guides' discriminant, on the val split and its varied copies."""
-    columns, classes = columns_of(names, train.values.shape[1]), int(train.labels.max()) + 1
-    guides = SourceGuides.fit(
-        train.values[:, columns].float(), train.labels, classes, "", train.weights
-    )
-    wrong = guides.discriminant(val.values[:, columns].float()).argmax(dim=1) != val.labels
-    shares = val.weights / val.labels.bincount(val.weights)[val.labels]
-    return float(wrong.float() @ shares.float() / shares.sum())
+def separation(train: Views, val: Views) -> float:
+    """A typical class's squared distance from the nearest other, over the variance in a class.
+
+    Each distance is the product of one in each split, so that the noise of a mean adds nothing.
+    """
+    classes = val.labels.unique()
+    means, val_means = (_class_means(views, classes) for views in (train, val))
+    residuals = _class_tokens(val) - means[torch.searchsorted(classes, val.labels)]
+    products = means @ val_means.T
+    distances = products.diag()[:, None] + products.diag() - products - products.T
+    nearest = distances.fill_diagonal_(torch.inf).amin(dim=1).nan_to_num(posinf=0)
+    return float(nearest.median() / residuals.square().sum(dim=1).mean())
+
+
+def _class_means(views: Views, classes: Tensor) -> Tensor:
+    members = (classes[:, None] == views.labels) * views.weights
+    return functional.normalize(members, p=1, dim=1) @ _class_tokens(views)
+
+
+def _class_tokens(views: Views) -> Tensor:
+    return views.values[:, columns_of(POOLINGS[:1], views.values.shape[1])].float()
