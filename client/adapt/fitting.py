@@ -58,11 +58,15 @@ def fit_site_model(
     evidence = Evidence(
         lambda points: shared.head_evidence(points - offset, len(classes)),
         lambda discriminant: shared.linear_under(discriminant, offset),
+        error=1 - (shared.manifest.source_validation or 100) / 100,
     )
     start = functional.pad(shared.guides.shares, (0, len(classes) - known), value=1 / known)
     start = start / start.sum()
     stated = start if is_clkm and mix is None else mix
-    fit = fit_site(guides, known, offset, evidence, images, labelled, shift, start, stated)
+    critical = [place for place, name in enumerate(classes) if name in shared.manifest.alerts]
+    fit = fit_site(
+        guides, known, offset, evidence, images, labelled, shift, start, stated, critical
+    )
     calibration = Calibration(
         temperature=fit.softening * shared.manifest.calibration.temperature,
         prior=tuple(fit.prior.tolist()),

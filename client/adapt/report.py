@@ -112,7 +112,7 @@ def doubts(model: SiteModel, knowledge: Knowledge, features: Tensor) -> Iterator
                 f"The examples of '{name}' sit inside the class '{classes[other]}', so the model "
                 "will confuse the two."
             )
-    seen = {*labelled.names, *model.manifest.added_here}
+    seen = {*labelled.names, *model.manifest.added_here, *model.manifest.alerts}
     unseen = [name for name in classes if name not in seen]
     told = sum(labelled.names.count(n) >= TELLING_LABELS for n in model.manifest.source_classes)
     if unseen and told > 1 and not knowledge.case_mix:

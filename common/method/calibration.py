@@ -25,11 +25,15 @@ def fit_temperature(
     return min(torch.logspace(-0.6, 2.4, 151).tolist(), key=loss)
 
 
-def estimate_prior(evidence: Tensor, start: Tensor, steps: int) -> Tensor:
-    """EM for the class shares (Saerens et al., 2002). It needs evidence that fits the images."""
+def estimate_prior(evidence: Tensor, start: Tensor, steps: int, worth: float = 0) -> Tensor:
+    """EM for the class shares (Saerens et al., 2002). It needs evidence that fits the images.
+
+    `start` counts for `worth` more images.
+    """
     prior = start
     for _ in range(steps):
-        prior = (evidence + prior.log()).softmax(dim=1).mean(dim=0).clamp(min=1e-12)
+        found = (evidence + prior.log()).softmax(dim=1).mean(dim=0).clamp(min=1e-12)
+        prior = found.lerp(start, worth / (worth + len(evidence)))
     return prior
 
 

@@ -5,7 +5,7 @@
 Unlabelled images, a case mix, labels and examples of a new class all inform these same guides.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -23,7 +23,7 @@ from locum.common.method.guides import SourceGuides
 from locum.common.method.labels import Labelled, residual_term
 from locum.common.method.linear import Linear
 from locum.common.method.shift import Shift, among_classes, neighbours
-from locum.common.method.site_prior import estimated_prior, site_decision_prior
+from locum.common.method.site_prior import estimated_prior, site_decision_prior, with_seen
 
 MOST_IMAGES = 4000  # More would change the estimates by less than their noise.
 STEADINESS = 3.0  # the variance of the class means, over that of a class's deviation at a site
@@ -40,6 +40,7 @@ class Evidence:
 
     head: Callable[[Tensor], Tensor]  # of some features
     linear: Callable[[Linear], Linear]  # the rest, under the guides' discriminant
+    error: float  # the share of the source's validation images that it gets wrong
 
 
 @dataclass(frozen=True)
@@ -93,11 +94,13 @@ def fit_site(
     shift: Shift,
     start: Tensor,
     mix: Tensor | None,
+    critical: Sequence[int] = (),
 ) -> SiteFit:
     """The site's guides and its prior.
 
     `guides` has a row for each of the site's classes, with a count of zero for a new one. The
     first `known` are the source's. `start` holds the shares to expect where the site says nothing.
+    An estimate can be wrong, so only a case mix can hold back a `critical` class.
     """
     given = functional.one_hot(labelled.labels, len(start)).to(images.dtype)
     counts, is_old = given.sum(dim=0), guides.counts > 0
@@ -132,7 +135,8 @@ def fit_site(
     taught = evidence.head(labelled.features) / softening + linear(labelled.features)
     linear += residual_term(guides, labelled, taught)
     if mix is None:  # From the unsoftened evidence, since EM runs away on the softened.
-        mix = estimated_prior(guides, known, opinions + softening * linear(images), start, counts)
+        unsoftened = opinions + softening * linear(images)
+        mix = with_seen(estimated_prior(unsoftened, evidence.error, start, counts, known), critical)
     return SiteFit(means, linear, softening, mix, site_decision_prior(mix, counts, known))
 
 

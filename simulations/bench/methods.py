@@ -124,6 +124,7 @@ _ABLATIONS = [
     _without("no-clusters", "no step towards clusters", "clusters"),
     _without("no-signs", "both steps at every site", "signs"),
     _without("no-prior-shift", "no estimate of the class shares", "prior"),
+    _without("no-critical", "a critical class held back like any other", "critical"),
     _without("no-steps", "no SAP steps", "steps"),
     _without("no-head", "the source's guides without its head", "head"),
     _without("no-guides", "the source's head without its guides", "guides"),

@@ -135,7 +135,8 @@ def _disabling(part: str) -> Iterator[None]:
     """For the parts that no setting turns off."""
     stand_ins: dict[str, tuple[object, str, Any]] = {
         "offset": (fitting, "site_offset", lambda guides, *_: torch.zeros_like(guides.centre)),
-        "prior": (site_fit, "estimated_prior", lambda guides, known, evidence, start, _: start),
+        "prior": (site_fit, "estimated_prior", lambda evidence, error, start, *_: start),
+        "critical": (site_fit, "with_seen", lambda prior, _: prior),
         "covariance": (site_fit, "OWN_COVARIANCE", 0.0),
         "residual": (site_fit, "residual_term", lambda guides, *_: 0 * guides.discriminant),
     }

@@ -129,7 +129,7 @@ def em(fold: Fold, trial: Trial, draw: int, steps: int, power: float | None) -> 
     """Saerens et al. (2002): the site's class shares by EM."""
     student = Student(model := fold.source.model)
     start = decision_bias(model).exp()
-    prior = em_prior(student.evidence(trial.images.features), start, steps)
+    prior = em_prior(model, student.evidence(trial.images.features), start, steps)
     evidence = student.evidence(trial.asked.features)
     named = (evidence + bias_under(prior, power)).argmax(dim=1)
     return Answer((evidence + prior.log()).softmax(dim=1), named[None])

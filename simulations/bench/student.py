@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from locum.common.model.shared import SharedModel
 from locum.simulations.bench.interface import Answer, Trial
 
-BATCH_SIZE = 64
+BATCH_SIZE, _SEEN_SHARE = 64, 0.15
 RULES = ("the source's prior", "an equal prior", "an estimated prior", "the classes seen, alike")
 
 
@@ -57,7 +57,7 @@ def decision_bias(model: SharedModel) -> Tensor:
 def answer_from(model: SharedModel, own: Tensor, asked: Tensor, **more: Any) -> Answer:
     """From the evidence on a site's own images and on those asked about, under each of RULES."""
     prior = torch.tensor(model.manifest.calibration.prior)
-    estimated = em_prior(own, prior, steps=15)
+    estimated = em_prior(model, own, prior, steps=15)
     biases = decision_bias(model), 0, estimated.log() / 2, seen_alike(estimated)
     predictions = torch.stack([(asked + bias).argmax(dim=1) for bias in biases])
     return Answer((asked + prior.log()).softmax(dim=1), predictions, **more)
@@ -65,7 +65,7 @@ def answer_from(model: SharedModel, own: Tensor, asked: Tensor, **more: Any) -> 
 
 def seen_alike(prior: Tensor) -> Tensor:
     """Locum's own rule of decision, which holds back only the classes that seem to be absent."""
-    return 3 * (prior * len(prior) / 0.15).clamp(1e-3, 1).log()
+    return 3 * (prior * len(prior) / _SEEN_SHARE).clamp(1e-3, 1).log()
 
 
 def bias_under(prior: Tensor, power: float | None) -> Tensor:
@@ -73,11 +73,15 @@ def bias_under(prior: Tensor, power: float | None) -> Tensor:
     return seen_alike(prior) if power is None else power * prior.clamp(min=1e-12).log()
 
 
-def em_prior(evidence: Tensor, prior: Tensor, steps: int) -> Tensor:
-    """Saerens et al. (2002). It is written here so that no change to Locum changes a rival."""
+def em_prior(model: SharedModel, evidence: Tensor, prior: Tensor, steps: int) -> Tensor:
+    """Saerens et al. (2002). It is written here so that no change to Locum changes a rival.
+
+    As in Locum, a critical class always counts as seen.
+    """
     for _ in range(steps):
         prior = (evidence + prior.log()).softmax(dim=1).mean(dim=0).clamp(min=1e-6)
-    return prior
+    is_critical = torch.tensor([name in model.manifest.alerts for name in model.classes])
+    return prior.maximum(is_critical * _SEEN_SHARE / len(prior))
 
 
 def epoch(images: int) -> Iterator[Tensor]:

@@ -35,11 +35,14 @@ def source(apart):
     return SourceGuides.fit(*draw(4000, apart), CLASSES, "").with_radius(draw(500, apart)[0])
 
 
-def fitted(guides, images, labelled=NONE, mix=None, sharpness=1.0):
+def fitted(guides, images, labelled=NONE, mix=None, sharpness=1.0, critical=()):
     shift = Shift.measure(guides, images)
-    evidence = Evidence(lambda x: torch.zeros(len(x), CLASSES), lambda term: sharpness * term)
+    labels = torch.arange(1000) % CLASSES
+    with seeded(0):
+        error = (guides.discriminant(guides.draw(labels)).argmax(dim=1) != labels).float().mean()
+    evidence = Evidence(lambda x: torch.zeros(len(x), CLASSES), lambda t: sharpness * t, error)
     offset = site_offset(guides, sharpness, images, shift, mix)
-    return fit_site(guides, CLASSES, offset, evidence, images, labelled, shift, EVEN, mix)
+    return fit_site(guides, CLASSES, offset, evidence, images, labelled, shift, EVEN, mix, critical)
 
 
 def recall(linear, site, prior=EVEN):
@@ -106,8 +109,32 @@ def test_weak_evidence_does_not_rule_out_a_class_that_many_images_are_taken_for(
     guides, site = source(5), draw(1000, 0.3, camera=1.2 * AXES[:CLASSES].sum(0) + 0.8 * AXES[0])
     evidence = 0.1 * guides.discriminant(site.features - 0.3 * AXES[0])
     assert estimate_prior(evidence, EVEN, 200).min() < 0.02
-    assert estimated_prior(guides, CLASSES, evidence, EVEN, 0 * EVEN).min() > 0.1
+    assert estimated_prior(evidence, 0.001, EVEN, 0 * EVEN, CLASSES).min() > 0.1
     torch.testing.assert_close(fitted(guides, site.features, sharpness=0.1).decision_prior, EVEN)
+
+
+def test_a_model_that_errs_often_holds_back_a_class_that_only_its_mistakes_name():
+    guides, site = source(1.5), draw(1000, 1.5, torch.tensor([0.5, 0.5, 0, 0]))
+    evidence = guides.discriminant(site.features)
+    for error, is_held_back in ((0, False), (0.3, True)):
+        prior = estimated_prior(evidence, error, EVEN, 0 * EVEN, CLASSES)
+        assert (prior[2:].max() < 0.05) == is_held_back
+
+
+def test_a_small_site_holds_back_no_class_that_it_has_yet_to_meet():
+    guides, shares = source(8), torch.tensor([0.4, 0.3, 0.3, 0])
+    few, many = (fitted(guides, draw(count, 8, shares).features) for count in (10, 1000))
+    torch.testing.assert_close(few.decision_prior, EVEN)
+    assert many.decision_prior[3] < 0.01
+
+
+def test_only_a_case_mix_holds_back_a_critical_class():
+    guides, shares = source(8), torch.tensor([0.5, 0.5, 0, 0])
+    images = draw(1000, 8, shares).features
+    estimated = fitted(guides, images, critical=[3]).decision_prior
+    assert estimated[2] < 0.01
+    assert estimated[3] > 0.9 * estimated[0]
+    assert fitted(guides, images, mix=shares + 1e-3, critical=[3]).decision_prior[3] < 0.01
 
 
 def test_labels_teach_what_the_images_alone_cannot():
