@@ -9,7 +9,6 @@ from locum.common.method.shift import among_classes
 # The variance of the class means, over that of a class's distance from its place among the others.
 STEADINESS_OF_NEW = 0.75
 _TRAVELLED_WORTH = 3  # the most images of its own that a site should take a travelled class for
-_TRUSTED = 0.9  # A mean with more of its class than this in it is left as it is.
 
 
 def expected_discriminant(guides: SourceGuides, known: int) -> Linear:
@@ -19,17 +18,15 @@ def expected_discriminant(guides: SourceGuides, known: int) -> Linear:
 
 
 def expected_means(guides: SourceGuides, known: int) -> Tensor:
-    """A mean of few images is partly noise, which would put its class far from every image.
+    """A class that has only travelled carries another hospital's camera, whatever its count.
 
-    So it is drawn towards its place among the other classes, which few images do tell. A class
-    that has only travelled also carries another hospital's camera, however many images it has.
+    That would put it far from every image, so it is drawn towards its place among the source's.
     """
-    worth, means = guides.counts.clone(), guides.means.clone()
-    worth[known:] = worth[known:] / (1 + worth[known:] / _TRAVELLED_WORTH)
+    means, source = guides.means.clone(), guides.over(range(known))
+    worth = guides.counts / (1 + guides.counts / _TRAVELLED_WORTH)
     trust = worth / (worth + STEADINESS_OF_NEW * overlap(guides, known))
-    for row in (trust < _TRUSTED).nonzero()[:, 0].tolist():
-        others = [other for other in range(known) if other != row]
-        means[row] = place_among(guides.over(others), means[row]).lerp(means[row], trust[row])
+    for row in range(known, len(means)):
+        means[row] = place_among(source, means[row]).lerp(means[row], trust[row])
     return means
 
 
@@ -45,5 +42,6 @@ def overlap(guides: SourceGuides, known: int) -> Tensor:
     Where the classes lie far apart, they also differ much from site to site, and a few images say
     a lot. Where they overlap, as diseases do, the mean of a few images is mostly noise.
     """
-    between = (guides.means[:known] @ guides.metric).var(dim=0).sum().clamp(min=1e-6)
-    return guides.class_variance / between
+    between = (guides.means[:known] @ guides.metric).var(dim=0).sum() / guides.class_variance
+    noise = (1 / guides.counts[:known]).mean()  # The source's own means have some too.
+    return 1 / (between - noise).clamp(min=float(between) / 3 + 1e-6)

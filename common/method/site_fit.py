@@ -27,7 +27,7 @@ from locum.common.method.site_prior import estimated_prior, site_decision_prior,
 
 MOST_IMAGES = 4000  # More would change the estimates by less than their noise.
 STEADINESS = 3.0  # the variance of the class means, over that of a class's deviation at a site
-OWN_COVARIANCE = 0.05  # the weight of the site's covariance, where it is added to the source's
+OWN_COVARIANCE = 0.15  # the weight of the site's covariance, where it is added to the source's
 # Under a new camera alone, the model's own guesses count for this much of a class's anchor.
 CAUTIOUS_PULL = 0.5
 _OFFSET_WORTH = 4  # the labelled images that the offset from the unlabelled ones counts for

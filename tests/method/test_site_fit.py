@@ -11,7 +11,7 @@ from locum.common.method.labels import Labelled, residual_term
 from locum.common.method.offset import site_offset
 from locum.common.method.seeding import seeded
 from locum.common.method.shift import Shift, among_classes
-from locum.common.method.site_fit import Deviations, Evidence, fit_site
+from locum.common.method.site_fit import OWN_COVARIANCE, Deviations, Evidence, fit_site
 from locum.common.method.site_prior import estimated_prior
 
 WIDTH, CLASSES = 24, 4
@@ -86,8 +86,8 @@ def test_a_deviation_is_judged_under_the_widened_covariance():
     guides, images = source(3), draw(500, 3).features * (1 + 9 * AXES[-1])
     means = guides.means + torch.randn_like(guides.means)
     term = Deviations(guides, 0 * AXES[0], guides.means, images).discriminant(means)
-    nuisances = images - among_classes(guides, images)
-    covariance = (guides.metric @ guides.metric.T).inverse() + 0.05 * nuisances.T.cov(correction=0)
+    own = OWN_COVARIANCE * (images - among_classes(guides, images)).T.cov(correction=0)
+    covariance = (guides.metric @ guides.metric.T).inverse() + own
     moved, unmoved = (
         torch.distributions.MultivariateNormal(centres, covariance).log_prob(images[:, None])
         for centres in (means, guides.means)
