@@ -33,7 +33,7 @@ def lacking(sites, tmp_path_factory):
     """A source model that has never seen 'speckled'."""
     path = tmp_path_factory.mktemp("lacking") / "source.safetensors"
     kept = [f"--map={name}={name}" for name in OLD]
-    settings = ["--config", sites / "study.toml", "--steps", 400, "--map=speckled=", *kept]
+    settings = ["--config", sites / "study.toml", "--steps", 800, "--map=speckled=", *kept]
     locum("train", sites / "source", *settings, "--out", path)
     return path
 
