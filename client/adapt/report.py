@@ -102,7 +102,7 @@ def doubts(model: SiteModel, knowledge: Knowledge, features: Tensor) -> Iterator
     for name in model.manifest.added_here:
         if not (shown := labelled.at(i for i, own in enumerate(labelled.names) if own == name)):
             continue
-        if (row := odd_example(shown.values, features.mean(dim=0))) is not None:
+        if (row := odd_example(shown.values, features)) is not None:
             yield (
                 f"The examples of '{name}' disagree with each other, most of all "
                 f"{shown.labels[row].image}. Check them, or add more."

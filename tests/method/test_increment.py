@@ -68,7 +68,8 @@ def test_the_increment_teaches_a_class_that_the_logits_miss(guides, old_examples
 def test_doubts_about_examples(guides):
     good, old = examples(6), toy.draw(40)[0][::2]
     known = with_new_class(guides, NEW)
-    assert odd_example(good, guides.centre) is None
-    assert odd_example(torch.cat([good, -NEW[None]]), guides.centre) == 6
+    site = guides.draw_mix(500, guides.shares)
+    assert odd_example(good, site) is None
+    assert odd_example(torch.cat([good, -NEW[None]]), site) == 6
     assert enclosing_class(good, known, own=2) is None
     assert enclosing_class(old, known, own=2) == 0
