@@ -11,6 +11,7 @@ from locum.common.method.shift import Shift, among_classes
 CAMERA_SHARE = 0.6
 # Another camera blurs the classes, so the site's diseases move its mean less far than they should.
 CONTRAST = 0.5
+_BLUR = 0.5  # the share of that contrast which a plainly new camera takes away
 _STEPS = 15
 
 
@@ -25,9 +26,10 @@ def site_offset(
     """
     move = features.mean(dim=0) - guides.centre
     doubtful, share = among_classes(guides, move), max(CAMERA_SHARE, shift.new_camera)
+    contrast = CONTRAST * (1 - _BLUR * shift.new_camera)
 
     def offset_under(shares: Tensor) -> Tensor:
-        explained = CONTRAST * shares @ (guides.means - guides.centre)
+        explained = contrast * shares @ (guides.means - guides.centre)
         return move - doubtful + share * (doubtful - explained)
 
     if mix is None:

@@ -2,7 +2,7 @@
 
     python -m locum.simulations.bench.page OUT docs/benchmarks.md
 
-OUT holds the folders skin, blood and office, as `locum bench accuracy` wrote them.
+OUT holds the folders skin, blood, office and small-source, as `locum bench accuracy` wrote them.
 """
 
 import re
@@ -27,6 +27,7 @@ from locum.simulations.bench.tables import (
 Runs = Mapping[str, Results]
 
 SETS = {"skin": "Skin lesions", "blood": "White blood cells", "office": "Office-31"}
+SMALL_SOURCE = "small-source"  # skin, with few of the source's images
 _BLOCK = re.compile(r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 _POOLS, _PEERS = ("others", "others-all", "everyone"), ("fedavg", "linear", "images")
 
@@ -34,7 +35,7 @@ _POOLS, _PEERS = ("others", "others-all", "everyone"), ("fedavg", "linear", "ima
 def write_page(out: Path, page: Path) -> None:
     runs = {name: read_stored(Results, out / name / "results.json") for name in SETS}
     found = (out / name / "new-classes.json" for name in SETS)
-    blocks = _blocks(runs)
+    blocks = _blocks(runs, read_stored(Results, out / SMALL_SOURCE / "results.json"))
     blocks["new-classes"] = new_class_table(read_stored(NewClasses, f) for f in found if f.exists())
     text = page.read_text(encoding="utf-8")
     write_file(page, _BLOCK.sub(lambda old: f"{old[1]}\n{blocks[old[2]]}\n{old[3]}", text))
@@ -42,7 +43,7 @@ def write_page(out: Path, page: Path) -> None:
     write_file(page.with_name("pool.svg"), svg(pool_figure(runs["skin"])))
 
 
-def _blocks(runs: Runs) -> dict[str, str]:
+def _blocks(runs: Runs, small: Results) -> dict[str, str]:
     def group(name: str, over: str) -> dict[str, str]:
         return {method.name: over for method in METHODS if method.group == name}
 
@@ -50,7 +51,7 @@ def _blocks(runs: Runs) -> dict[str, str]:
     floors = {m.name: m.beside[0] for m in METHODS if m.group == "told" and m.beside}
     journeys = {m.name: m.beside[0] for m in METHODS if m.group == "journey" and m.beside}
     ablations = {m.name: (*m.beside, "locum")[0] for m in METHODS if m.group == "ablation"}
-    pools = dict.fromkeys(["locum", "others", "others-all", "epsilon-8"], "locum")
+    pools = dict.fromkeys(["locum", "others", "others-all", "epsilon-8", "labels"], "locum")
     return {
         "information": _compared(runs, dict.fromkeys(told, "source")),
         "floors": _floors(runs, floors),
@@ -62,7 +63,7 @@ def _blocks(runs: Runs) -> dict[str, str]:
         "office": _pairs(runs["office"]),
         "ablations": _compared(runs, ablations),
         "journeys": _journeys(runs, {"head": "source", **journeys}),
-        "pool": _compared(runs, pools | {"labels": "locum", "everyone": "labels"}),
+        "pool": _compared({**runs, "skin, small source": small}, pools | {"everyone": "labels"}),
         "peers": _compared(runs, {f"{pool}-{peer}": pool for pool in _POOLS for peer in _PEERS}),
         "costs": _costs(runs["skin"]),
         "membership": membership_table({n: run for n, run in runs.items() if run.membership}),

@@ -35,12 +35,12 @@ ORDERS = Orders(sap=SapSettings(steps=4, min_guide_images=5))
 
 
 class Site:
-    """The synthetic site 'warm', with an empty label table."""
+    """The synthetic site 'dim', with an empty label table."""
 
     def __init__(self, root, sites, model):
         self.images, self.table, self.model = root / "images", root / "labels.csv", model
-        shutil.copytree(sites / "warm/images", self.images)
-        with (sites / "warm/labels.csv").open(encoding="utf-8-sig") as file:
+        shutil.copytree(sites / "dim/images", self.images)
+        with (sites / "dim/labels.csv").open(encoding="utf-8-sig") as file:
             labels = [row["label"] for row in csv.DictReader(file)]
         self.truth = dict(zip(sorted(p.name for p in self.images.iterdir()), labels, strict=True))
         self.tabulate({"0000.jpg": ""})
@@ -51,7 +51,7 @@ class Site:
 
     def configure(self, **settings):
         usual = {"labels": self.table, "promote": "auto", "settle_seconds": 0, "scan_seconds": 1e-9}
-        config = SiteConfig(name="warm", images=self.images, **{**usual, **settings})
+        config = SiteConfig(name="dim", images=self.images, **{**usual, **settings})
         self.folder.write_settings(config, Policy.sharing(["all"]))
         self.folder = SiteFolder(self.folder.root)
 
@@ -84,6 +84,7 @@ def forbidden(*_):
 
 
 def test_new_labels_and_a_case_mix_make_a_judged_model_from_the_cache(site, monkeypatch):
+    site.configure(held_out_share=0.5)  # enough patients for a verdict
     site.receive()
     assert site.follow().newest.verdict is None
     monkeypatch.setattr(unlabelled, "visit", forbidden)
