@@ -74,6 +74,12 @@ class Aggregator:
         features = in_batches(model.extractor.late, self.val_activations)
         return validate(model, features, self._data.val.labels)
 
+    @torch.no_grad()
+    def validate_head(self, model: SharedModel) -> float:
+        """The plain accuracy of the head alone, in per cent."""
+        logits = model.head(in_batches(model.extractor.late, self.val_activations)).class_logits
+        return 100 * float((logits.argmax(dim=1) == self._data.val.labels).float().mean())
+
     def aggregate(self, model: SharedModel, mean: Update) -> Candidate:
         recipe, before = self._recipe, model.with_pool(None).manifest
         # The bundle's own preset, or a radiograph would be mirrored. Format 1 recorded none.

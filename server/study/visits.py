@@ -45,6 +45,10 @@ def finish_visit(coordinator: Coordinator, site: str, reply: VisitReply) -> Visi
     )
     as_after_rap = candidate.with_pool(coordinator.state.inherited)
     validation = coordinator.aggregator.validate(as_after_rap) if reply.head else None
+    if reply.head:  # It gives so little of the evidence that the guides could hide its ruin.
+        before, after = map(coordinator.aggregator.validate_head, (bundle, candidate))
+        if after < before / 2:
+            validation, floor = after, before / 2
     passed = validation is None or validation >= floor
     if passed and (reply.head or reply.guides):
         bundle = candidate
