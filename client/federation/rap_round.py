@@ -17,7 +17,7 @@ from locum.client.folder import SiteFolder
 from locum.common.method.offset import site_offset
 from locum.common.method.rap import RapTask, distance_between, local_update
 from locum.common.method.sap import fit_site_guides
-from locum.common.method.seeding import seeded
+from locum.common.method.seeding import derive_seed, seeded
 from locum.common.method.shift import Shift
 from locum.common.model.computing import choose_device, in_batches
 from locum.common.model.shared import SharedModel
@@ -42,8 +42,11 @@ def take_round(
     subject, grid = _subject(request, bundle), UpdateGrid.of(bundle)
     request = request.model_copy(update={"sap": policy.within(request.sap)})
     if policy.secure:
-        # They differ from site to site, so a server could craft them to zero the others' updates.
-        request = request.model_copy(update={"head": {}, "earlier": {}, "neighbour": {}})
+        # These differ from site to site. With them a server could zero the others' updates, or
+        # repeat a sum in which one site's update alone has changed.
+        seed = derive_seed(*f"{subject} {folder.config.name}".encode())
+        own = {"head": {}, "earlier": {}, "neighbour": {}, "seed": seed}
+        request = request.model_copy(update=own)
     bundle.extractor.to(choose_device(folder.config.device))
     cache = FeatureCache(folder.cache)
     activations = cache.encode(images, Encoder.of_trunk(bundle), MAX_IMAGES).values

@@ -5,9 +5,10 @@ import pytest
 import torch
 from PIL import Image
 
-from locum.client.federation import summand
+from locum.client.federation import rap_round, summand
 from locum.client.federation.answers import answer
 from locum.common.method.rap import norm
+from locum.common.method.seeding import seeded
 from tests.support import locum
 
 STEPS = ["round_request", "advertise", "deal", "mask", "confirm", "reveal"]
@@ -25,7 +26,8 @@ def change(study, source):
     return {k: w - before[k] for k, w in study.state.bundle.extractor.stage_weights().items()}
 
 
-def test_a_secure_round_moves_the_model_as_an_unmasked_one_does(hospitals, bundle):
+def test_a_secure_round_moves_the_model_as_an_unmasked_one_does(hospitals, bundle, monkeypatch):
+    monkeypatch.setattr(rap_round, "seeded", lambda _: seeded(0))  # Site c would make other draws.
     plain = hospitals("abc", rap=QUICK, federation={"secure": False})
     secure = hospitals("abc", rap=QUICK)
     secure.configure("c", {"secure": True})
@@ -94,6 +96,22 @@ def test_no_later_round_is_summed_without_a_site_that_demands_sums(hospitals, ca
     assert answer(study.sites["d"], unbound).problem == "not_shared"
     offers = {name: answer(study.sites[name], unbound).offer for name in "abc"}
     assert study.ask_for_sum(offers) == ["summed_before"] * 3
+
+
+def test_the_server_cannot_vary_the_update_of_one_site_that_demands_sums(hospitals):
+    """Or the difference between two sums of one round would come from that site alone."""
+    study = hospitals("abc", rap=QUICK)
+    study.configure("c", {"secure": True})
+    study.run(stop_before="advertise")
+    *_, (_, request, _) = study.sent
+
+    def update(**changes):
+        subject = answer(study.sites["c"], request.model_copy(update=changes)).offer.subject
+        return subject, summand.Summand.waiting(study.sites["c"]).words["stage"].tobytes()
+
+    first = update()
+    assert update(seed=request.seed + 1, position=0) == first
+    assert set(update(round=2)).isdisjoint(first)
 
 
 @pytest.mark.slow
