@@ -44,8 +44,11 @@ _CURVE_POINTS = 30
 def answer(folder: SiteFolder, request: Content) -> Reply:
     """A failure is logged here, and reaches the server as a code alone."""
     try:
-        reply = _work(folder, request, folder.policy())
-        return withhold(reply, folder.policy())  # It may have changed during the work.
+        while True:
+            policy = folder.policy()
+            reply = _work(folder, request, policy)
+            if folder.policy() == policy:  # Or else the work is done again, under the new one.
+                return withhold(reply, policy)
     except TooFewImagesError as error:
         log.error("%s", error)
         return Refusal(problem="too_few_images")

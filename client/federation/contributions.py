@@ -15,6 +15,7 @@ from locum.client.federation.batch_rules import choose, names_a_patient
 from locum.client.federation.kept_extractor import take_delivery
 from locum.client.federation.noisy_statistics import noisy_statistics
 from locum.client.federation.policy import Policy
+from locum.client.federation.refusals import RefusedError
 from locum.client.federation.summand import Summand
 from locum.client.federation.trust import check_peers
 from locum.client.folder import SiteFolder
@@ -111,8 +112,8 @@ def _fresh(
 def _teaching(folder: SiteFolder, model: SharedModel) -> LabelledFeatures:
     with folder.adapting():
         material = gather(folder, model, list(image_folder.scan(folder)))
-    if material.fault:
-        log.error("%s", material.fault)
+    if material.fault:  # The server asks again after a failure, and not after an empty offer.
+        raise RefusedError("failed", material.fault)
     return material.teaching
 
 

@@ -35,7 +35,7 @@ class _Topic:
 
     new_class: str | None
     asked: dict[str, Connection] = field(default_factory=dict)
-    empty: dict[str, Connection] = field(default_factory=dict)  # They had nothing new.
+    empty: dict[str, Connection] = field(default_factory=dict)  # Their last reply had no offer.
     dismissed: set[str] = field(default_factory=set)  # Sums may be waiting for them.
     failures: int = 0  # since its last batch
     retry_at: float = math.inf
@@ -94,6 +94,7 @@ class Pooling:
         classes = (*bundle.manifest.source_classes, *filter(None, [topic.new_class]))
         like = statistics_words(Statistics.empty(classes, bundle.extractor.width))
         replies = self._ask(topic, sites, like)
+        topic.empty = {site: then for site, then in topic.empty.items() if site not in replies}
         topic.empty |= {site: sites[site] for site, reply in replies.items() if not reply.offer}
 
         def finish(parts: Mapping[str, str], words: Words, secure: bool) -> None:

@@ -9,6 +9,7 @@ import torch
 from locum.client.adapt import refresh
 from locum.client.adapt.material import gather
 from locum.client.data import image_folder
+from locum.client.federation import contributions
 from locum.client.federation.answers import answer
 from locum.client.federation.news import News
 from locum.common.method.statistics import Statistics
@@ -113,6 +114,55 @@ def test_a_confirmed_sum_whose_site_is_revoked_is_given_up(labelled):
     locum("server", "revoke", "d", "--dir", study.server.root)
     study.run()
     assert study.batches == [("abc", "lost")]
+
+
+def test_a_confirmed_sum_waits_for_a_site_that_once_had_too_few_labels(labelled):
+    study = labelled("abc")
+    study.label("c", count=4)
+
+    def label_and_drop_out(site, request, reply):
+        if site == "c" and request.kind == "pool_request" and not reply.offer:
+            study.label("c")
+            study.drop_out("c", "reveal")
+        return reply
+
+    study.after_answer = label_and_drop_out
+    study.run(stop_before=None)
+    assert (study.away, study.batches) == ({"c"}, [])
+    study.away, study.after_answer = set(), lambda site, request, reply: reply
+    study.run()
+    assert study.batches == [("abc", "pooled")]
+
+
+def test_labels_are_pooled_once_their_misspelling_is_mended(labelled):
+    study = labelled("a")
+    table = study.sites["a"].config.labels
+    sound = table.read_text()
+    table.write_text(sound.replace(f",{study.samples['a'][0].label},", ",misspelled,", 1))
+
+    def mend(site, request, reply):
+        if request.kind == "visit_request":  # Their number stays, so the site has no news.
+            table.write_text(sound)
+        return reply
+
+    study.after_answer = mend
+    study.run(stop_before=None)
+    assert study.batches == [("a", "pooled")]
+
+
+def test_a_budget_that_is_set_during_the_work_lets_no_exact_statistics_leave(labelled, monkeypatch):
+    study, gather = labelled("a"), contributions.gather
+
+    def set_budget(*arguments):
+        monkeypatch.setattr(contributions, "gather", gather)
+        study.configure("a", {"budget": {"epsilon": 8}})
+        return gather(*arguments)
+
+    monkeypatch.setattr(contributions, "gather", set_budget)
+    study.run()
+    noisy = {c.id for c in read_ledger(study.sites["a"].ledger).contributions if c.noise}
+    assert study.sites["a"].policy().budget
+    assert {r.offer.part for _, r in study.replies("pool_request") if r.statistics} <= noisy
 
 
 @pytest.mark.slow
