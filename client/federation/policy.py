@@ -84,7 +84,8 @@ class Policy(Record):
             "hospitals whose keys this site has pinned, and updates always with the same ones."
             if self.secure
             else "Updates and statistics leave under masks when the server asks for that, as it "
-            "does in a study of three sites or more. It may also ask for them unmasked."
+            "does by default where three or more sites take part. It may also ask for them "
+            "unmasked."
         )
         noise = (
             f"Only statistics leave, with noise that gives each patient differential privacy "
