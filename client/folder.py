@@ -47,7 +47,9 @@ class SiteConfig(Record):
     )
     labels: Path | None = Field(None, description="A table of labels that the site learns from.")
     label_layout: Layout | None = Field(
-        None, description="How to read that table, where its header does not say enough."
+        None,
+        description="How to read that table and eval_labels, where a header does not say enough. "
+        "Its `where` applies to the first alone.",
     )
     held_out_share: float = Field(
         0.2,

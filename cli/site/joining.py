@@ -87,8 +87,11 @@ def init(arguments: argparse.Namespace) -> None:
     policy = chosen_policy(arguments)
     server = {"host": invitation.host, "port": invitation.port, "proxy": arguments.proxy}
     layout = replace(table_layout(arguments), images=absolute(arguments.image_folder))
-    if layout != Layout() and not arguments.labels:
-        raise InputError("The flags that say how to read a label table need --labels.")
+    if layout != Layout() and not arguments.labels and (layout.where or not arguments.eval_labels):
+        raise InputError(
+            "The flags that say how to read a label table need --labels. All but --where apply to "
+            "--eval-labels too."
+        )
     values = {
         "name": invitation.site,
         "images": absolute(arguments.images),

@@ -67,6 +67,8 @@ def status(arguments: argparse.Namespace) -> None:
     print("Model in use:", f"{found.model_in_use}, as {found.model}" if found.model else "none yet")
     if found.problem:
         print_lines("The site cannot adapt at present", [found.problem])
+    if found.warning:
+        print_lines("The held-out table has a fault", [found.warning])
     if found.rejected:
         print_lines("The latest adaptation was REJECTED", [found.rejected])
     for lines in found.models:

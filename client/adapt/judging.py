@@ -172,11 +172,19 @@ def _findings(
     )
     if not comparison:
         return findings
-    needs_more = any(gain.more_patients for gain in comparison.gains.values())
+    sentences = comparison.sentences()
+    if any(gain.more_patients for gain in comparison.gains.values()):
+        sentences.append(_TWICE)
+    sentences += [
+        f"It has no class '{name}', so the held-out images with that label count as errors. "
+        "Check the label's spelling."
+        for name in comparison.candidate.metrics.counts
+        if name not in manifest.classes
+    ]
     compared = {
         "verdict": comparison.verdict,
         "objection": comparison.objection,
-        "sentences": (*comparison.sentences(), *([_TWICE] if needs_more else [])),
+        "sentences": tuple(sentences),
         "against": in_use if "in_use" in comparison.gains else None,
     }
     return findings.model_copy(update=compared)

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from locum.client.adapt.knowledge import Knowledge
-from locum.client.adapt.latest import Latest
 from locum.client.adapt.unlabelled import MIN_IMAGES, TooFewImagesError
 from locum.client.data import image_folder
 from locum.client.data.feature_cache import Encoder, FeatureCache
 from locum.client.data.features import LabelledFeatures
 from locum.client.data.labels import Patients, SiteLabels, read_site_labels
+from locum.client.data.latest import Latest
 from locum.client.data.site_images import SiteImages
 from locum.client.folder import SiteFolder
 from locum.common.data.labelled import Label

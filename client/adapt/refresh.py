@@ -7,7 +7,6 @@ from pathlib import Path
 
 from locum.client.adapt import judging, kept_visit, unlabelled
 from locum.client.adapt.fitting import Orders
-from locum.client.adapt.latest import Latest
 from locum.client.adapt.material import Material, gather
 from locum.client.adapt.own_part import recall_own_part
 from locum.client.adapt.report import AdaptationReport
@@ -15,6 +14,7 @@ from locum.client.adapt.site_model import Outcome, own_model
 from locum.client.adapt.unlabelled import Visit
 from locum.client.daemon.model_store import ModelStore
 from locum.client.data.feature_cache import FeatureCache
+from locum.client.data.latest import Latest
 from locum.client.folder import SiteFolder
 from locum.common.config import read_stored, write_stored
 from locum.common.errors import InputError

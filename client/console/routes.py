@@ -52,19 +52,23 @@ class Overview(Record):
 def routes(folder: SiteFolder, activity: Callable[[], Activity | None]) -> list[Route]:
     """`activity` is that of whichever process follows the site's images and labels."""
     pictures, store = Pictures(), ModelStore(folder)
-    labelling = LabelPage(folder, pictures)
+
+    def current() -> SiteFolder:
+        """With the settings as they are now. The overview does without, to report their faults."""
+        return SiteFolder(folder.root)
 
     def overview(_: Request) -> Response:
         index, survey = store.index(), read_survey(folder)
         recent = [str(n) for n in survey.watch.notices if n.is_recent] if survey else []
         doing, reason = activity() or Activity(), latest_rejection(folder)
         rejection = reason and f"The latest adaptation was rejected: {reason}."
+        problem = f"The site cannot adapt. {doing.problem}" if doing.problem else rejection
         found = Overview(
             site=folder.config.name,
             in_use=index.in_use,
             newest=index.newest,
             notice=recent[-1] if recent else None,
-            problem=f"The site cannot adapt. {doing.problem}" if doing.problem else rejection,
+            problem=" ".join(filter(None, [problem, doing.warning])) or None,
             is_working=doing.is_working,
         )
         return _json(found)
@@ -74,16 +78,17 @@ def routes(folder: SiteFolder, activity: Callable[[], Activity | None]) -> list[
         return Response(pictures.jpeg(request.path_params["key"], size), media_type="image/jpeg")
 
     def desk(request: Request) -> Response:
-        return _json(labelling.desk(request.query_params.get("who", "")))
+        return _json(LabelPage(current(), pictures).desk(request.query_params.get("who", "")))
 
     async def answer(request: Request) -> Response:
-        return _json(await run_in_threadpool(labelling.take, await _read(Answer, request)))
+        take = LabelPage(current(), pictures).take
+        return _json(await run_in_threadpool(take, await _read(Answer, request)))
 
     def models(request: Request) -> Response:
         return HTMLResponse(models_page(folder, pictures, request.path_params.get("number")))
 
     async def order(request: Request) -> Response:
-        await run_in_threadpool(_carry_out, await _read(Order, request), folder)
+        await run_in_threadpool(_carry_out, await _read(Order, request), current())
         return Response(status_code=204)
 
     return [
@@ -94,7 +99,7 @@ def routes(folder: SiteFolder, activity: Callable[[], Activity | None]) -> list[
         Route("/models", models),
         Route("/models", order, methods=["POST"]),
         Route("/models/{number:int}", models),
-        Route("/monitor", lambda _: HTMLResponse(monitor_page(folder, pictures))),
+        Route("/monitor", lambda _: HTMLResponse(monitor_page(current(), pictures))),
         Route("/sharing", lambda _: HTMLResponse(sharing_page(folder))),
     ]
 

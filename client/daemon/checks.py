@@ -16,7 +16,7 @@ from locum.client.daemon.link import Link, check_protocol
 from locum.client.daemon.model_store import ModelStore
 from locum.client.data import image_folder
 from locum.client.data.case_mix import class_shares
-from locum.client.data.holdout import read_holdout
+from locum.client.data.holdout import check_holdout
 from locum.client.data.identity import file_digest
 from locum.client.data.labels import read_site_labels
 from locum.client.data.pacs_feed import receiving_images
@@ -112,14 +112,7 @@ def _pacs(folder: SiteFolder) -> str:
 
 def _labels(folder: SiteFolder) -> str:
     config, labels = folder.config, read_site_labels(folder)
-    withheld = (
-        read_holdout(config.eval_labels, config.images).withheld if config.eval_labels else []
-    )
-    if missing := [path for path in withheld if not path.exists()]:
-        raise LocumError(
-            f"{len(missing)} held-out rows match no file, such as {missing[0].name}, and so hold "
-            f"nothing out. Mend {config.eval_labels}."
-        )
+    check_holdout(config)
     found = f"{len(labels.teaching)} to learn from and {len(labels.held_out)} held out"
     if labels.missing:
         found += f"; {len(labels.missing)} match no image, such as {labels.missing[0].name}"

@@ -8,10 +8,11 @@ from pathlib import Path
 from locum.client.adapt import refresh
 from locum.client.daemon.status import PROBLEM, Reporter
 from locum.client.data import image_folder
+from locum.client.data.holdout import check_holdout
 from locum.client.data.image_folder import ImagesUnavailableError
 from locum.client.data.labels import labels_stamp
 from locum.client.folder import SiteFolder
-from locum.common.errors import LocumError
+from locum.common.errors import InputError, LocumError
 from locum.common.system.digests import files_stamp
 
 log = logging.getLogger(__name__)
@@ -71,6 +72,7 @@ class Follower:
         config = self._folder.config
         if must_scan:
             self._images = image_folder.scan(self._folder, self._images)
+            self._reporter.tell("warning", self._held_out_fault())
         # An unmounted share leaves an empty folder, on another device. Its images will be back.
         if self._images or config.images.stat().st_dev == self._device:
             self._device = config.images.stat().st_dev
@@ -82,6 +84,13 @@ class Follower:
                 self._refresh()
         if not self._images:
             raise ImagesUnavailableError(f"{config.images} is empty.")
+
+    def _held_out_fault(self) -> str | None:
+        try:
+            check_holdout(self._folder.config)
+        except InputError as error:
+            return f"Some patients may not be held out, and can then train a model. {error}"
+        return None
 
     def _refresh(self) -> None:
         """A failure may pass, as a full disk does. It is tried again, ever more seldom."""

@@ -37,7 +37,8 @@ def provision(
         raise InputError(f"{config.images} does not exist. Give the folder of the site's images.")
     if root.resolve().is_relative_to(config.images.resolve()):
         raise InputError("Locum only reads the image folder. Put --dir outside it.")
-    holdout = read_holdout(config.eval_labels, config.images) if config.eval_labels else None
+    table = config.eval_labels
+    holdout = read_holdout(table, config.images, config.label_layout) if table else None
     rows = read_label_table(config).items()
     patients = (row.group_key or dicom_patient(image) for image, (row, _) in rows)
     if policy.budget and rows and not any(map(names_a_patient, patients)):

@@ -28,6 +28,7 @@ class Activity(Record):
     connection: str = "Starting"
     images: str = "Not counted yet"
     problem: str | None = None  # that keeps the site from adapting
+    warning: str | None = None  # a fault in the held-out table, with which it goes on adapting
     is_working: bool = False  # on its images or labels
 
 
@@ -58,6 +59,7 @@ class SiteStatus(Record):
     connection: str | None
     images: str | None
     problem: str | None
+    warning: str | None
     shares: list[str]
     model: Path | None
     model_in_use: int | None
@@ -77,6 +79,7 @@ def site_status(folder: SiteFolder) -> SiteStatus:
         connection=activity.connection if activity else None,
         images=activity.images if activity else None,
         problem=activity.problem if activity else None,
+        warning=activity.warning if activity else None,
         shares=folder.policy().shared,
         model=folder.model if index.in_use else None,
         model_in_use=index.in_use,

@@ -5,6 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Annotated
@@ -13,8 +14,10 @@ from urllib.parse import quote, unquote_to_bytes
 from pydantic import BeforeValidator, PlainSerializer
 
 from locum.client.data.identity import dicom_patient, file_digest
-from locum.client.folder import SiteFolder
+from locum.client.data.latest import Latest
+from locum.client.folder import SiteConfig, SiteFolder
 from locum.common.config import read_stored, write_stored
+from locum.common.data.layout import Layout
 from locum.common.data.locator import Locator
 from locum.common.data.tables import Row, read_table, row_splits
 from locum.common.data.text import class_key
@@ -23,6 +26,8 @@ from locum.common.record import Record
 from locum.common.system.digests import files_stamp
 
 log = logging.getLogger(__name__)
+
+_ROWS = Latest[list[Row]]()  # A running site asks at every look at its images.
 
 # It is stored as in a URL, since a file's name need not be valid text.
 _Image = Annotated[
@@ -73,7 +78,7 @@ def site_holdout(folder: SiteFolder) -> Holdout | None:
     with suppress(InputError):  # Missing or damaged, and written anew below.
         last = read_stored(Holdout, folder.holdout)
     try:
-        holdout = read_holdout(table, folder.config.images)
+        holdout = read_holdout(table, folder.config.images, folder.config.label_layout)
     except InputError as error:
         if last is None:
             raise InputError(
@@ -91,15 +96,30 @@ def _complain(fault: str, stamp: str) -> None:
     log.error("%s The site goes on with the held-out patients that it last read there.", fault)
 
 
-def read_holdout(table: Path, images: Path) -> Holdout:
+def check_holdout(config: SiteConfig) -> None:
+    """Raise an InputError unless the table, as it is now, holds out every image that it names."""
+    if not (table := config.eval_labels):
+        return
+    withheld = read_holdout(table, config.images, config.label_layout).withheld
+    if missing := [path for path in withheld if not path.exists()]:
+        raise InputError(
+            f"{len(missing)} held-out rows match no file, such as {missing[0].name}, and so hold "
+            f"nothing out. Mend {table}."
+        )
+
+
+def read_holdout(table: Path, images: Path, layout: Layout | None = None) -> Holdout:
     """Every row is held out, and scored if it has a label.
 
     In a table with splits, only test rows are scored, and train rows stay open to adaptation
-    unless their patient also has a held-out row.
+    unless their patient also has a held-out row. The layout's `where` does not apply, since a
+    row that it dropped would leave a patient open to training.
     """
-    rows = [row for row in read_table(table) if row.image]
+    layout = replace(layout or Layout(), where={})
+    state = files_stamp(table), repr(layout)
+    rows = [row for row in _ROWS.get(state, lambda: read_table(table, layout)) if row.image]
     splits = row_splits(rows, table)
-    locator = Locator(table, images if images.is_dir() else None)
+    locator = Locator(table, layout.images or (images if images.is_dir() else None))
     paths = {row: locator.locate(row) for row in rows}
     held = {row for row in rows if splits[row] != "train"}
     patients = {row.group_key for row in held if row.group}

@@ -4,8 +4,11 @@ import csv
 import json
 import shutil
 from collections import Counter
+from contextlib import contextmanager
+from itertools import islice
 from types import SimpleNamespace
 
+import httpx
 import numpy as np
 import pytest
 import torch
@@ -14,6 +17,7 @@ from PIL import Image
 from locum.client.adapt import judging, refresh, unlabelled
 from locum.client.adapt.fitting import Orders
 from locum.client.adapt.stored_answers import stored_answers
+from locum.client.console.routes import FILES, routes
 from locum.client.daemon.follower import Follower
 from locum.client.daemon.model_store import ModelStore
 from locum.client.daemon.status import Reporter
@@ -27,6 +31,8 @@ from locum.common.method.extractor import Extractor
 from locum.common.method.settings import SapSettings
 from locum.common.model.loading import load_bundle
 from locum.common.scoring.learned_from import image_mark
+from locum.common.system.state_folders import exclusive
+from locum.common.web.server import WebServer
 from locum.export import Predictor
 from tests.release.archive import unpack
 from tests.support import locum
@@ -77,6 +83,15 @@ class Site:
 @pytest.fixture
 def site(sites, bundle, tmp_path):
     return Site(tmp_path, sites, bundle)
+
+
+@contextmanager
+def console(folder, activity=None):
+    with (
+        WebServer(routes(folder, lambda: activity), FILES) as server,
+        httpx.Client(base_url=server.url, trust_env=False, timeout=60) as client,
+    ):
+        yield client
 
 
 def forbidden(*_):
@@ -161,6 +176,52 @@ def test_a_fault_is_named_and_leaves_the_model_until_it_is_mended(site, spoil, c
     site.configure()
     site.tabulate({"0000.jpg": ""})
     assert (site.follow().problem, site.follow().newest.number) == (None, 1)
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"), [("0000,ringed", "has two labels"), ("O001,even", "match no file")]
+)
+def test_a_fault_in_the_held_out_table_is_shown_until_it_is_mended(site, tmp_path, row, cause):
+    table, good = tmp_path / "eval.csv", "image,label\n0000,even\n"
+    table.write_text(good)
+    site.configure(eval_labels=table)
+    site.receive()
+    site.follower = Follower(site.folder, reporter := Reporter(site.folder.activity))
+
+    def shown():
+        assert site.follower.step()
+        with console(site.folder, reporter.activity) as client, exclusive(site.folder.root):
+            status = locum("site", "status", "--dir", site.folder.root).stdout
+            return client.get("overview").json()["problem"] or "", status
+
+    table.write_text(good + row)
+    assert all(cause in text for text in shown())
+    table.write_text(good)
+    assert not any(cause in text for text in shown())
+
+
+def test_a_held_out_label_that_the_model_lacks_is_named(site, tmp_path):
+    table = tmp_path / "eval.csv"
+    rows = (f"{name},{label.replace('even', 'evn')}" for name, label in site.truth.items())
+    table.write_text("\n".join(["image,label", *islice(rows, 40)]))
+    site.configure(eval_labels=table)
+    site.receive()
+    assert "has no class 'evn'" in " ".join(site.store.index().describe(1))
+
+
+def test_an_open_console_follows_the_settings(site, tmp_path):
+    site.configure(labels=None)
+    site.receive()
+    with console(SiteFolder(site.folder.root)) as client:
+        assert client.get("overview").json()["in_use"] == 1
+        site.tabulate(site.truth)
+        site.configure(held_out_share=0.5)
+        assert client.post("models", json={"action": "compare", "number": 1}).status_code == 204
+
+        site.images = site.images.rename(tmp_path / "moved")
+        site.configure(labels=None)
+        site.follow()
+        assert client.get("label").json()["to_teach"]
 
 
 def test_a_first_model_waits_for_a_table_that_was_wrong_at_the_visit(site):

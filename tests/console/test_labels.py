@@ -111,6 +111,15 @@ def test_the_tables_layout_is_kept_in_the_settings(site):
     assert named(read_site_labels(folder).teaching) == {"1": "mel"}
 
 
+def test_the_held_out_table_is_read_as_the_label_table_is(site):
+    layout = Layout(group_column="fall", classes={"Melanom": "mel"}, where={"ward": "a"})
+    taught = ["image,label,fall,ward", "2,Melanom,A,a", "3,Melanom,B,a"]
+    held = ["image,label,fall,ward", "1,Melanom,A,b"]
+    labels = read_site_labels(site(labels=taught, eval_labels=held, label_layout=layout))
+    assert named(labels.teaching) == {"3": "mel"}
+    assert named(labels.held_out) == {"1": "mel", "2": "mel"}
+
+
 @pytest.mark.parametrize(
     ("rows", "cause"),
     [

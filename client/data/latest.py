@@ -1,4 +1,4 @@
-"""Keeping one large result in memory, from one adaptation of a running site to the next."""
+"""Keeping one large result in memory, for as long as what it was made from stays the same."""
 
 from collections.abc import Callable
 from typing import Generic, TypeVar
@@ -13,10 +13,10 @@ class Latest(Generic[T]):
         self._kept: dict[object, T] = {}
 
     def get(self, key: object, make: Callable[[], T]) -> T:
-        if key not in self._kept:
+        if (result := self._kept.get(key)) is None:
             self.forget()
-            self._kept[key] = make()
-        return self._kept[key]
+            result = self._kept[key] = make()
+        return result
 
     def forget(self) -> None:
         self._kept.clear()
