@@ -41,7 +41,6 @@ def print_results(results_file: Path, report: Path) -> None:
     from locum.common.model.manifest import NOTICE
     from locum.common.report.results import STAGE_TITLES, read_results
     from locum.common.report.verdicts import opening, verdict
-    from locum.common.scoring.metrics import MIN_IMAGES_PER_CLASS
 
     results = read_results(results_file)
     if silent := ", ".join(results.unanswered):
@@ -55,21 +54,16 @@ def print_results(results_file: Path, report: Path) -> None:
                 site.name,
                 verdict(site.gain) if site.gain else None,
                 _change(site.gain.difference if site.gain else None),
-                *(site.stages[stage].balanced_accuracy for stage in stages),
+                *map(site.shown, stages),
             ]
             for site in results.sites
         ]
-        means = (results.mean[stage]["balanced_accuracy"] for stage in stages)
+        means = map(results.shown, stages)
         rows.append(["mean of targets", "", _change(results.mean_gain), *means])
         kind = "synthetic " if results.synthetic else ""
         print(f"\nBalanced accuracy on {kind}{results.split} images, in per cent:\n")
         titles = (STAGE_TITLES[stage] for stage in stages)
         print_table(["site", "verdict", "gain (95% interval)", *titles], rows, text_columns=2)
-        if any(n < MIN_IMAGES_PER_CLASS for site in results.sites for n in site.counts.values()):
-            print(
-                "\nThe models' columns leave out each class with fewer than "
-                f"{MIN_IMAGES_PER_CLASS} images. A gain may count those too, so judge by the gain."
-            )
     print(f"\n{opening(results)}\n{NOTICE}\nReport: {report}")
 
 

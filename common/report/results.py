@@ -15,7 +15,7 @@ from locum.common.protocol.history import History
 from locum.common.record import Record
 from locum.common.scoring.comparison import Gain
 from locum.common.scoring.intervals import Estimate
-from locum.common.scoring.metrics import MIN_IMAGES_PER_CLASS, Metrics
+from locum.common.scoring.metrics import Metrics, counted_classes
 
 # In the order shown. The result comes first, so that a narrow page never loses it.
 STAGE_TITLES = {
@@ -47,9 +47,15 @@ class SiteResult(Record):
     @property
     def is_guessing(self) -> bool:
         """Whether its own model does no better than always naming one class."""
-        own = self.stages["after_sap"].balanced_accuracy
-        counted = sum(count >= MIN_IMAGES_PER_CLASS for count in self.counts.values())
+        own, counted = self.shown("after_sap"), len(counted_classes(self.counts))
         return own is not None and counted > 1 and own <= 100 / counted
+
+    def shown(self, stage: str, figure: str = "balanced_accuracy") -> float | None:
+        """As the tables give it. Balanced accuracy there covers the same classes as the gain."""
+        metrics = self.stages[stage]
+        if figure != "balanced_accuracy":
+            return getattr(metrics, figure)
+        return _mean(map(metrics.sensitivity.get, counted_classes(metrics.counts)))
 
 
 class Travel(Record):
@@ -107,6 +113,10 @@ class Results(Record):
     @property
     def stages(self) -> list[str]:
         return [s for s in STAGE_TITLES if self.sites and all(s in x.stages for x in self.sites)]
+
+    def shown(self, stage: str, figure: str = "balanced_accuracy") -> float | None:
+        """The mean of a table's column."""
+        return _mean(site.shown(stage, figure) for site in self.sites if site.in_means)
 
     @computed_field  # type: ignore[prop-decorator]
     @property

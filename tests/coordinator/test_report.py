@@ -1,5 +1,7 @@
 """The report, as a coordinator reads it on a screen, on a phone and on paper."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -7,10 +9,14 @@ from locum.cli.printing import print_results
 from locum.common.errors import InputError
 from locum.common.protocol.history import VisitRecord
 from locum.common.report.page import write_report
-from locum.common.report.results import read_results
+from locum.common.report.results import SiteResult, read_results
 from locum.common.report.verdicts import Axis, opening
+from locum.common.scoring.comparison import Gain
+from locum.common.scoring.figures import Answers, Case
+from locum.common.scoring.metrics import score
 from tests.browser import PHONE, overflows
 from tests.coordinator.studies import BETTER, NOISE, SAME, WORSE, gain, results
+from tests.scoring.support import manifest_of, softmax
 
 LONG = "Universitaetsklinikum-Schleswig-Holstein-Campus-Luebeck"
 
@@ -109,3 +115,21 @@ def test_a_rejected_adaptation_is_named_until_a_later_visit_succeeds(stored, cap
     assert "no new model: north." in " ".join(files[1].read_text().split())
     print_results(*files)
     assert "REJECTED at north." in capsys.readouterr().out
+
+
+def test_a_small_sites_gain_is_the_difference_of_its_columns(stored, capsys):
+    manifest, truth = manifest_of(), np.repeat([0, 1], [12, 4])
+    labels = [manifest.classes[index] for index in truth]
+    own, source = (Answers(manifest, softmax(4 * np.eye(3)[said])) for said in (truth, 0 * truth))
+    stages = {
+        stage: score(labels, answers.probabilities, manifest)
+        for stage, answers in {"after_sap": own, "source_only": source}.items()
+    }
+    cases = [Case("", label, f"patient {n}") for n, label in enumerate(labels)]
+    site = SiteResult(name="a", role="late", stages=stages, gain=Gain.between(cases, own, source))
+    files = stored / "new.json", stored / "new.html"
+    write_report(results(stored).model_copy(update={"sites": (site,)}), *files)
+    print_results(*files)
+    assert len(re.findall(r"\+50\.0 \(.*\) +100\.0 +50\.0\n", capsys.readouterr().out)) == 2
+    table = re.search(r"<h3>Balanced accuracy.*?</table>", files[1].read_text(), re.DOTALL)[0]
+    assert re.findall(r">(\d+\.\d)<", table) == ["100.0", "50.0"] * 2
