@@ -8,6 +8,7 @@ from locum.client.daemon.status import site_status
 from locum.client.federation.policy import Policy
 from locum.client.folder import SiteConfig, SiteFolder
 from locum.common.errors import InputError, LocumError
+from tests.support import locum
 from tests.workstation import colours
 
 WORSE = Findings(verdict="worse", objection="it is measurably worse", sentences=("Worse.",))
@@ -43,6 +44,14 @@ def test_only_a_person_promotes_a_worse_model_and_an_unchecked_one_says_so(folde
     assert site_status(folder).models[0][0] == "Model 2 is in use, although it is measurably worse."
     assert (folder.root / "model.card.md").read_text() == "second"
     assert add(folder, "third").in_use == 3
+
+
+def test_promoting_a_model_repeats_what_speaks_against_it(folder):
+    add(folder, "first")
+    add(folder, "second", Findings(caution="its 2 labels include no mel"))
+    printed = locum("site", "promote", "--dir", folder.root).stdout
+    assert "Model 2 is in use, although its 2 labels include no mel." in printed
+    assert "Model 1 is in use." in locum("site", "rollback", "--dir", folder.root).stdout
 
 
 def test_a_first_model_whose_adaptation_was_rejected_does_not_go_live(folder):

@@ -90,8 +90,9 @@ def deliver(arguments: argparse.Namespace) -> None:
 
 
 def _print_in_use(store: "ModelStore", number: int) -> None:
-    print(f"Model {number} is in use.")
-    print_lines("What is known of it", store.index().describe(number)[1:])
+    state, *known = store.index().describe(number)
+    print(state)
+    print_lines("What is known of it", known)
 
 
 def print_model(description: list[str]) -> None:
