@@ -1,5 +1,6 @@
 """Adapting a model to one site."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,8 @@ from locum.common.names import check_class_name
 from locum.common.scoring.metrics import match_classes
 from locum.common.study import Site
 from locum.loading import Config, on_device, recipe_from
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,7 @@ def adapt(
     given.check_labels(classes)
     if case_mix:  # A misspelt class should not wait for the features.
         class_shares(case_mix, classes)
+    _warn_of_forgetting(bundle, bool(given.labels), bool(case_mix))
 
     folder = Path(cache) if is_path(cache) else None
     features = given.encode(shared, folder, keeps=bool(cache))
@@ -92,8 +96,30 @@ def adapt(
     outcome = own_model(first, own.values, knowledge, orders)
     if outcome.model is None:
         raise RejectedError(outcome.report)
-    onward = outcome.model.onward(recipe.sap.min_guide_images)
-    return Adaptation(outcome.model, onward, outcome.report, own.copies, len(features.unreadable))
+    made = _with_marks_of(bundle, outcome.model) if earlier else outcome.model
+    onward = made.onward(recipe.sap.min_guide_images)
+    return Adaptation(made, onward, outcome.report, own.copies, len(features.unreadable))
+
+
+def _warn_of_forgetting(earlier: Bundle, has_labels: bool, has_mix: bool) -> None:
+    """A site's bundle starts again from the shared model in it, and keeps only its new classes."""
+    if not (learned := earlier.manifest.learned_from):
+        return
+    had_labels = not learned.labels.keys().isdisjoint(earlier.manifest.source_classes)
+    lost = ["the labels"] if had_labels and not has_labels else []
+    lost += ["the case mix"] if learned.case_mix and not has_mix else []
+    if lost:
+        log.warning(
+            "The new model does not keep %s that the earlier one learned from. Give whatever "
+            "still holds again.",
+            " and ".join(lost),
+        )
+
+
+def _with_marks_of(earlier: Bundle, model: SiteModel) -> SiteModel:
+    """A class that is kept still rests on its examples, which therefore must never be scored."""
+    old, new = earlier.manifest.learned_from, model.manifest.learned_from
+    return model.described(learned_from=new.with_marks_of(old)) if old and new else model
 
 
 def _named(examples: Mapping[str, Images]) -> dict[str, Images]:

@@ -49,9 +49,14 @@ def evaluate(
     candidate = open_model(model)
     labelled = open_labelled(data, labels, patients, split, layout)
     models = {"candidate": runner(candidate), **rivals(candidate, source, in_use)}
-    # The head inside a site's bundle has been trained there, so that is not quite the source.
-    titles = {"source": TITLES["shared"]} if source is None else {}
-    return run_checked(models, labelled).comparison(None, **titles)
+    return titled(run_checked(models, labelled).comparison(), source)
+
+
+def titled(comparison: Comparison, source: "AnyModel | None") -> Comparison:
+    """The head inside a site's bundle has been trained there, so that is not quite the source."""
+    if source is not None:
+        return comparison
+    return comparison.model_copy(update={"titles": {**TITLES, "source": TITLES["shared"]}})
 
 
 def open_labelled(

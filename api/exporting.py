@@ -13,7 +13,7 @@ from locum.common.errors import InputError
 from locum.common.model.bundle import Bundle
 from locum.common.scoring.comparison import Comparison
 from locum.common.system.files import write_file
-from locum.evaluation import AnyModel, open_labelled, rivals
+from locum.evaluation import AnyModel, open_labelled, rivals, titled
 from locum.export import Predictor
 from locum.export.writing import onnx_file
 from locum.export.writing.card import card_path, model_card
@@ -73,7 +73,9 @@ def export_onnx(
 
     bundle = bundle.described(intended_use=intended_use)
     written, difference = onnx_file.export_onnx(bundle, path, sample, validator)
-    comparison = validator.comparison if validator else None
+    comparison = (
+        titled(validator.comparison, source) if validator and validator.comparison else None
+    )
     write_file(card, model_card(written.manifest, path.name, written.digest, comparison))
     unreadable += comparison.left_out.unreadable if comparison else 0
     return Export(path, card, written, difference, comparison, unreadable)

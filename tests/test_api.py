@@ -97,6 +97,31 @@ def test_a_class_is_added_from_arrays_and_exported(bundle, arrays, tmp_path):
     assert [each.prediction for each in predictor.predict(inverted[10:])] == ["negative"] * 2
 
 
+def test_a_class_that_is_kept_in_a_later_adaptation_keeps_its_examples_out(bundle, table, arrays):
+    examples = 255 - arrays[:10]
+    first = locum.adapt(bundle, arrays, new_classes={"negative": examples}, config=NO_SAP)
+    later = locum.adapt(first.model, arrays, config=NO_SAP).model
+    assert "negative" in later.classes
+    scored = locum.evaluate(later, [*examples, *arrays], ["negative"] * 10 + list(table.label))
+    assert (scored.images, scored.left_out.learned_from) == (80, 10)
+
+
+def test_adapting_a_sites_model_again_says_what_it_forgets(bundle, table, arrays, caplog):
+    mix = table.label.value_counts()
+    first = locum.adapt(bundle, arrays, table.label, case_mix=mix, config=NO_SAP).model
+    locum.adapt(first, arrays, table.label, case_mix=mix, config=NO_SAP)
+    assert "does not keep" not in caplog.text
+    locum.adapt(first, arrays, config=NO_SAP)
+    assert "does not keep the labels and the case mix" in caplog.text
+
+
+def test_an_export_names_the_model_that_it_compared_with(bundle, table, arrays, tmp_path):
+    own = locum.adapt(bundle, arrays, config=NO_SAP).model
+    done = locum.export_onnx(own, tmp_path / "own.onnx", validate=arrays, labels=table.label)
+    assert done.comparison.titles == locum.evaluate(own, arrays, table.label).titles
+    assert "the source model" not in done.card.read_text()
+
+
 @pytest.mark.parametrize(
     "labels",
     [

@@ -28,9 +28,15 @@ class LearnedFrom(Record):
 
     def remembering(self, digests: Iterable[str], patients: Iterable[str] = ()) -> Self:
         """With the `image_digest` and the patient of each image that gave a label or an example."""
+        return self._with(map(image_mark, digests), map(patient_mark, filter(is_named, patients)))
+
+    def with_marks_of(self, other: "LearnedFrom") -> Self:
+        return self._with(other.image_marks, other.patient_marks)
+
+    def _with(self, images: Iterable[str], patients: Iterable[str]) -> Self:
         marks = {
-            "image_marks": {*self.image_marks, *map(image_mark, digests)},
-            "patient_marks": {*self.patient_marks, *map(patient_mark, filter(is_named, patients))},
+            "image_marks": {*self.image_marks, *images},
+            "patient_marks": {*self.patient_marks, *patients},
         }
         return self.model_copy(update={key: tuple(sorted(found)) for key, found in marks.items()})
 
