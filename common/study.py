@@ -161,7 +161,7 @@ class Federation(Record):
     pool_tolerance: Share = 0.1
     """The balanced accuracy on the source that the pooled labels may cost, all batches together."""
     secure: bool = True
-    """Whether updates and statistics come as secure sums, in a study of three sites or more."""
+    """Whether updates and statistics come as secure sums, where three sites or more add to them."""
     new_classes: tuple[ClassName, ...] = Field((), max_length=MAX_NEW_CLASSES)
     """Classes that are approved from the start. A site that demands secure sums names none."""
 

@@ -43,7 +43,7 @@ METHOD_CODE = (
     *_SERVER.glob("study/*.py"),
     *_SERVER.glob("training/*.py"),
     BENCH / "ours.py",
-    BENCH.with_name("secure_sum.py"),
+    BENCH / "secure_sum.py",
 )
 
 

@@ -18,8 +18,8 @@ from locum.common.protocol.secure_sum.terms import MAX_SITES, MIN_SITES
 from locum.server.training.fitting import validate
 from locum.simulations.bench.interface import Answer, Fold, Trial, at_each_site
 from locum.simulations.bench.ours import answered, labelled, visited
+from locum.simulations.bench.secure_sum import secure_sum
 from locum.simulations.bench.sources import Source
-from locum.simulations.secure_sum import secure_sum
 
 _SECURE_SITES = range(MIN_SITES, MAX_SITES + 1)
 

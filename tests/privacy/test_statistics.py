@@ -11,7 +11,7 @@ from locum.common.method.guides import SourceGuides
 from locum.common.method.statistics import pooled_guides, statistics_of
 from locum.common.protocol.noise import Budget
 from locum.common.protocol.summands import statistics_of_words, statistics_words
-from locum.simulations.secure_sum import secure_sum
+from locum.simulations.bench.secure_sum import secure_sum
 
 CLASSES, WIDTH = ("a", "b", "c"), 12
 
