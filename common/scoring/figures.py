@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from locum.common.record import Record
-from locum.common.scoring.intervals import Estimate, share
+from locum.common.scoring.intervals import Estimate, ranking, share
 from locum.common.scoring.metrics import Metrics, counted_classes, match_classes, score
 
 if TYPE_CHECKING:
@@ -37,6 +37,11 @@ class Answers:
     def predictions(self, labels: Sequence[str]) -> NDArray[np.str_]:
         """Spelled as the labels are, so that two models' classes can be set side by side."""
         return np.array(match_classes(self.manifest.classes, sorted(set(labels))))[self.chosen()]
+
+    def probability_of(self, label: str) -> NDArray[np.floating]:
+        """Zero for a class that the model lacks."""
+        classes = np.array(match_classes(self.manifest.classes, [label]))
+        return self.probabilities[:, classes == label].sum(axis=1)
 
     def confidences(self) -> NDArray[np.floating]:
         return self.probabilities[np.arange(len(self.probabilities)), self.chosen()]
@@ -73,13 +78,15 @@ class Reliability(Record):
 class Figures(Record):
     """In per cent."""
 
-    metrics: Metrics  # without intervals, and with AUROC
+    metrics: Metrics  # without intervals
     balanced_accuracy: Estimate  # the mean sensitivity over `counted_classes`
     accuracy: Estimate
     sensitivity: dict[str, Estimate]  # by label
     precision: dict[str, Estimate]  # by each class that was predicted
     confusion: dict[str, dict[str, int]]  # images, by label and then by prediction, without zeros
     calibration: Reliability
+    auroc: Estimate | None = None  # the mean over `counted_classes`, given two labels or more
+    class_auroc: dict[str, Estimate] = {}
 
     @classmethod
     def of(cls, cases: Sequence[Case], answers: Answers) -> Self:
@@ -87,11 +94,16 @@ class Figures(Record):
         truth, patients = np.array(labels), np.array([case.patient for case in cases])
         predictions = answers.predictions(labels)
         hits = predictions == truth
-        counted = np.isin(truth, counted_classes(Counter(labels)))
+        counts = Counter(labels)
+        counted = np.isin(truth, counted_classes(counts))
 
         def by_class(names: NDArray[np.str_]) -> dict[str, Estimate]:
             rows = {name: names == name for name in np.unique(names).tolist()}
             return {name: share(hits[row], patients[row]) for name, row in rows.items()}
+
+        def auroc(names: Sequence[str]) -> Estimate:
+            scores = np.stack([answers.probability_of(name) for name in names], axis=1)
+            return ranking(scores, truth[:, None] == names, patients)
 
         return cls(
             metrics=score(labels, answers.probabilities, answers.manifest),
@@ -99,6 +111,8 @@ class Figures(Record):
             accuracy=share(hits, patients),
             sensitivity=by_class(truth),
             precision=by_class(predictions),
+            auroc=auroc(counted_classes(counts)) if len(counts) > 1 else None,
+            class_auroc={name: auroc([name]) for name in counts if len(counts) > 1},
             confusion={
                 name: Counter(predictions[truth == name].tolist()) for name in sorted(set(labels))
             },

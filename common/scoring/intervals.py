@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from locum.common.record import Record
+from locum.common.scoring.metrics import placements
 
 Z = NormalDist().inv_cdf(0.975)
 
@@ -39,6 +40,30 @@ def paired_difference(
 ) -> Estimate:
     """One model's `share` less another's, on the same images."""
     return _mean(np.subtract(hits, other_hits, dtype=float), patients, classes, lowest=-1)
+
+
+def ranking(scores: NDArray[np.floating], members: NDArray[np.bool_], patients: Names) -> Estimate:
+    """The mean AUROC of the columns of `scores`. Each column of `members` marks its class's images.
+
+    The variance is DeLong's, summed by patient. Wilson's interval then takes the AUROC for a share
+    of as many trials as would vary that much. Where nearly every pair is in order that variance is
+    too small, so the trials are at most three for each patient on a column's smaller side.
+    """
+    patient = np.unique(patients, return_inverse=True)[1]
+    influence, areas, most = np.zeros(len(patient)), [], 0
+    for column, is_member in zip(scores.T, members.T, strict=True):
+        people = []
+        for rows, values in (is_member, column), (~is_member, -column):
+            places = placements(values, rows)
+            people.append(count := len(np.unique(patient[rows])))
+            influence[rows] += (places - places.mean()) / len(places) * count / max(count - 1, 1)
+        areas.append(places.mean())
+        most += 3 * min(people)
+    area, variance = np.mean(areas), np.square(np.bincount(patient, influence / len(areas))).sum()
+    trials = min(most, area * (1 - area) / variance) if variance > 1e-12 else most
+    centre = (trials * area + Z**2 / 2) / (trials + Z**2)
+    reach = Z * np.sqrt(trials * area * (1 - area) + Z**2 / 4) / (trials + Z**2)
+    return Estimate(value=100 * area, low=100 * (centre - reach), high=100 * (centre + reach))
 
 
 def _mean(

@@ -58,11 +58,16 @@ def match_classes(labels: Iterable[str], classes: Sequence[str]) -> list[str]:
 
 
 def auroc(scores: NDArray[np.floating], positive: NDArray[np.bool_]) -> float:
-    """The chance that a positive outscores a negative. A tie counts half."""
+    """The chance that a positive outscores a negative."""
+    return float(placements(scores, positive).mean())
+
+
+def placements(scores: NDArray[np.floating], positive: NDArray[np.bool_]) -> NDArray[np.floating]:
+    """For each positive, the share of the negatives that it outscores. A tie counts half."""
     negatives = np.sort(scores[~positive])
     below = np.searchsorted(negatives, scores[positive], "left")
     not_above = np.searchsorted(negatives, scores[positive], "right")
-    return float(np.mean(below + not_above) / (2 * len(negatives)))
+    return (below + not_above) / (2 * len(negatives))
 
 
 def score(

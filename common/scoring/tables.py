@@ -21,7 +21,8 @@ def footnote(comparison: Comparison) -> str:
         "Brackets hold 95% intervals, which allow for several images of one patient. Balanced "
         f"accuracy is the mean sensitivity of {', '.join(comparison.counted)}. Always naming one "
         f"class scores {comparison.chance:.1f}, and an accuracy of at most "
-        f"{comparison.candidate.metrics.always_majority:.1f}."
+        f"{comparison.candidate.metrics.always_majority:.1f}. The confidence and the calibration "
+        "error are rough: with few images, chance alone makes that error large."
     )
 
 
@@ -34,9 +35,9 @@ def _models(comparison: Comparison) -> Table:
                 comparison.titles[role],
                 _share(figures.balanced_accuracy),
                 _share(figures.accuracy),
-                _number(figures.metrics.auroc),
-                _number(figures.calibration.confidence),
-                _number(figures.calibration.error),
+                _share(figures.auroc),
+                f"{figures.calibration.confidence:.0f}",
+                f"{figures.calibration.error:.0f}",
             ]
             for role, figures in comparison.figures.items()
         ],
@@ -55,7 +56,7 @@ def _classes(comparison: Comparison) -> Table:
                 str(count),
                 _share(figures.sensitivity[name]),
                 _share(figures.precision.get(name)),
-                _number(figures.metrics.class_auroc.get(name)),
+                _share(figures.class_auroc.get(name)),
                 *(_change(gain.classes[name]) for gain in gains.values()),
             ]
             for name, count in figures.metrics.counts.items()
@@ -71,10 +72,6 @@ def _confusion(comparison: Comparison) -> Table:
         ["true class", *names],
         [[label, *(str(row.get(name, 0)) for name in names)] for label, row in confusion.items()],
     )
-
-
-def _number(value: float | None) -> str:
-    return "-" if value is None else f"{value:.1f}"
 
 
 def _share(share: Estimate | None) -> str:

@@ -64,6 +64,7 @@ def test_the_figures_agree_with_the_independent_scorer(tmp_path):
     summary = json.loads(json.dumps(figures.metrics.summary()))
     assert {name: summary[name] for name in expected} == expected
     assert round(figures.balanced_accuracy.value, 2) == expected["balanced_accuracy"]
+    assert round(figures.auroc.value, 2) == expected["auroc"]
 
 
 def test_calibration_tells_an_honest_model_from_an_overconfident_one():

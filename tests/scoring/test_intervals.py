@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from scipy.stats import norm
+from sklearn.metrics import roc_auc_score
 
-from locum.common.scoring.intervals import Z, paired_difference, share
+from locum.common.scoring.intervals import Z, paired_difference, ranking, share
 
 
 def test_with_one_image_a_patient_it_is_close_to_the_interval_of_agresti_and_coull():
@@ -38,3 +40,27 @@ def test_the_intervals_cover_the_truth_with_several_images_a_patient(sizes, rate
         truth = 100 * rates[0], 100 * (rates[0] - rates[1])
         covered.append([alone.low <= truth[0] <= alone.high, gain.low <= truth[1] <= gain.high])
     assert np.mean(covered, axis=0).min() >= 0.92
+
+
+def test_the_ranking_is_the_mean_auroc_of_its_columns():
+    random = np.random.default_rng(0)
+    members = random.integers(3, size=90)[:, None] == np.arange(3)
+    scores = (members + random.normal(size=(90, 3))).round()  # with ties
+    found = ranking(scores, members, np.arange(90).astype(str))
+    assert found.value == pytest.approx(100 * roc_auc_score(members, scores))
+    assert 5 < found.high - found.low < 20
+
+
+@pytest.mark.parametrize("sizes", [(5, 5), (12, 100), (50, 50)])
+@pytest.mark.parametrize("lead", [1, 3])
+def test_the_rankings_interval_covers_the_truth_with_several_images_a_patient(sizes, lead):
+    random, covered = np.random.default_rng(0), []
+    for _ in range(400):
+        patient = np.repeat(np.arange(sum(sizes)), random.integers(1, 5, sum(sizes)))
+        is_ill = patient < sizes[0]
+        noise = 0.8 * random.normal(size=sum(sizes))[patient] + 0.6 * random.normal(
+            size=len(is_ill)
+        )
+        found = ranking((lead * is_ill + noise)[:, None], is_ill[:, None], patient.astype(str))
+        covered.append(found.low <= 100 * norm.cdf(lead / 2**0.5) <= found.high)
+    assert np.mean(covered) >= 0.92
