@@ -7,6 +7,7 @@ from locum.client.data.labels import labels_stamp, read_site_labels
 from locum.client.folder import SiteFolder
 from locum.common.errors import InputError
 from locum.common.protocol.peers import read_peers
+from locum.common.system.digests import files_stamp
 
 
 def has_labels(folder: SiteFolder) -> bool:
@@ -49,8 +50,15 @@ class News:
     def _settings_now(self) -> object:
         """Labels count by the batch's least size, or each new one would end the connection."""
         policy = self._folder.policy()
-        if "statistics" in policy.shared and (stamp := labels_stamp(self._folder)) != self._stamp:
-            self._stamp = stamp
+        if "statistics" in policy.shared:
             with suppress(InputError, OSError):  # The site's adaptation reports the fault.
-                self._labels = len(read_site_labels(self._folder).teaching)
+                self._count_labels()
         return policy, read_peers(self._folder.peers), self._labels // policy.min_guide_images
+
+    def _count_labels(self) -> None:
+        """An image may come after its label, and the site has then adapted again."""
+        folder = SiteFolder(self._folder.root)  # Each one reads site.toml only once.
+        stamp = labels_stamp(folder) + files_stamp(folder.config_file, folder.adapted_images)
+        if stamp != self._stamp:
+            self._stamp = stamp
+            self._labels = len(read_site_labels(folder).teaching)
