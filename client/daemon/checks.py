@@ -21,6 +21,7 @@ from locum.client.data.identity import file_digest
 from locum.client.data.labels import read_site_labels
 from locum.client.data.pacs_feed import receiving_images
 from locum.client.federation.policy import in_words
+from locum.client.federation.trust import check_peers
 from locum.client.folder import SiteFolder
 from locum.common.data.errors import ImageError
 from locum.common.data.form import ANY
@@ -80,7 +81,10 @@ def _attempt(subject: str, check: Callable[[], str]) -> Finding:
 def _policy(folder: SiteFolder) -> str:
     if folder.root.stat().st_mode & 0o077:
         raise LocumError(f"Other users can open {folder.root}. Run chmod 700 on it.")
-    return f"shares {in_words(folder.policy().shared)}"
+    policy = folder.policy()
+    if {"updates", "statistics"} & set(policy.shared):
+        check_peers(folder, policy, {})
+    return f"shares {in_words(policy.shared)}"
 
 
 def _images(folder: SiteFolder) -> str:

@@ -63,7 +63,7 @@ def _problem(site: SiteRow, status: ServerStatus) -> str | None:
         return "The site has yet to join. When its request comes, run `locum server admit REQUEST`."
     if site.name in status.awaiting and not site.connected:
         return (
-            f"The study awaits the site, which is not connected. {WHEN_AWAY} "
+            f"The study awaits the site, which is not connected or has just failed. {WHEN_AWAY} "
             "If it will never come, `locum server revoke NAME` ends the wait."
         )
     if site.last_visit == "update rejected":

@@ -62,8 +62,12 @@ def test_keys_are_pinned_only_with_the_lists_code(join, deployment, tmp_path):
         done = deployment.site(name, "trust", tmp_path / "forged.json", "--code", code, status=2)
         assert cause in done.stderr
     assert not pinned.exists()
+    assert re.search(
+        "PROBLEM +policy.*site trust", deployment.site("warm", "check", status=1).stdout
+    )
     deployment.site("warm", "trust", listed, "--code", code.lower())
     assert read_peers(pinned) == read_peers(listed)
+    assert re.search("ok +policy", deployment.site("warm", "check", status=1).stdout)  # no server
 
 
 def test_a_simulated_site_gets_training_labels_and_its_policy(sites, source_bundle, tmp_path):
