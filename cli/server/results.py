@@ -29,8 +29,11 @@ def export(arguments: argparse.Namespace) -> None:
     check_outputs([arguments.out], [folder.root])
     bundle = current_bundle(folder)
     bundle.save(arguments.out)
-    visited = ", ".join(bundle.manifest.sites) or "no site"
-    print(f"Wrote {arguments.out}: {bundle.manifest.rap_rounds} rounds, visited {visited}.")
+    manifest = bundle.manifest
+    # A site that keeps its head to itself leaves no trace of its visit.
+    visited = f", visited {', '.join(manifest.sites)}" if manifest.sites else ""
+    print(f"Wrote {arguments.out}: {manifest.rap_rounds} rounds{visited}.")
+    print(f"Sites whose labels are in its pool: {manifest.pool_sites or 'none'}")
 
 
 def finish(arguments: argparse.Namespace) -> None:

@@ -50,6 +50,14 @@ def assert_pool_is_of(study, names):
         assert carrier.manifest.pool_sites == len(names)
 
 
+def test_an_export_carries_the_pool_and_says_so(labelled, tmp_path):
+    study = labelled("abc", secure=True)
+    study.run()
+    done = locum("server", "export", "--dir", study.server.root, "--out", tmp_path / "out")
+    assert done.stdout.endswith(": 0 rounds.\nSites whose labels are in its pool: 3\n")
+    assert torch.equal(load_shared(tmp_path / "out").pool.counts, study.state.bundle.pool.counts)
+
+
 def test_kills_at_every_step_change_nothing_in_the_sum(labelled):
     study = labelled("abcd", secure=True)
     study.kill_at(STEPS)
