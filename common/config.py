@@ -44,12 +44,20 @@ def validate(kind: type[R], values: object, origin: object, context: str | None 
         problems = [
             ".".join(str(part + 1 if isinstance(part, int) else part) for part in problem["loc"])
             + (": " if problem["loc"] else "")
-            + problem["msg"].removeprefix("Value error, ")
+            + _cause(kind, problem["msg"])
             for problem in found
             # Pydantic also calls a list too short when its only items are at fault.
             if not (problem["type"] == "too_short" and problem["loc"] in parents)
         ]
         raise InputError(f"{origin}: " + "\n  and ".join(problems)) from error
+
+
+def _cause(kind: type[Record], message: str) -> str:
+    """A line that is added at the end of a TOML file lands in its last table."""
+    for key in kind.model_fields:
+        if f"unknown key {key!r}" in message:
+            return f"{key!r} does not belong in this table. Move it above the first [heading]."
+    return message.removeprefix("Value error, ")
 
 
 def override(record: R, origin: str = "the command line", /, **flags: Any) -> R:

@@ -25,6 +25,7 @@ def test_a_study_saved_on_windows_reads_the_same(tmp_path, encoding):
     ("text", "cause"),
     [
         (STUDY + "[rap]\nruonds = 3\n", "rap: unknown key 'ruonds'; the nearest is 'rounds'"),
+        (STUDY + "[rap]\nseed = 3\n", "rap: 'seed' does not belong in this table. Move it above"),
         (STUDY + "[rap]\nlocal_steps = 0\n", "rap.local_steps: .* greater than or equal to 1"),
         (STUDY + '[[sites]]\nname = "B"\n', "used twice"),
         (STUDY.replace('"b"', '"../b"'), "sites.1.name: .* no site name.*$"),

@@ -85,6 +85,8 @@ def open_dataset(
     layout = layout or Layout()
     if not data.exists():
         raise DataError(f"{data} does not exist.")
+    if data.suffix.lower() in (".safetensors", ".onnx"):
+        raise DataError(f"{data} is a model. Give a label table or a folder of images here.")
     tables = [data] if data.is_file() else [p for p in data.iterdir() if fold(p.name) in _TABLES]
     if len(tables) > 1:
         raise DataError(f"{data} holds both {tables[0].name} and {tables[1].name}. Name one.")

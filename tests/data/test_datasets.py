@@ -73,6 +73,12 @@ def test_a_name_that_fits_two_files_is_refused(tmp_path):
         read(tmp_path, b"image,label\na,nv\n")
 
 
+def test_a_model_in_place_of_the_data_is_called_one(tmp_path):
+    (tmp_path / "own.safetensors").write_bytes(bytes(16))
+    with pytest.raises(DataError, match="is a model"):
+        open_dataset(tmp_path / "own.safetensors")
+
+
 def test_class_folders_match_by_name_and_keep_their_splits(tmp_path):
     touch(tmp_path, "train/Mel/a.jpg", "train/nv/deep/b.png", "valid/mel/c.jpg", "test/mel/d.jpg")
     dataset = open_dataset(tmp_path)
