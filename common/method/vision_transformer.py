@@ -48,12 +48,18 @@ class TokenPools(nn.Module):
 
 
 def class_token_after(block: Any, tokens: Tensor) -> Tensor:
-    """`block(tokens)[:, :1]`, without the work that only the other tokens need."""
-    attention = block.attn
-    parts = attention.qkv(block.norm1(tokens)).unflatten(2, (3, attention.num_heads, -1))
-    query, key, value = parts.permute(2, 0, 3, 1, 4).unbind(0)
-    seen = functional.scaled_dot_product_attention(query[:, :, :1], key, value)
-    token = tokens[:, :1] + block.ls1(attention.proj(seen.transpose(1, 2).flatten(2)))
+    """`block(tokens)[:, :1]`, without the work that only the other tokens need.
+
+    With one query, no token needs a key or a value. The query goes back through the keys' matrix,
+    and the tokens are averaged before the values' matrix. The keys' bias cancels in the softmax.
+    """
+    attention, normed = block.attn, block.norm1(tokens)
+    queries, keys, values = attention.qkv.weight.unflatten(0, (3, attention.num_heads, -1))
+    query_bias, _, value_bias = attention.qkv.bias.view(3, attention.num_heads, 1, -1)
+    query = normed[:, None, :1] @ queries.mT + query_bias
+    weights = ((query * attention.scale @ keys).flatten(2) @ normed.transpose(1, 2)).softmax(dim=2)
+    seen = (weights @ normed)[:, :, None] @ values.mT + value_bias
+    token = tokens[:, :1] + block.ls1(attention.proj(seen.flatten(1)[:, None]))
     return token + block.ls2(block.mlp(block.norm2(token)))
 
 
