@@ -9,6 +9,8 @@ from locum.common.method.shift import among_classes
 # The variance of the class means, over that of a class's distance from its place among the others.
 STEADINESS_OF_NEW = 0.75
 _TRAVELLED_WORTH = 3  # the most images of its own that a site should take a travelled class for
+# Noise and cameras put a new class's mean too far out, even in the span of the other classes.
+_REACH = 2 / 3
 
 
 def expected_discriminant(guides: SourceGuides, known: int) -> Linear:
@@ -31,9 +33,9 @@ def expected_means(guides: SourceGuides, known: int) -> Tensor:
 
 
 def place_among(guides: SourceGuides, point: Tensor) -> Tensor:
-    """The nearest point in the span of the class means."""
+    """The nearest point in the span of the class means, drawn towards their middle."""
     middle = guides.means.mean(dim=0)
-    return middle + among_classes(guides, point - middle)
+    return middle + _REACH * among_classes(guides, point - middle)
 
 
 def overlap(guides: SourceGuides, known: int) -> Tensor:

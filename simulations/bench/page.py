@@ -3,6 +3,7 @@
     python -m locum.simulations.bench.page OUT docs/benchmarks.md
 
 OUT holds the folders skin, blood, office and small-source, as `locum bench accuracy` wrote them.
+Any folder in it may hold the results of `--withhold`.
 """
 
 import re
@@ -34,9 +35,9 @@ _POOLS, _PEERS = ("others", "others-all", "everyone"), ("fedavg", "linear", "ima
 
 def write_page(out: Path, page: Path) -> None:
     runs = {name: read_stored(Results, out / name / "results.json") for name in SETS}
-    found = (out / name / "new-classes.json" for name in SETS)
+    found = sorted(out.glob("*/new-classes.json"))
     blocks = _blocks(runs, read_stored(Results, out / SMALL_SOURCE / "results.json"))
-    blocks["new-classes"] = new_class_table(read_stored(NewClasses, f) for f in found if f.exists())
+    blocks["new-classes"] = new_class_table(read_stored(NewClasses, f) for f in found)
     text = page.read_text(encoding="utf-8")
     write_file(page, _BLOCK.sub(lambda old: f"{old[1]}\n{blocks[old[2]]}\n{old[3]}", text))
     write_file(page.with_name("gain.svg"), svg(gain_figure({SETS[n]: runs[n] for n in SETS})))

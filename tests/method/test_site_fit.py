@@ -5,6 +5,7 @@ import torch
 from torch.nn import functional
 
 from locum.common.method.calibration import estimate_prior
+from locum.common.method.expectation import place_among
 from locum.common.method.familiarity import allowing, fit_familiarity
 from locum.common.method.guides import SourceGuides, squared_distances
 from locum.common.method.labels import Labelled, residual_term
@@ -179,3 +180,11 @@ def test_a_sites_habits_do_not_hide_foreign_pictures():
 
     assert flagged(site(2000)) == pytest.approx(0.05, abs=0.03)
     assert flagged(site(200) + 9 * AXES[-2]) > 0.95
+
+
+def test_a_new_class_is_placed_in_the_span_and_nearer_to_the_middle_than_its_examples():
+    guides = source(3)
+    middle, beyond = guides.means.mean(dim=0), guides.means[0] - guides.means[1]
+    elsewhere = (move := torch.randn(WIDTH)) - among_classes(guides, move)
+    place = place_among(guides, middle + beyond + elsewhere)
+    torch.testing.assert_close(place, middle + 2 / 3 * beyond, atol=1e-4, rtol=0)
