@@ -137,7 +137,8 @@ def fit_site(
     if mix is None:  # From the unsoftened evidence, since EM runs away on the softened.
         unsoftened = opinions + softening * linear(images)
         mix = with_seen(estimated_prior(unsoftened, evidence.error, start, counts, known), critical)
-    return SiteFit(means, linear, softening, mix, site_decision_prior(mix, counts, known))
+    decision_prior = site_decision_prior(mix, counts, known, evidence.error)
+    return SiteFit(means, linear, softening, mix, decision_prior)
 
 
 def _expected(guides: SourceGuides, known: int, offset: Tensor, labelled: Labelled) -> Tensor:

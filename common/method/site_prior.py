@@ -10,6 +10,7 @@ from locum.common.method.calibration import estimate_prior, floored
 TELLING_LABELS = 4  # With fewer of a class, its labelling has only begun.
 SEEN_SHARE = 0.15  # of an equal share. A class that is rarer is held back.
 _FIRMNESS = 3
+_MANY_EXAMPLES = 20  # of a new class, at which its lead has halved
 _STEPS = 15
 _START_WORTH = 0.5  # images a class, so that a small site holds back none that it has yet to meet
 
@@ -42,12 +43,16 @@ def with_seen(prior: Tensor, classes: Sequence[int]) -> Tensor:
     return torch.where(is_lifted, least, rest * prior)
 
 
-def site_decision_prior(prior: Tensor, counts: Tensor, known: int) -> Tensor:
+def site_decision_prior(prior: Tensor, counts: Tensor, known: int, error: float) -> Tensor:
     """The classes that a site sees count alike, and those that it seems not to see are held back.
 
-    A new or a labelled class counts as seen, unless the site had far fewer of it to show.
+    A new or a labelled class counts as seen, unless the site had far fewer of it to show. A few
+    examples show little of a new class, and least where the model has a high `error` even at home.
+    It would be found far less often than the others, so it gets a lead until it has more.
     """
     readiness = (counts / counts.max().clamp(min=1)).square()
     readiness[known:] = counts[known:].sign()
     seen = (prior * len(prior)).maximum(readiness) / SEEN_SHARE
-    return (_FIRMNESS * seen.clamp(max=1).log()).softmax(dim=0)
+    leads = _FIRMNESS * seen.clamp(max=1).log()
+    leads[known:] += readiness[known:] * error / (1 + counts[known:] / _MANY_EXAMPLES)
+    return leads.softmax(dim=0)

@@ -13,7 +13,7 @@ from locum.common.method.offset import site_offset
 from locum.common.method.seeding import seeded
 from locum.common.method.shift import Shift, among_classes
 from locum.common.method.site_fit import OWN_COVARIANCE, Deviations, Evidence, fit_site
-from locum.common.method.site_prior import estimated_prior
+from locum.common.method.site_prior import estimated_prior, site_decision_prior
 
 WIDTH, CLASSES = 24, 4
 AXES = torch.eye(WIDTH)
@@ -188,3 +188,13 @@ def test_a_new_class_is_placed_in_the_span_and_nearer_to_the_middle_than_its_exa
     elsewhere = (move := torch.randn(WIDTH)) - among_classes(guides, move)
     place = place_among(guides, middle + beyond + elsewhere)
     torch.testing.assert_close(place, middle + 2 / 3 * beyond, atol=1e-4, rtol=0)
+
+
+def test_a_new_class_leads_only_while_it_has_few_examples_and_the_model_errs():
+    def lead(examples, error):
+        decision = site_decision_prior(EVEN, torch.tensor([0.0, 0, 0, examples]), 3, error)
+        assert decision[0] == decision[1] == decision[2]
+        return float(decision[3] / decision[0])
+
+    assert lead(5, 0.3) > 1.2 > 1.02 > lead(500, 0.3) > 1
+    assert lead(5, 0) == lead(0, 0.3) == 1
