@@ -3,6 +3,8 @@
 import json
 import shutil
 import signal
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -131,6 +133,11 @@ def test_a_changed_app_bundle_is_refused(deployment, source_bundle):
     assert "app_bundle" in deployment.site("warm", "audit").stdout
 
 
+def cached_features(cache):
+    with closing(sqlite3.connect(cache, timeout=60)) as database:
+        return {value for (value,) in database.execute("SELECT value FROM features")}
+
+
 def test_a_site_follows_its_image_folder(deployment, source_bundle, sites):
     root = deployment.root
     alone = ('{ name = "warm" }, { name = "cool" }, ', "")
@@ -140,7 +147,7 @@ def test_a_site_follows_its_image_folder(deployment, source_bundle, sites):
     deployment.start("server")
     deployment.start("dim")
     deployment.wait_for("dim", "is in use")
-    first = (root / "dim/model.onnx").read_bytes()
+    first, own = (root / "dim/model.onnx").read_bytes(), cached_features(root / "dim/cache.sqlite")
     deployment.stop("server")
 
     (root / "images-dim").rename(root / "unmounted")
@@ -154,7 +161,10 @@ def test_a_site_follows_its_image_folder(deployment, source_bundle, sites):
     deployment.site("dim", "rollback")
     assert (root / "dim/model.onnx").read_bytes() == first
 
-    cached = (root / "dim/cache.sqlite").stat().st_size
+    added = cached_features(root / "dim/cache.sqlite") - own
+    assert len(added) == 240
     shutil.rmtree(root / "images-dim/new")
-    wait_until(lambda: (root / "dim/cache.sqlite").stat().st_size < cached / 2)
+    wait_until(lambda: cached_features(root / "dim/cache.sqlite") == own)
+    left = (root / "dim/cache.sqlite").read_bytes()
+    assert not any(features in left for features in added)
     assert MARKER not in deployment.output("server")
