@@ -164,11 +164,23 @@ class Checkpoint:
     def commit(self, folder: ServerFolder, before: "Checkpoint | None") -> None:
         """The federated model follows the pool. It goes first, or a kill could leave it stale."""
         if before and before.history.rap_ended and self.pool_stamp != before.pool_stamp:
-            federated = load_shared(folder.federated) if folder.federated.exists() else self.bundle
-            federated.with_pool(self.bundle.pool, self.bundle.manifest.pool_sites).store(
-                folder.federated
-            )
+            self._pass_pool_on(folder)
         self.save(folder.checkpoint)
+
+    @classmethod
+    def resume(cls, folder: ServerFolder) -> Self:
+        """A kill during a commit can leave the federated model with a batch that never counted."""
+        state = cls.load(folder.checkpoint)
+        if folder.federated.exists() and (carried := load_shared(folder.federated).pool):
+            counted = state.bundle.pool
+            if not counted or carried.counts.sum() > counted.counts.sum() + 0.5:
+                state._pass_pool_on(folder)
+        return state
+
+    def _pass_pool_on(self, folder: ServerFolder) -> None:
+        federated = load_shared(folder.federated) if folder.federated.exists() else self.bundle
+        pooled = federated.with_pool(self.bundle.pool, self.bundle.manifest.pool_sites)
+        pooled.store(folder.federated)
 
     def save(self, path: Path) -> None:
         history = self.history.model_copy(
@@ -225,5 +237,5 @@ def drop_revoked(folder: ServerFolder) -> None:
     """For a stopped server. A running one holds the folder, and drops them itself."""
     with suppress(FolderInUseError), exclusive(folder.root, wait=0):
         if folder.checkpoint.exists():
-            state = Checkpoint.load(folder.checkpoint)
+            state = Checkpoint.resume(folder)
             state.without(read_registry(folder).revoked).commit(folder, state)

@@ -23,7 +23,7 @@ class Coordinator:
             self.aggregator = aggregator
         self.folder = folder
         self.study = folder.config.study
-        resumed = Checkpoint.load(folder.checkpoint) if folder.checkpoint.exists() else None
+        resumed = Checkpoint.resume(folder) if folder.checkpoint.exists() else None
         bundle = resumed.bundle if resumed else load_shared(folder.source)
         self._extractor = bundle.extractor.to(choose_device(folder.config.device))
         self._manifest = bundle.manifest

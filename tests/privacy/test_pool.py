@@ -203,6 +203,17 @@ def test_new_labels_wait_for_a_batch_and_a_withdrawal_drops_its_batches(labelled
     ]
 
 
+def test_a_withdrawal_drops_a_batch_that_a_kill_kept_out_of_the_checkpoint(labelled):
+    study = labelled("ab")
+    study.run(stop_before="pool_request")
+    before = study.server.checkpoint.read_bytes()
+    study.run()
+    assert load_shared(study.server.federated).pool
+    study.server.checkpoint.write_bytes(before)
+    locum("server", "revoke", "a", "--dir", study.server.root)
+    assert load_shared(study.server.federated).pool is None
+
+
 def test_after_a_restart_the_pool_still_goes_before_the_visits(labelled, monkeypatch):
     study = labelled("ab")
     study.configure("a", labels=None)
