@@ -5,8 +5,9 @@ FOLDERS := cli client common export server simulations
 # One worker more than two cores need, since the tests of servers spend long waiting.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist worksteal
 LOWEST := build/lowest
-WORKSTATION_TESTS := tests/workstation tests/test_web.py tests/pacs/test_reports.py \
-	tests/data/test_forms.py tests/data/test_images.py tests/data/test_unusual_files.py
+WORKSTATION_TESTS := tests/export/service tests/export/test_model_file.py \
+	tests/export/test_pacs_reports.py tests/common/web \
+	$(addprefix tests/common/data/,test_forms.py test_images.py test_unusual_files.py)
 
 .PHONY: demo test test-slow test-lowest lint programs
 
@@ -26,7 +27,7 @@ test-lowest: programs
 		| sed 's/>=/==/' > $(LOWEST)/pins.txt
 	$(LOWEST)/bin/pip install --constraint $(LOWEST)/pins.txt --editable '.[dicom,serve,volumes]' \
 		cryptography httpx onnx playwright psutil pytest tifffile 'tritonclient[grpc,http]==2.41.1'
-	$(LOWEST)/bin/python -m pytest --confcutdir tests/workstation -p tests.browser $(WORKSTATION_TESTS)
+	$(LOWEST)/bin/python -m pytest --confcutdir tests/export -p tests.browser $(WORKSTATION_TESTS)
 
 lint: .venv/installed build/lint/locum
 	$(BIN)/ruff check .

@@ -16,6 +16,7 @@ from tests.support import TINY_STUDY, locum
 # Before any test imports Flower. Ray starts only inside the commands, which set up their own.
 _SCRATCH = tempfile.TemporaryDirectory(prefix="locum-tests")
 os.environ.update(SETTINGS, FLWR_HOME=_SCRATCH.name, GOMP_SPINCOUNT="5000")
+os.environ["TCP_NODELAY"] = "1"  # DCMTK otherwise waits 40 ms at every message.
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=25)
 settings.load_profile("seeded")
@@ -104,3 +105,46 @@ def deployment(study_sites, tmp_path):
     deployment = Deployment(tmp_path, study_sites)
     yield deployment
     deployment.close()
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    """The working folder, with all that 0.1.0 stored."""
+    from tests.common.migrations.archive import unpack
+
+    monkeypatch.chdir(tmp_path)
+    yield unpack("stored", tmp_path)
+    shutil.rmtree(tmp_path)
+
+
+@pytest.fixture
+def run():
+    """Run a command line, demand its exit status, and give what it printed."""
+    return lambda command, status=0: locum(*command.split(), status=status).stdout
+
+
+@pytest.fixture
+def study(stored, run):
+    """A server and three admitted sites, of which warm has had its visit. None is running."""
+    study = Deployment(stored / "mid-visits", stored / "data")
+    for path in [study.root / "server/server.json", *study.root.glob("*/site.toml")]:
+        path.write_text(path.read_text().replace("8443", str(study.port)))
+    for name in ("server", "warm", "cool", "dim"):
+        (study.root / name).chmod(0o700)
+    run("server renew --dir mid-visits/server")  # The archive's certificate ages.
+    yield study
+    study.close()
+
+
+@pytest.fixture
+def hospitals(sites, source_bundle, tmp_path, monkeypatch):
+    """Each letter of `names` is a site."""
+    from tests.hospitals import Hospitals, pretend_to_wait
+
+    clock = pretend_to_wait(monkeypatch)
+
+    def make(names, source=source_bundle, **settings):
+        root = tmp_path / str(len(list(tmp_path.iterdir())))
+        return Hospitals(root, sites, source, clock, names, **settings)
+
+    return make

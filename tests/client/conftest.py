@@ -1,0 +1,56 @@
+"""A site of plain coloured pictures, whose survey and models are made without torch."""
+
+import numpy as np
+import pytest
+
+from locum.client.console.routes import FILES, routes
+from locum.client.data.identity import file_digest
+from locum.client.data.labels import read_site_labels
+from locum.client.federation.policy import Policy
+from locum.client.folder import SiteConfig, SiteFolder
+from locum.client.monitor.surveying import Readings, take_survey
+from locum.common.web.server import WebServer
+from tests.export.colours import picture
+
+CLASSES = {"red": "red", "green": "green", "blue": "<b>Deep</b> blue"}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    folder = SiteFolder(tmp_path / "site")
+    (tmp_path / "images").mkdir()
+    config = SiteConfig(name="north", images=tmp_path / "images")
+    folder.write_settings(config, Policy.sharing(["updates", "metrics"]))
+    return folder
+
+
+@pytest.fixture
+def server(folder):
+    with WebServer(routes(folder, lambda: None), FILES) as server:
+        yield server
+
+
+def add_images(folder, count):
+    known = len(list(folder.config.images.iterdir()))
+    paths = [folder.config.images / f"{n:03}.png" for n in range(known, known + count)]
+    for number, path in enumerate(paths, known):
+        path.write_bytes(picture((number % 256, number // 256, 200)))
+    return paths
+
+
+def survey(folder, features=None):
+    """The images take the classes in turn. One in ten is unfamiliar, and the red ones alert."""
+    paths, labels = sorted(folder.config.images.iterdir()), read_site_labels(folder)
+    rows = np.arange(len(paths))
+    readings = Readings(
+        paths=paths,
+        digests=list(map(file_digest, paths)),
+        features=(np.zeros((len(paths), 2)) if features is None else features).__getitem__,
+        classes=CLASSES,
+        predicted=rows % 3,
+        unfamiliar=rows % 10 == 0,
+        foreign=rows < 0,
+        alerts={"red": rows % 3 == 0},
+    )
+    suggested = [path for path in paths if not labels.patients.is_held_out(path)]
+    return take_survey(folder, readings, labels, suggested)

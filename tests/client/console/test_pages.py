@@ -1,0 +1,186 @@
+"""The console in a real browser."""
+
+import os
+import re
+import time
+
+import httpx
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from locum.client.console.routes import FILES, routes
+from locum.client.daemon.model_store import Findings, ModelStore
+from locum.client.data.labels import read_site_labels
+from locum.client.federation.policy import Policy
+from locum.common.protocol.noise import Budget
+from locum.common.scoring.comparison import compare
+from locum.common.scoring.figures import Answers, Case
+from locum.common.web.server import WebServer
+from tests.browser import PHONE, overflows
+from tests.client.conftest import add_images, survey
+from tests.common.scoring.support import manifest_of, softmax
+from tests.support import locum
+
+
+def introduce(page, url):
+    page.goto(url)
+    expect(page.locator("#who")).to_be_focused()
+    page.keyboard.type("Nurse 1")
+    page.keyboard.press("Enter")
+    expect(page.locator("#picture")).to_be_visible()
+
+
+def press(page, key):
+    """Press a key, wait for the next picture, and give the name of the one that was shown."""
+    name = page.locator("#caption").inner_text()
+    page.keyboard.press(key)
+    expect(page.locator("#caption")).not_to_have_text(name)
+    expect(page.locator("#picture")).to_be_visible()
+    return name
+
+
+def add_models(folder, paths):
+    """Model 1 is right and in use. Model 2 takes every case of the first class for the second."""
+    store, manifest = ModelStore(folder), manifest_of()
+    truth = np.arange(len(paths)) % 3
+    cases = [Case(str(p), manifest.classes[c], p.name) for p, c in zip(paths, truth, strict=True)]
+    good, bad = (Answers(manifest, softmax(4 * np.eye(3)[t])) for t in (truth, truth.clip(1)))
+    store.add(lambda path: path.write_text("good"), "1", 90)
+    found = compare(cases, {"candidate": bad, "in_use": good})
+    findings = Findings(
+        verdict=found.verdict, objection=found.objection, sentences=found.sentences(), against=1
+    )
+    store.add(lambda path: path.write_text("bad"), "2", 90, findings, found)
+
+
+def sheets(page):
+    return len(re.findall(rb"/Type /Page\b", page.pdf(format="Letter", prefer_css_page_size=True)))
+
+
+def test_labelling_needs_only_the_keyboard(page, folder, server):
+    add_images(folder, 30)
+    queue = survey(folder)
+    introduce(page, server.url)
+    expect(page.locator("#classes button")).to_contain_text(["red", "green", "<b>Deep</b> blue"])
+    first, skipped, mistaken = press(page, "1"), press(page, "s"), press(page, "2")
+    press(page, "u")
+    assert press(page, "3") == mistaken
+    page.keyboard.press("n")
+    page.keyboard.type("a=b")
+    page.keyboard.press("Enter")
+    expect(page.locator("#class-problem")).to_contain_text("is no class name")
+    page.locator("#class-name").fill("sun spot")
+    novel = press(page, "Enter")
+    expect(page.locator("dialog")).to_be_hidden()
+    check = press(page, "4")
+
+    labels = read_site_labels(folder)
+    taught = {label.image.name: label.name for label in labels.teaching}
+    assert taught == {first: "red", mistaken: "blue", novel: "sun spot"}
+    assert [(label.image.name, label.name) for label in labels.held_out] == [(check, "sun spot")]
+    assert (first, check) == (queue.to_teach[0], queue.to_check[0])
+    assert [path.name for path in labels.skipped] == [skipped]
+    expect(page.locator("#classes small")).to_have_text(["1 · 0", "0 · 0", "1 · 0", "1 · 1"])
+    assert {entry.who for entry in folder.label_journal.standing().values()} == {"Nurse 1"}
+    page.set_viewport_size(PHONE)
+    assert not overflows(page)
+
+
+def test_a_label_that_was_not_saved_says_so_and_keeps_its_picture(page, folder):
+    add_images(folder, 10)
+    survey(folder)
+    with WebServer(routes(folder, lambda: None), FILES) as server:
+        introduce(page, server.url)
+        name = page.locator("#caption").inner_text()
+    page.keyboard.press("1")
+    expect(page.locator("#failure")).to_contain_text("That was not saved.")
+    expect(page.locator("#caption")).to_have_text(name)
+
+
+def test_a_worse_model_shows_its_mistakes_and_can_be_rolled_back(page, folder, server):
+    add_models(folder, add_images(folder, 90))
+    page.set_viewport_size(PHONE)
+    page.goto(server.url + "#models")
+    expect(page.locator(".note.bad.lead")).to_contain_text("measurably worse")
+    expect(page.locator("th .badge.bad")).to_have_count(1)
+    expect(page.locator(".examples img[src^='blob:']")).to_have_count(30)
+    assert not overflows(page)
+
+    questions = []
+    page.on("dialog", lambda dialog: (questions.append(dialog.message), dialog.accept()))
+    page.get_by_role("button", name="Put model 2 into use").press("Enter")
+    expect(page.locator("#standing")).to_have_text("Model 2 is in use.")
+    assert "although it is measurably worse" in questions[0]
+    assert folder.model.read_text() == "bad"
+    expect(page.locator("#page h1")).to_be_focused()
+    page.get_by_role("button", name="Roll back to model 1").press("Enter")
+    expect(page.locator("#standing")).to_contain_text("Model 1 is in use.")
+    assert folder.model.read_text() == "good"
+
+
+def test_the_monitor_shows_a_notice_only_after_a_change(page, folder, server):
+    features = np.random.default_rng(0).normal(size=(120, 8)) + 3 * (np.arange(120)[:, None] >= 80)
+    for number, path in enumerate(add_images(folder, 80)):
+        os.utime(path, (0, time.time() - 86400 * (1 + number // 10)))
+    survey(folder, features)
+    page.set_viewport_size(PHONE)
+    page.goto(server.url + "#monitor")
+    expect(page.locator(".note.lead")).to_contain_text("No change was found in 1 comparison")
+    expect(page.locator("figure", has_text="Unfamiliar")).to_contain_text("8 (10.0%)")
+
+    add_images(folder, 40)
+    survey(folder, features)
+    page.get_by_role("link", name="Sharing").click()
+    page.get_by_role("link", name="See the notice").click()
+    expect(page.locator(".note.lead")).to_contain_text("A batch of 40 images")
+    expect(page.locator(".examples img[src^='blob:']")).to_have_count(8)
+    assert not overflows(page)
+
+
+def test_the_sharing_page_follows_the_policy_and_fits_one_sheet(page, folder, server, tmp_path):
+    def leaving():
+        return page.locator(".sheet tr:has(.badge.warn) strong")
+
+    for kind in ("hello", "round_reply", "round_reply", "visit_reply", "score_reply", "refusal"):
+        folder.audit.record("sent", "server", kind, bytes(1000))
+    page.goto(server.url + "#sharing")
+    expect(leaving()).to_have_text(["Updates.", "Metrics."])
+    expect(page.locator(".sheet")).to_contain_text("training rounds (2, 2.0 kB)")
+    assert sheets(page) == 1
+
+    policy = Policy(updates=True, statistics=True, budget=Budget(epsilon=8))
+    folder.write_settings(folder.config, policy)
+    page.reload()
+    expect(leaving()).to_have_text(["Statistics."])
+    expect(page.locator(".sheet")).to_contain_text("epsilon 8")
+
+    out = tmp_path / "before.html"
+    locum("site", "preview", "--share", "all", "--out", out)
+    page.goto(out.as_uri())
+    expect(leaving()).to_have_count(6)
+    expect(page.locator(".sheet")).to_contain_text("Nothing has been sent")
+    assert sheets(page) == 1
+
+
+def test_no_other_file_and_no_other_page_gets_an_answer(folder, server):
+    [image] = add_images(folder, 1)
+    answer = {"who": "A", "action": "label", "picture": str(image), "label": "red"}
+    with httpx.Client(base_url=server.url, trust_env=False, verify=False) as client:
+        assert client.get(f"pictures/{image.name}").status_code == 400
+        assert client.post("label", json=answer).status_code == 400
+        assert client.post("label", content="[" * 5000).status_code == 400
+        foreign = {"origin": "http://example.invalid"}
+        assert client.post("label", json=answer, headers=foreign).status_code == 403
+    assert not folder.label_journal.path.exists()
+
+
+@pytest.mark.parametrize("path", ["overview", "label", "models", "monitor", "sharing"])
+def test_a_site_with_no_model_has_every_page_behind_its_token(folder, path):
+    token = "a-token-for-the-tests"
+    with (
+        WebServer(routes(folder, lambda: None), FILES, token=token) as server,
+        httpx.Client(base_url=server.url, trust_env=False, verify=False) as client,
+    ):
+        assert client.get(path).status_code == 401
+        assert client.get(path, headers={"authorization": f"Bearer {token}"}).status_code == 200

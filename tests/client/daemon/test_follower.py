@@ -1,0 +1,333 @@
+"""A running site follows its labels, its case mix and its images."""
+
+import csv
+import json
+import shutil
+from collections import Counter
+from contextlib import contextmanager
+from itertools import islice
+from types import SimpleNamespace
+
+import httpx
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from locum.client.adapt import judging, refresh, unlabelled
+from locum.client.adapt.fitting import Orders
+from locum.client.adapt.stored_answers import stored_answers
+from locum.client.console.routes import FILES, routes
+from locum.client.daemon.follower import Follower
+from locum.client.daemon.model_store import ModelStore
+from locum.client.daemon.status import Reporter
+from locum.client.data.identity import file_digest
+from locum.client.data.labels import read_site_labels
+from locum.client.federation.news import News
+from locum.client.federation.policy import Policy
+from locum.client.folder import SiteConfig, SiteFolder
+from locum.client.monitor.survey import read_survey
+from locum.common.method.extractor import Extractor
+from locum.common.method.settings import SapSettings
+from locum.common.model.loading import load_bundle
+from locum.common.scoring.learned_from import image_mark
+from locum.common.system.state_folders import exclusive
+from locum.common.web.server import WebServer
+from locum.export import Predictor
+from tests.common.migrations.archive import unpack
+from tests.support import locum
+
+ORDERS = Orders(sap=SapSettings(steps=4, min_guide_images=5))
+
+
+class Site:
+    """The synthetic site 'dim', with an empty label table."""
+
+    def __init__(self, root, sites, model):
+        self.images, self.table, self.model = root / "images", root / "labels.csv", model
+        shutil.copytree(sites / "dim/images", self.images)
+        with (sites / "dim/labels.csv").open(encoding="utf-8-sig") as file:
+            labels = [row["label"] for row in csv.DictReader(file)]
+        self.truth = dict(zip(sorted(p.name for p in self.images.iterdir()), labels, strict=True))
+        self.tabulate({"0000.jpg": ""})
+        self.folder = SiteFolder(root / "site")
+        self.configure()
+        self.store, self.reporter = ModelStore(self.folder), Reporter()
+        self.follower = Follower(self.folder, self.reporter)
+
+    def configure(self, **settings):
+        usual = {"labels": self.table, "promote": "auto", "settle_seconds": 0, "scan_seconds": 1e-9}
+        config = SiteConfig(name="dim", images=self.images, **{**usual, **settings})
+        self.folder.write_settings(config, Policy.sharing(["all"]))
+        self.folder = SiteFolder(self.folder.root)
+
+    def tabulate(self, labels):
+        rows = (f"{name},{label},P{name}\n" for name, label in labels.items())
+        self.table.write_text("".join(["image,label,patient\n", *rows]))
+
+    def receive(self):
+        return refresh.receive(self.folder, self.model, sorted(self.images.iterdir()), ORDERS)
+
+    def follow(self):
+        """One look, and then how the site stands."""
+        assert self.follower.step()
+        index = self.store.index()
+        return SimpleNamespace(
+            newest=index.versions[-1],
+            in_use=index.in_use,
+            problem=self.reporter.activity.problem,
+            learned=load_bundle(self.folder.adapted).manifest.learned_from,
+        )
+
+
+@pytest.fixture
+def site(sites, bundle, tmp_path):
+    return Site(tmp_path, sites, bundle)
+
+
+@contextmanager
+def console(folder, activity=None):
+    with (
+        WebServer(routes(folder, lambda: activity), FILES) as server,
+        httpx.Client(base_url=server.url, trust_env=False, timeout=60) as client,
+    ):
+        yield client
+
+
+def forbidden(*_):
+    raise AssertionError("The work was done again.")
+
+
+def test_new_labels_and_a_case_mix_make_a_judged_model_from_the_cache(site, monkeypatch):
+    site.configure(held_out_share=0.5)  # enough patients for a verdict
+    site.receive()
+    assert site.follow().newest.verdict is None
+    monkeypatch.setattr(unlabelled, "visit", forbidden)
+    monkeypatch.setattr(ModelStore, "open", forbidden)
+    monkeypatch.setattr("locum.client.data.feature_cache.image_digest", forbidden)
+
+    site.tabulate(site.truth)
+    now, labels = site.follow(), read_site_labels(site.folder)
+    assert (now.problem, now.newest.number, now.newest.against) == (None, 2, 1)
+    assert sum(now.learned.labels.values()) == len(labels.teaching) < len(site.truth)
+    assert site.store.comparison(2).gains["source"].verdict == "better"
+    assert sum(read_survey(site.folder).held_out.values()) == len(labels.held_out)
+
+    site.tabulate(dict(reversed(site.truth.items())))
+    assert site.follow().newest.number == 2
+    site.configure(case_mix={"even": 70, "ringed": 10, "speckled": 10, "irregular": 10})
+    assert site.follow().learned.case_mix["even"] == 70
+
+
+def test_a_kept_visit_gives_the_model_that_a_fresh_one_does(site):
+    site.receive()
+    site.tabulate(site.truth)
+    site.follow()
+    quick = load_bundle(site.folder.adapted).tensors()
+    torch.testing.assert_close(site.receive()[1].model.tensors(), quick, rtol=0, atol=0)
+    assert len(site.store.index().versions) == 2
+
+
+def test_held_out_labels_judge_a_model_and_never_teach_it(site):
+    site.tabulate(site.truth)
+    honest = site.receive()[1].model.tensors()
+    held = {label.image.name for label in read_site_labels(site.folder).held_out}
+    copied = min(held)
+    (site.images / "again.jpg").write_bytes((site.images / copied).read_bytes() + b"a tag")
+    other = {"even": "ringed"}
+    lies = {name: other.get(site.truth[name], "even") for name in held}
+    site.tabulate({**site.truth, "again.jpg": lies[copied], **lies})
+    assert "again.jpg" in {label.image.name for label in read_site_labels(site.folder).teaching}
+    now = site.follow()
+    torch.testing.assert_close(load_bundle(site.folder.adapted).tensors(), honest, rtol=0, atol=0)
+    assert (now.in_use, now.newest.number) == (1, 2)
+    assert now.newest.objection
+
+
+def test_no_table_changes_the_head_or_the_guides_that_travel(site):
+    def leaving(labels):
+        site.tabulate(labels)
+        visit, outcome = site.receive()
+        return visit.model.tensors(), outcome.model is not None
+
+    without, _ = leaving({"0000.jpg": ""})
+    for labels, is_usable in [(site.truth, True), ({"0000.jpg": "evn"}, False)]:
+        tensors, has_model = leaving(labels)
+        torch.testing.assert_close(tensors, without, rtol=0, atol=0)
+        assert has_model == is_usable
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda site: site.tabulate({"0000.jpg": "even", "0001.jpg": "evn"}), "line 3: 'evn'"),
+        (lambda site: site.table.unlink(), "labels.csv"),
+        (lambda site: site.configure(case_mix={"evn": 1}), "case mix"),
+    ],
+)
+def test_a_fault_is_named_and_leaves_the_model_until_it_is_mended(site, spoil, cause):
+    site.receive()
+    before = site.folder.model.read_bytes()
+    spoil(site)
+    assert cause in site.follow().problem
+    assert cause in locum("site", "check", "--dir", site.folder.root, status=1).stdout
+    assert (site.folder.model.read_bytes(), site.follow().newest.number) == (before, 1)
+    assert read_survey(site.folder).days[0].images == len(site.truth)
+    site.configure()
+    site.tabulate({"0000.jpg": ""})
+    assert (site.follow().problem, site.follow().newest.number) == (None, 1)
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"), [("0000,ringed", "has two labels"), ("O001,even", "match no file")]
+)
+def test_a_fault_in_the_held_out_table_is_shown_until_it_is_mended(site, tmp_path, row, cause):
+    table, good = tmp_path / "eval.csv", "image,label\n0000,even\n"
+    table.write_text(good)
+    site.configure(eval_labels=table)
+    site.receive()
+    site.follower = Follower(site.folder, reporter := Reporter(site.folder.activity))
+
+    def shown():
+        assert site.follower.step()
+        with console(site.folder, reporter.activity) as client, exclusive(site.folder.root):
+            status = locum("site", "status", "--dir", site.folder.root).stdout
+            return client.get("overview").json()["problem"] or "", status
+
+    table.write_text(good + row)
+    assert all(cause in text for text in shown())
+    table.write_text(good)
+    assert not any(cause in text for text in shown())
+
+
+def test_a_held_out_label_that_the_model_lacks_is_named(site, tmp_path):
+    table = tmp_path / "eval.csv"
+    rows = (f"{name},{label.replace('even', 'evn')}" for name, label in site.truth.items())
+    table.write_text("\n".join(["image,label", *islice(rows, 40)]))
+    site.configure(eval_labels=table)
+    site.receive()
+    assert "has no class 'evn'" in " ".join(site.store.index().describe(1))
+
+
+def test_an_open_console_follows_the_settings(site, tmp_path):
+    site.configure(labels=None)
+    site.receive()
+    with console(SiteFolder(site.folder.root)) as client:
+        assert client.get("overview").json()["in_use"] == 1
+        site.tabulate(site.truth)
+        site.configure(held_out_share=0.5)
+        assert client.post("models", json={"action": "compare", "number": 1}).status_code == 204
+
+        site.images = site.images.rename(tmp_path / "moved")
+        site.configure(labels=None)
+        site.follow()
+        assert client.get("label").json()["to_teach"]
+
+
+def test_a_first_model_waits_for_a_table_that_was_wrong_at_the_visit(site):
+    site.tabulate({"0000.jpg": "Mrs Smith"})
+    site.receive()
+    assert not site.folder.model.exists()
+    assert "Smith" not in site.store.card(1).read_text()
+    assert "REJECTED" in locum("site", "status", "--dir", site.folder.root).stdout
+    site.tabulate({"0000.jpg": ""})
+    assert site.follow().in_use == 2
+    assert "REJECTED" not in locum("site", "status", "--dir", site.folder.root).stdout
+
+
+def test_a_class_from_the_console_may_stand_in_the_table_and_is_news_when_it_changes(site):
+    site.configure(held_out_share=0)
+    names = [name for name, label in site.truth.items() if label == "ringed"]
+    site.folder.label_journal.label("A", names[0], file_digest(site.images / names[0]), "Halo")
+    site.tabulate(dict.fromkeys(names[1:6], "halo"))
+    assert site.receive()[1].model.manifest.learned_from.labels == {"Halo": 6}
+    news = News(site.folder)
+    site.tabulate({**dict.fromkeys(names[1:6], "halo"), names[9]: "ringed"})
+    assert (site.follow().newest.number, news.take()) == (2, False)
+    site.tabulate(dict.fromkeys(names[2:7], "halo"))
+    assert (site.follow().newest.number, news.take()) == (3, True)
+
+
+def test_a_rejection_ends_when_the_wrong_images_are_taken_away(site):
+    site.receive()
+    good = site.images.rename(site.images.with_name("good"))
+    site.images.mkdir()
+    for number in range(60):
+        Image.new("RGB", (32, 32), (number, 0, 0)).save(site.images / f"{number}.png")
+    site.configure(labels=None, readapt_after=50)
+    assert site.follow().newest.number == 1
+    assert json.loads(site.folder.report.read_text())["rejected"]
+    shutil.rmtree(site.images)
+    good.rename(site.images)
+    site.configure(labels=None, readapt_after=1000)
+    assert site.follow().newest.number == 1
+    assert not json.loads(site.folder.report.read_text())["rejected"]
+
+
+def test_stored_answers_are_those_of_the_onnx_file(site, monkeypatch):
+    site.tabulate(site.truth)
+    site.receive()
+    held = refresh.gather(site.folder, site.model, sorted(site.images.iterdir())).held_out
+    results = Predictor(site.store.path(1)).predict([label.image for label in held.labels])
+    expected = np.array([list(result.probabilities.values()) for result in results])
+    assert stored_answers(site.store, 1, held).probabilities == pytest.approx(expected, abs=1e-3)
+
+    site.store.path(1).with_suffix(".answers.safetensors").unlink()  # as Locum 0.1 left it
+    assert stored_answers(site.store, 1, held).probabilities == pytest.approx(expected, abs=1e-6)
+    before = site.store.comparison(1)
+    monkeypatch.setattr(ModelStore, "open", forbidden)
+    monkeypatch.setattr(Extractor, "early", forbidden)
+    assert judging.compare_stored(site.folder, 1).gains == before.gains
+
+
+def test_the_survey_offers_no_held_out_skipped_or_labelled_image_to_teach(site):
+    site.receive()
+    site.follow()
+    first, second, *_ = read_survey(site.folder).to_teach
+    journal = site.folder.label_journal
+    journal.label("A", first, file_digest(site.images / first), site.truth[first])
+    journal.skip("A", second, file_digest(site.images / second))
+    assert site.follow().learned.labels == {site.truth[first]: 1}
+    survey, patients = read_survey(site.folder), read_site_labels(site.folder).patients
+    assert len(set(survey.to_teach) - {first, second}) == len(survey.to_teach) == 50
+    assert not any(patients.is_held_out(site.images / name) for name in survey.to_teach)
+    results = list(Predictor(site.folder.model).predict(sorted(site.images.iterdir())))
+    [day] = survey.days
+    assert day.alerts == {"ringed": sum(bool(result.alerts) for result in results)}
+    assert day.unfamiliar == sum(result.flag == "unfamiliar" for result in results)
+
+
+def test_a_large_site_keeps_a_sample_in_memory_and_surveys_every_image(site, monkeypatch):
+    monkeypatch.setattr("locum.client.data.site_images.IN_MEMORY", 100)
+    site.receive()
+    assert site.follow().newest.images == len(site.truth)
+    files = sorted(site.images.iterdir())
+    assert len(refresh.gather(site.folder, site.model, files).images.sample) == 80
+    predicted = Counter(
+        result.prediction
+        for result in Predictor(site.folder.model).predict(files)
+        if not result.foreign
+    )
+    assert read_survey(site.folder).days[0].predicted == predicted
+
+
+def test_a_persons_first_few_labels_switch_no_class_off(site):
+    site.configure(held_out_share=0)
+    site.receive()
+    firsts = {label: name for name, label in site.truth.items()}
+    site.tabulate({firsts[label]: label for label in ("even", "speckled")})
+    now = site.follow()
+    assert (now.in_use, now.newest.warning) == (1, "its 2 labels include no irregular, ringed")
+    site.tabulate({name: label for label, name in firsts.items()})
+    assert site.follow().in_use == 3
+
+
+def test_a_folder_of_the_release_gets_a_survey_and_keeps_its_model(tmp_path):
+    folder = SiteFolder(unpack("stored", tmp_path) / "mid-visits/warm")
+    store, before, reporter = ModelStore(folder), folder.model.read_bytes(), Reporter()
+    in_use, seen = store.index().in_use, refresh.last_adaptation(folder).images
+    assert Follower(folder, reporter).step()
+    assert (reporter.activity.problem, folder.model.read_bytes()) == (None, before)
+    assert store.index().versions[-1].number > in_use
+    assert store.adapted_on(in_use) == set(map(image_mark, seen))
+    assert read_survey(folder).to_teach

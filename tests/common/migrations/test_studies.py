@@ -1,0 +1,131 @@
+"""A study that 0.1.0 began is finished by today's code, and its settings still hold."""
+
+import hashlib
+import json
+import re
+import tomllib
+
+import pytest
+import tomli_w
+
+from locum.common.errors import InputError
+from locum.common.study import read_study
+from locum.export import Predictor
+from locum.simulations.preparation import prepare
+from locum.simulations.simulation import Simulation
+from tests.common.migrations.archive import EXPECTED, assert_answers, leaves
+from tests.common.migrations.grid import LocalGrid
+
+SITES = ["warm", "cool", "dim"]
+LOOKS = 2000  # at the sites, a quarter of a second apart, before a study is taken to be stuck
+
+
+@pytest.mark.parametrize(("study", "rounds"), [("mid-rap", 2), ("mid-visits", 1)])
+def test_a_study_is_finished(stored, run, study, rounds):
+    server, looks = f"--dir {study}/server", iter(range(LOOKS))
+    audit = (stored / study / "server/audit.jsonl").read_bytes()
+
+    def finish_after_the_visits():
+        assert next(looks, None) is not None, "the study is stuck"
+        if "dim" in json.loads(run(f"server status {server} --json"))["visited"]:
+            run(f"server finish --no-wait {server}")
+
+    LocalGrid(stored / study / "server", finish_after_the_visits).run()
+
+    status = json.loads(run(f"server status {server} --json"))
+    assert (status["finished"], status["rounds_done"]) == (True, rounds)
+    assert [site["rounds"] for site in status["sites"]] == [rounds, rounds, 0]
+    assert status["visited"][:3] == SITES
+    assert "dim" in run(f"server finish {server}")
+    assert (stored / study / "server/audit.jsonl").read_bytes().startswith(audit)
+    assert "is intact" in run(f"server audit {server}")
+    for site in SITES:
+        assert "is intact" in run(f"site audit --dir {study}/{site}")
+        [result] = Predictor(f"{study}/{site}/model.onnx").predict(["probes/even-source.png"])
+        assert result.error is None
+    if study == "mid-visits":
+        # The class that warm offered has travelled, and the model that it had in use has stayed.
+        assert "speckled" in Predictor("mid-visits/cool/model.onnx").classes
+        in_use = "mid-visits/warm/model.onnx"
+        assert_answers(in_use, EXPECTED["answers"][in_use])
+
+
+def as_a_simulation(stored):
+    """The marker of its inputs covers absolute paths, so it is made here, by 0.1.0's formula."""
+    out, inputs = stored / "mid-rap/server", []
+    for name in ("data/source", *SITES):
+        if name in SITES:
+            (stored / name).symlink_to(stored / "data" / name)
+        folder = (stored / name).resolve()
+        table = folder / "labels.csv"
+        # A simulated site adapts to its train split alone, which has to be larger for that.
+        table.write_text(table.read_text().replace(",val", ",train", 4))
+        samples = [
+            f"Sample(path={folder / image!r}, label={label!r}, "
+            f"group='image {image[7:-4]}', split={split!r})"
+            for row in table.read_text().split()[1:]
+            for image, label, split in [row.split(",")]
+            if name in SITES or label != "speckled"
+        ]
+        inputs.append(f"({', '.join(samples)})")
+    config = re.sub(r'\n *|(?<=":) ', "", (out / "server.json").read_text())
+    study = config.partition('"study":')[2].partition(',"source_data"')[0]
+    study = study.replace('"name":"study",', "").replace('"score_on":"test",', "")
+    digest = hashlib.sha256(f"{study}[{', '.join(inputs)}]".encode())
+    (out / "inputs.sha256").write_text(digest.hexdigest())
+    return {"study": stored / "study.toml", "out": out}
+
+
+def test_a_simulation_is_taken_up_again_with_the_same_inputs_alone(stored):
+    given = as_a_simulation(stored)
+    checkpoint = (given["out"] / "checkpoint.safetensors").read_bytes()
+    for name, old, new in [
+        ("study.toml", "rounds = 2", "rounds = 3"),
+        ("data/dim/labels.csv", "even", "ringed"),
+    ]:
+        text = (stored / name).read_text()
+        (stored / name).write_text(text.replace(old, new, 1))
+        with pytest.raises(InputError, match="other settings or data"):
+            prepare(Simulation(**given))
+        (stored / name).write_text(text)
+    for _ in range(2):
+        prepare(Simulation(**given))
+    assert (given["out"] / "checkpoint.safetensors").read_bytes() == checkpoint
+
+    given["study"].write_text(given["study"].read_text().replace("rounds = 2, ", ""))
+    with pytest.raises(InputError, match="other settings or data"):
+        prepare(Simulation(**given))
+
+
+def test_the_results_of_a_finished_study_are_shown_again(stored, run):
+    results = (stored / "results.json").rename(stored / "mid-visits/server/results.json")
+    (results.parent / "finished").touch()
+    [dim] = json.loads(results.read_text())["sites"]
+    assert dim["name"] in run("server finish --dir mid-visits/server")
+
+
+@pytest.mark.parametrize(
+    ("site", "shares"),
+    [
+        ("warm", ["updates", "head", "guides", "classes", "metrics"]),  # made with `--share all`
+        ("cool", ["updates", "head"]),
+        ("dim", ["metrics"]),
+    ],
+)
+def test_a_policy_lets_no_more_leave_than_it_did(stored, run, site, shares):
+    assert json.loads(run(f"site status --dir mid-rap/{site} --json"))["shares"] == shares
+
+
+@pytest.mark.parametrize("name", ["clkm", "demo", "skin", "skin-best", "volumes", "every-setting"])
+def test_each_setting_of_a_study_file_holds_or_is_said_to_be_retired(stored, name, caplog, capsys):
+    every = json.loads(
+        (stored / "mid-rap/server/server.json").read_text(),
+        object_hook=lambda table: {key: value for key, value in table.items() if value is not None},
+    )
+    (stored / "shipped/every-setting.toml").write_text(tomli_w.dumps(every["study"]))
+    path = stored / f"shipped/{name}.toml"
+    now = leaves(read_study(path).model_dump(mode="json"))
+    notes = caplog.text + capsys.readouterr().err
+    for at, value in leaves(tomllib.loads(path.read_text())).items():
+        is_noted = ".".join(map(str, at[:2])) in notes
+        assert now.get(at) == value or is_noted, at

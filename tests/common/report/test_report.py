@@ -1,0 +1,135 @@
+"""The report, as a coordinator reads it on a screen, on a phone and on paper."""
+
+import re
+
+import numpy as np
+import pytest
+
+from locum.cli.printing import print_results
+from locum.common.errors import InputError
+from locum.common.protocol.history import VisitRecord
+from locum.common.report.page import write_report
+from locum.common.report.results import SiteResult, read_results
+from locum.common.report.verdicts import Axis, opening
+from locum.common.scoring.comparison import Gain
+from locum.common.scoring.figures import Answers, Case
+from locum.common.scoring.metrics import score
+from tests.browser import PHONE, overflows
+from tests.common.report.studies import BETTER, NOISE, SAME, WORSE, gain, results
+from tests.common.scoring.support import manifest_of, softmax
+
+LONG = "Universitaetsklinikum-Schleswig-Holstein-Campus-Luebeck"
+
+
+@pytest.mark.parametrize(
+    ("gains", "sentence"),
+    [
+        ([], "No site shared any figures"),
+        ([None], "any change below may be chance"),
+        ([NOISE], "At the one site with figures, the site's own model was scored on too few"),
+        ([gain(9, 3, 16, ["nv"])], "too few cases"),
+        ([WORSE, WORSE], "At both sites with figures, the site's own model is measurably worse"),
+        (
+            [NOISE, BETTER, SAME, WORSE, BETTER],
+            "At 2 of 5 sites, the site's own model is measurably better than the source model, at "
+            "1 it is measurably worse, at 1 it is within 2 points, and at 1 there were too few "
+            "cases to tell. On average, balanced accuracy changes by +3.2 points",
+        ),
+    ],
+)
+def test_the_opening_sentence_claims_only_what_was_measured(stored, gains, sentence):
+    assert sentence in opening(results(stored, **{f"s{n}": g for n, g in enumerate(gains)}))
+
+
+def test_the_mean_gains_interval_covers_the_truth_19_times_in_20(stored):
+    random, truths, errors = np.random.default_rng(0), np.array([8, -2, 3]), np.array([1, 3, 6])
+    study, covered = results(stored, a=NOISE, b=NOISE, c=NOISE), []
+    for values in random.normal(truths, errors, (1000, 3)):
+        sites = [
+            site.model_copy(update={"gain": gain(v, v - 1.96 * e, v + 1.96 * e)})
+            for site, v, e in zip(study.sites, values, errors, strict=True)
+        ]
+        mean = study.model_copy(update={"sites": sites}).mean_gain
+        covered.append(mean.low <= truths.mean() <= mean.high)
+    assert np.mean(covered) == pytest.approx(0.95, abs=0.02)
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, 0), (3, 16), (-100, 100), (-61, -0.1)])
+def test_the_axis_holds_zero_and_every_interval(low, high):
+    ticks = Axis.around([gain(low, low, high).difference]).ticks
+    assert ticks[0] <= low <= high <= ticks[-1]
+    assert 0 in ticks[1:-1]
+
+
+def test_results_are_read_back_and_a_cut_file_is_named(stored):
+    written, path = results(stored, a=BETTER), stored / "new.json"
+    path.write_text(written.model_dump_json())
+    assert read_results(path) == written
+    path.write_text(path.read_text()[:200])
+    with pytest.raises(InputError, match=r"new\.json is damaged.*finish --again"):
+        read_results(path)
+
+
+def test_the_page_colours_only_real_changes_and_keeps_its_results_in_view(stored, page):
+    study = results(stored, **{LONG: BETTER, "<i>lost</i>": WORSE, "noisy": NOISE, "mute": None})
+    write_report(study, stored / "results.json", stored / "report.html")
+    page.goto((stored / "report.html").as_uri())
+    text = page.inner_text("body")
+    assert page.locator("main > *").first.inner_text() == opening(study)
+    for part in ("representation adaptation phase", "semantic adaptation phase", "<i>lost</i>"):
+        assert part in text
+    assert "with no interval, and are only in the tables: mute." in text
+    assert f"no better than chance, whatever it gained: {LONG}" in text
+
+    colour = "element => getComputedStyle(element).color"
+    ink = page.locator("body").evaluate(colour)
+    for marks in (".gains li:not(.mean) circle", "td:has(small)"):
+        *real, noisy = dict.fromkeys(mark.evaluate(colour) for mark in page.locator(marks).all())
+        assert (len(real), noisy) == (2, ink)
+
+    zero = page.locator(".zero").first.bounding_box()["x"]
+    better, worse, noisy, _ = (line.bounding_box() for line in page.locator(".interval").all())
+    assert worse["x"] + worse["width"] < zero < better["x"]
+    assert (zero - noisy["x"]) / noisy["width"] == pytest.approx(5 / 18, abs=0.02)
+
+    a4 = {"width": 700, "height": 1000}
+    for size, media in ((PHONE, "screen"), (a4, "print")):
+        page.set_viewport_size(size)
+        page.emulate_media(media=media)
+        edges = page.locator(".own, .result").evaluate_all(
+            "cells => cells.map(cell => cell.getBoundingClientRect().right)"
+        )
+        assert max(edges) <= size["width"]
+        assert not overflows(page)
+
+
+def test_a_rejected_adaptation_is_named_until_a_later_visit_succeeds(stored, capsys):
+    study = results(stored, a=NOISE)
+    visits = [
+        VisitRecord(site=site, accepted=False, validation=None, losses={}, rejected=rejected)
+        for site, rejected in [("a", True), ("north", True), ("a", False)]
+    ]
+    history = study.history.model_copy(update={"visits": tuple(visits)})
+    files = stored / "new.json", stored / "new.html"
+    write_report(study.model_copy(update={"history": history}), *files)
+    assert "no new model: north." in " ".join(files[1].read_text().split())
+    print_results(*files)
+    assert "REJECTED at north." in capsys.readouterr().out
+
+
+def test_a_small_sites_gain_is_the_difference_of_its_columns(stored, capsys):
+    manifest, truth = manifest_of(), np.repeat([0, 1], [12, 4])
+    labels = [manifest.classes[index] for index in truth]
+    own, source = (Answers(manifest, softmax(4 * np.eye(3)[said])) for said in (truth, 0 * truth))
+    stages = {
+        stage: score(labels, answers.probabilities, manifest)
+        for stage, answers in {"after_sap": own, "source_only": source}.items()
+    }
+    cases = [Case("", label, f"patient {n}") for n, label in enumerate(labels)]
+    site = SiteResult(name="a", role="late", stages=stages, gain=Gain.between(cases, own, source))
+    files = stored / "new.json", stored / "new.html"
+    write_report(results(stored).model_copy(update={"sites": (site,)}), *files)
+    print_results(*files)
+    assert len(re.findall(r"\+50\.0 \(.*\) +100\.0 +50\.0\n", capsys.readouterr().out)) == 2
+    table = re.search(r"<h3>Balanced accuracy.*?</table>", files[1].read_text(), re.DOTALL)[0]
+    assert re.findall(r">(\d+\.\d)<", table) == ["100.0", "50.0"] * 2

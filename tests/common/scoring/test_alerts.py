@@ -1,0 +1,92 @@
+from statistics import NormalDist
+
+import numpy as np
+import pytest
+from scipy.stats import binom
+
+from locum.common.scoring.alerts import Alert, fit_alerts, patients_needed, raised, tolerance_limit
+from tests.common.scoring.support import manifest_of, softmax
+
+PLAIN = manifest_of()
+
+
+def rows(logits):
+    """Melanoma has these logits, and the other classes none."""
+    return softmax(np.outer(logits, [1, 0, 0]))
+
+
+def fitted(cases, others=(), patients=None, manifest=PLAIN, set_on="site"):
+    labels = ["mel"] * len(cases) + ["nv"] * len(others)
+    alerts = fit_alerts(manifest, {"mel": 0.9}, labels, rows([*cases, *others]), set_on, patients)
+    return manifest.model_copy(update={"alerts": alerts})
+
+
+@pytest.mark.parametrize("sensitivity", [0.5, 0.9, 0.99])
+@pytest.mark.parametrize("cases", [10, 28, 29, 45, 46, 300, 20_000])
+def test_the_misses_allowed_are_the_binomial_ones(cases, sensitivity):
+    safe = np.flatnonzero(binom.cdf(np.arange(cases), cases, 1 - sensitivity) <= 0.05)
+    expected = (safe[-1], sensitivity) if len(safe) else (0, 0.05 ** (1 / cases))
+    assert tolerance_limit(cases, sensitivity) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("cases", [12, 29, 100])
+def test_the_guarantee_fails_at_one_site_in_twenty_at_most(cases):
+    random, failures = np.random.default_rng(0), 0
+    for _ in range(400):
+        alert = fitted(random.normal(-3, 1, cases)).alerts["mel"]
+        logit = np.log(2 * alert.threshold / (1 - alert.threshold))
+        failures += 1 - NormalDist(-3, 1).cdf(logit) < alert.guaranteed
+    assert 2 <= failures <= 30
+
+
+def test_an_alert_counts_patients_and_says_when_they_are_too_few():
+    cases = np.linspace(-4, -2, 29)
+    assert patients_needed(0.9) == 29
+    assert fitted(cases).alerts["mel"].is_assured
+    assert "on 29 patients: with 95% confidence it catches at least 90%" in str(
+        fitted(cases).alerts["mel"]
+    )
+    twins = fitted(cases, patients=[str(image // 2) for image in range(29)]).alerts["mel"]
+    assert not twins.is_assured
+    assert "too few patients, 15" in str(twins)
+    assert "at least 81% of such cases. A guarantee of 90% takes 29" in str(twins)
+
+
+def test_an_alert_that_the_site_cannot_set_says_so_and_still_counts_its_false_alerts():
+    source = fitted(np.linspace(-4, -2, 29), set_on="source")
+    alert = fitted([-9, -8], others=[-3, -3, -3, -7], manifest=source).alerts["mel"]
+    assert alert.threshold == source.alerts["mel"].threshold
+    assert "Not set at this site" in str(alert)
+    assert "At the site it fired on 75.0%" in str(alert)
+
+
+def test_patients_who_set_the_threshold_do_not_give_its_false_alerts():
+    patients = [*map(str, range(29)), "0", "0", "a", "b"]
+    manifest = fitted(np.linspace(-4, -2, 29), [-9, -9, -9, 0], patients)
+    assert manifest.alerts["mel"].false_alerts.value == 50
+
+
+def test_neither_a_rare_prior_nor_a_later_class_silences_an_alert():
+    logits = np.linspace(-6, 0, 40)
+    manifest = fitted(logits[10:], set_on="source")
+    expected = [False] * 10 + [True] * 30
+    assert raised(manifest, "mel", rows(logits)).tolist() == expected
+
+    prior = (0.001, 0.9, 0.099)
+    rare = manifest_of(prior=prior, alerts=manifest.alerts)
+    lowered = manifest.calibration.under(prior, rows(logits))
+    assert [bool(rare.alerting(row)) for row in lowered] == expected
+
+    grown = manifest_of((*PLAIN.classes, "added"), alerts=manifest.alerts)
+    diluted = np.column_stack([0.1 * rows(logits), np.full(40, 0.9)])
+    assert raised(grown, "mel", diluted).tolist() == expected
+
+
+def test_an_alert_of_format_1_is_raised_by_the_probability_under_either_prior():
+    alert = Alert(threshold=0.2, sensitivity=0.9, set_on="source", cases=20, prior=(0.1, 0.8, 0.1))
+    common = manifest_of(prior=(0.5, 0.25, 0.25), alerts={"mel": alert})
+    assert common.alerting(np.array([0.21, 0.79, 0])) == ("mel",)
+    assert common.alerting(np.array([0.19, 0.81, 0])) == ()
+    rare = manifest_of(prior=(0.01, 0.8, 0.19), alerts={"mel": alert})
+    assert rare.alerting(np.array([0.03, 0.97, 0])) == ("mel",)
+    assert rare.alerting(np.array([0.02, 0.98, 0])) == ()

@@ -1,1 +1,0 @@
-from tests.release.conftest import run, stored  # noqa: F401
