@@ -8,10 +8,14 @@ from locum.client.daemon.status import Activity, Reporter, client_activity
 from locum.client.folder import SiteFolder
 from locum.common.system.progress import logging_to
 from locum.common.system.state_folders import is_in_use
-from locum.common.web.server import Certificate, WebServer
+from locum.common.web.certificates import Certificate
+from locum.common.web.server import WebServer
+from locum.common.web.sign_in import new_token, printable_address
 
 
 class Console:
+    """With no `token` it makes one, and `url`, which is for printing, then holds it."""
+
     def __init__(
         self,
         folder: SiteFolder,
@@ -23,10 +27,13 @@ class Console:
         self._folder = folder
         self._reporter: Reporter | None = None  # while it is the console that follows
         pages = routes(folder, self._activity)
+        secret = new_token() if token is None else token
         self._server = WebServer(
-            pages, FILES, host=host, port=port, token=token, certificate=certificate
+            pages, FILES, host=host, port=port, token=secret, certificate=certificate
         )
         self.url = self._server.url
+        if token is None:
+            self.url = printable_address(self.url, secret, folder.run / "console-address")
 
     def run(self) -> NoReturn:
         with self._server, logging_to(self._folder.log):

@@ -5,14 +5,10 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from http import HTTPStatus
 from io import BufferedReader
 from pathlib import Path
 
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
@@ -21,12 +17,13 @@ from locum.client.folder import SiteFolder
 from locum.common.config import read_stored, validate, write_stored
 from locum.common.data.outputs import check_outputs
 from locum.common.protocol.delivery import MODEL_PATH, WorkstationLink
-from locum.common.protocol.enrolment import Host, Port, new_key, private_bytes
+from locum.common.protocol.enrolment import Host, Port
 from locum.common.record import Record
 from locum.common.system.digests import RememberedDigest
 from locum.common.system.files import write_file
 from locum.common.web.access import RefusalError
-from locum.common.web.server import Certificate, WebServer
+from locum.common.web.certificates import Certificate, self_signed
+from locum.common.web.server import WebServer
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +46,8 @@ def set_up(
     if folder.delivery.exists() and not new_secrets:
         values = read_stored(Delivery, folder.delivery).model_dump()
     else:
-        values = {"token": secrets.token_hex(32), **_new_identity()}
+        certificate, key = self_signed(["localhost"])  # A workstation does not check the name.
+        values = {"token": secrets.token_hex(32), "certificate": certificate, "key": key}
     values |= {"host": host, "port": port, "listen": listen or host}
     delivery = validate(Delivery, values, "the command line")
     public = delivery.model_dump(include={"host", "port", "token", "certificate"})
@@ -100,23 +98,3 @@ def _model_route(model: Path) -> Route:
 def _pieces(file: BufferedReader) -> Iterator[bytes]:
     with file:
         yield from iter(lambda: file.read(2**20), b"")
-
-
-def _new_identity() -> dict[str, str]:
-    """A workstation knows this certificate itself, so it needs no host name and no end."""
-    key = new_key()
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "Locum site")])
-    certificate = (
-        x509.CertificateBuilder()
-        .subject_name(name)
-        .issuer_name(name)
-        .public_key(key.public_key())
-        .serial_number(x509.random_serial_number())
-        .not_valid_before(datetime(2000, 1, 1, tzinfo=UTC))
-        .not_valid_after(datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC))  # RFC 5280, 4.1.2.5
-        .sign(key, hashes.SHA384())
-    )
-    return {
-        "certificate": certificate.public_bytes(Encoding.PEM).decode(),
-        "key": private_bytes(key, PrivateFormat.PKCS8).decode(),
-    }

@@ -15,5 +15,11 @@ def is_loopback(host: str) -> bool:
     return address.is_loopback if address else host.lower() == "localhost"
 
 
+def is_every_address(host: str) -> bool:
+    """Whether to listen on `host` is to listen on all the machine's addresses, as with 0.0.0.0."""
+    address = ip_address(host)
+    return address.is_unspecified if address else not host
+
+
 def with_port(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -18,6 +18,19 @@ export class Problem extends Error {
   }
 }
 
+/** Moves a token from the address to this tab's storage, which, unlike a cookie, no other port shares. */
+function takeToken() {
+  const token = /^#token=(\w+)$/.exec(location.hash)?.[1];
+  if (!token) return false;
+  sessionStorage.setItem("token", token);
+  history.replaceState(null, "", location.pathname + location.search);
+  return true;
+}
+
+takeToken();
+// The address of a restarted service differs only in its token, so the browser would not load it anew.
+addEventListener("hashchange", () => takeToken() && location.reload());
+
 const UNREACHABLE = "The service does not answer. Check that it is running and that the network is up.";
 
 /** The service's reply as JSON. With `json` or `body` it is a POST. It throws only a Problem. */
@@ -73,14 +86,14 @@ function signIn(reason) {
       { className: "stack" },
       element("h2", {}, "Sign in"),
       complaint,
-      element("label", {}, "The token, from whoever runs this service", field),
+      element("label", {}, "The token, or the whole address that the service printed when it started", field),
       element("p", { className: "row" }, element("button", { className: "primary" }, "Continue"), cancel),
     );
     const dialog = element("dialog", { id: "sign-in", ariaLabel: "Sign in" }, form);
     form.onsubmit = (event) => {
       event.preventDefault();
       // A word processor turns a hyphen into a dash, and adds characters that cannot be seen.
-      const token = field.value.replace(/[\p{Pd}\u2212]/gu, "-").replace(/\p{Cf}/gu, "").trim();
+      const token = field.value.replace(/[\p{Pd}\u2212]/gu, "-").replace(/\p{Cf}/gu, "").replace(/.*#token=/, "").trim();
       if (/^[ -~]+$/.test(token)) {
         sessionStorage.setItem("token", token);
         return dialog.close("typed");

@@ -1,10 +1,8 @@
 """A web server for one of Locum's pages: on loopback, unless it has a token."""
 
 import socket
-import ssl
 import threading
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -15,33 +13,12 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from locum.common.errors import InputError, LocumError
-from locum.common.system.addresses import with_port
+from locum.common.system.addresses import is_every_address, with_port
 from locum.common.web.access import RefusalError, check_exposure
 from locum.common.web.assets import CONTENT_TYPES, SHARED_FILES
+from locum.common.web.certificates import Certificate
 from locum.common.web.connections import Connection
 from locum.common.web.guard import Guard, explain
-
-
-@dataclass(frozen=True)
-class Certificate:
-    """Two PEM files, or one that holds both."""
-
-    chain: Path
-    key: Path
-
-    def check(self) -> None:
-        try:
-            # With no password given, OpenSSL would ask for one at a terminal that may not exist.
-            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(self.chain, self.key, "")
-        except ssl.SSLError as error:
-            raise InputError(
-                f"{self.chain} and {self.key} are not a certificate and its key. Both must be "
-                "whole, in PEM form, and the key must have no password."
-            ) from error
-        except OSError as error:
-            raise InputError(
-                f"Cannot read {self.chain} or {self.key}: {error.strerror}."
-            ) from error
 
 
 class WebServer:
@@ -75,7 +52,8 @@ class WebServer:
         self.state = application.state  # which a route finds as `request.app.state`
         self._listener = _listen(host, port)
         self.port: int = self._listener.getsockname()[1]
-        self.url = f"{'https' if certificate else 'http'}://{with_port(host, self.port)}/"
+        name = socket.gethostname() if is_every_address(host) else host
+        self.url = f"{'https' if certificate else 'http'}://{with_port(name, self.port)}/"
         settings = uvicorn.Config(
             Guard(application, token, {*files, *open_paths}, max_body_bytes),
             http=Connection,

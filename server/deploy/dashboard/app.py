@@ -18,7 +18,7 @@ _HERE = Path(__file__).parent
 _FILES = {"/": _HERE / "page.html", "/page.js": _HERE / "page.js", "/report.css": STYLESHEET}
 
 
-def dashboard(folder: ServerFolder, port: int) -> WebServer:
+def dashboard(folder: ServerFolder, port: int, token: str | None = None) -> WebServer:
     """On loopback alone."""
     template = templates(_HERE).get_template("panel.html")
     # A look at the folder's lock takes it for a moment, so two at once would see a running server.
@@ -37,4 +37,5 @@ def dashboard(folder: ServerFolder, port: int) -> WebServer:
             raise InputError("There is no report yet. `locum server finish` writes it.")
         return FileResponse(folder.report, media_type="text/html", filename=folder.report.name)
 
-    return WebServer([Route("/panel", panel), Route("/report", report)], _FILES, port=port)
+    routes = [Route("/panel", panel), Route("/report", report)]
+    return WebServer(routes, _FILES, port=port, token=token)

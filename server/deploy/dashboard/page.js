@@ -1,14 +1,14 @@
 // Keeps the dashboard fresh. The server writes the panel, and escapes every name in it.
 
-import { $, ask } from "./locum.js";
+import { $, ask, element, request } from "./locum.js";
 
 const PAUSE_MS = 2000;
-const PATIENCE_MS = 30000;
+const PATIENCE_SECONDS = 30;
 let shown = null;
 
 async function refresh() {
   try {
-    const { study, html } = await ask("panel", { signal: AbortSignal.timeout(PATIENCE_MS) });
+    const { study, html } = await ask("panel", { seconds: PATIENCE_SECONDS });
     // Only a change redraws it, so that a selection and the keyboard's place survive.
     if (html !== shown) {
       $("main").innerHTML = shown = html;
@@ -18,14 +18,30 @@ async function refresh() {
     $("#updated").textContent = `, as of ${new Date().toLocaleTimeString()}`;
     $("#problem").hidden = true;
   } catch (problem) {
-    const cause = problem.isOutage
-      ? "The dashboard does not answer. Run locum server dashboard again. The study does not need it."
-      : problem.message;
+    const isSignedOut = problem.status === 401;
+    const cause = isSignedOut
+      ? "Open the address that locum server dashboard printed."
+      : problem.isOutage
+        ? "The dashboard does not answer. Run locum server dashboard again. The study does not need it."
+        : problem.message;
     const text = shown === null ? cause : `${cause} What you see here is out of date.`;
     if ($("#problem").textContent !== text) $("#problem").textContent = text;
     $("#problem").hidden = false;
+    if (isSignedOut) return; // Whoever has declined to sign in is not asked again and again.
   }
   setTimeout(refresh, PAUSE_MS);
 }
+
+// A plain link would not carry the token.
+$("main").onclick = async ({ target }) => {
+  if (target.id !== "download") return;
+  try {
+    const href = URL.createObjectURL(await (await request("report")).blob());
+    element("a", { href, download: "report.html" }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  } catch (problem) {
+    alert(problem.message);
+  }
+};
 
 refresh();

@@ -4,12 +4,14 @@ import json
 import logging
 from contextlib import ExitStack
 
+import httpx
 import pytest
 from playwright.sync_api import expect
 
 from locum.common.config import write_stored
 from locum.common.system.progress import logging_to
 from locum.common.system.state_folders import exclusive
+from locum.common.web.sign_in import new_token, sign_in_address
 from locum.server.deploy.advice import advice
 from locum.server.deploy.dashboard.app import dashboard
 from locum.server.deploy.status import Activity, Offer, server_status
@@ -32,7 +34,11 @@ def test_it_follows_a_study_to_its_verdicts(folder, stored, page):
         expect(page.locator(place)).to_contain_text(text)
 
     with ExitStack() as serving:
-        page.goto(serving.enter_context(dashboard(folder, 0)).url)
+        token = new_token()
+        url = serving.enter_context(dashboard(folder, 0, token)).url
+        for route in ("panel", "report"):
+            assert httpx.get(url + route, trust_env=False).status_code == 401
+        page.goto(sign_in_address(url, token))
         expect(page.locator("#advice")).to_contain_text("The server is not running.")
 
         with exclusive(folder.root), logging_to(folder.log):
