@@ -15,7 +15,7 @@ _MAX_THREADS, _AHEAD = 8, 64
 def map_in_order(work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
     """As `map`, with one thread for each core."""
     pending: deque[Future[U]] = deque()
-    pool = ThreadPoolExecutor(min(_MAX_THREADS, _cores()))
+    pool = ThreadPoolExecutor(thread_count())
     try:
         for item in items:
             pending.append(pool.submit(work, item))
@@ -27,6 +27,7 @@ def map_in_order(work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
         pool.shutdown(cancel_futures=True)
 
 
-def _cores() -> int:
-    """Those that this process may use. More threads than that only spoil each other's caches."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def thread_count() -> int:
+    """One for each core that this process may use. More only spoil each other's caches."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(_MAX_THREADS, cores or 1)
