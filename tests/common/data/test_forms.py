@@ -83,14 +83,13 @@ def test_the_public_dicom_files():
     read = {}
     for row in index:
         path = INPUTS / "dicom" / row["file"]
-        if row["frames"] != "1" or row["decodes_with_pillow_gdcm_openjpeg"] == "no":
-            cause = "several frames" if row["frames"] != "1" else "pip install pylibjpeg"
-            with pytest.raises(ImageError, match=cause):
+        if row["frames"] != "1":
+            with pytest.raises(ImageError, match="several frames"):
                 decode(path)
         else:
             read[path.stem] = pixels(path)
             assert read[path.stem].shape == (int(row["rows"]), int(row["columns"]), 3)
-    assert len(read) == 25
+    assert len(read) == 26
     assert len({image.tobytes() for name, image in read.items() if name.startswith("MR_")}) == 1
     for name in ("SC_rgb_rle_16bit", "SC_ybr_full_uncompressed", "SC_ybr_full_422_uncompressed"):
         assert np.abs(read[name] - read["SC_rgb_jpeg_gdcm"]).mean() < 3
