@@ -1,1 +1,5 @@
-"""The `locum` command. Heavy imports stay inside the command that needs them."""
+"""The `locum` command.
+
+A command is a function, whose signature gives its flags and whose docstring is its help. Heavy
+imports stay inside the function, so that the help is instant.
+"""

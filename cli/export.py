@@ -1,57 +1,50 @@
 """`locum export`."""
 
-import argparse
 from pathlib import Path
 
-from locum.cli.evaluate import add_rivals, print_comparison
-from locum.cli.parsing import Commands, add_command, add_out
+from locum.cli.evaluate import print_comparison
+from locum.cli.flags import InUse, Source, Split, TableFlags
 from locum.cli.printing import print_lines
-from locum.cli.table_flags import add_table_flags, table_layout
 
 
-def register(commands: Commands) -> None:
-    parser = add_command(commands, "export", export, "train")
-    parser.add_argument("bundle", type=Path, metavar="BUNDLE", help="the model to export")
-    add_out(parser, "model.onnx", "where to write it")
-    parser.add_argument(
-        "--int8", type=Path, metavar="IMAGES", help="quantise, with the site's own images"
-    )
-    parser.add_argument(
-        "--validate",
-        type=Path,
-        metavar="DATA",
-        help="score it on a site's labelled images, and set its alerts on them",
-    )
-    parser.add_argument(
-        "--split",
-        choices=["train", "val", "test", "all"],
-        help="of DATA (default: test where it has splits of its own, and else all)",
-    )
-    parser.add_argument(
-        "--site",
-        metavar="NAME",
-        help="whose images DATA holds (default: the site that it was adapted to, or DATA's folder)",
-    )
-    add_rivals(parser)
-    parser.add_argument("--intended-use", metavar="TEXT", help="for the model card")
-    add_table_flags(parser)
+def export(
+    bundle: Path,
+    /,
+    *,
+    out: Path,
+    int8: Path | None = None,
+    validate: Path | None = None,
+    split: Split | None = None,
+    site: str | None = None,
+    source: Source = None,
+    in_use: InUse = None,
+    intended_use: str | None = None,
+    table: TableFlags = TableFlags(),
+) -> int:
+    """Write a bundle as one ONNX file, checked against PyTorch, with a model card beside it.
 
-
-def export(arguments: argparse.Namespace) -> int:
-    """Write a bundle as one ONNX file, checked against PyTorch, with a model card beside it."""
+    Args:
+        bundle: The model to export.
+        out: The .onnx file to write.
+        int8: Quantise the model, with these images of the site's own.
+        validate: Score it on a site's labelled images, and set its alerts on them.
+        split: The part of those to score (default: test where they have splits, and else all).
+        site: Whose images those are (default: the site that it was adapted to, or their folder).
+        intended_use: A text for the model card.
+    """
     from locum.exporting import export_onnx
 
     written = export_onnx(
-        arguments.bundle,
-        arguments.out,
-        int8=arguments.int8,
-        validate=arguments.validate,
-        split=arguments.split,
-        layout=table_layout(arguments),
-        source=arguments.source,
-        in_use=arguments.in_use,
-        site=arguments.site,
-        intended_use=arguments.intended_use,
+        bundle,
+        out,
+        int8=int8,
+        validate=validate,
+        split=split,
+        layout=table.layout(),
+        source=source,
+        in_use=in_use,
+        site=site,
+        intended_use=intended_use,
     )
     manifest = written.predictor.manifest
     if written.comparison:

@@ -1,99 +1,86 @@
 """`locum import`."""
 
-import argparse
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
-from locum.cli.parsing import (
-    DATA_HELP,
-    Commands,
-    add_command,
-    add_config,
-    add_device,
-    add_out,
-    add_seed,
-)
-from locum.cli.table_flags import add_table_flags, table_layout
+from cyclopts import Parameter
 
-_PREPROCESSING = ("size", "resize", "stretch", "interpolation", "mean", "std")
+from locum.cli.flags import SEVERAL, Config, Data, Device, Seed, TableFlags
 
 
-def register(commands: Commands) -> None:
-    parser = add_command(commands, "import", import_model, "train")
-    parser.add_argument(
-        "checkpoint", type=Path, metavar="CHECKPOINT", help="a safetensors or PyTorch weights file"
-    )
-    parser.add_argument("data", type=Path, metavar="DATA", help=DATA_HELP)
-    parser.add_argument(
-        "--network", required=True, metavar="NAME", help="as timm/resnet50 or torchvision/resnet50"
-    )
-    parser.add_argument(
-        "--classes",
-        required=True,
-        nargs="+",
-        metavar="NAME",
-        help="in the order of the outputs, or a text file with one to a line",
-    )
-    add_out(parser, "BUNDLE", "where to write it")
-    parser.add_argument(
-        "--trained-mix",
-        metavar="nv=80,mel=20",
-        help="the rough shares in which its training saw the classes (default: equal)",
-    )
-    group = parser.add_argument_group("the preprocessing (default for timm: what timm publishes)")
-    group.add_argument(
-        "--size", type=int, metavar="PIXELS", help="the side of the square that the network takes"
-    )
-    group.add_argument(
-        "--resize",
-        type=int,
-        metavar="PIXELS",
-        help="scale the shorter side to this, and cut out the centre (default: stretch to --size)",
-    )
-    group.add_argument(
-        "--stretch", action="store_true", default=None, help="scale both sides to --resize"
-    )
-    group.add_argument(
-        "--interpolation",
-        metavar="NAME",
-        help="nearest, bilinear (the default), bicubic or lanczos",
-    )
-    for name, what in (("--mean", "that are subtracted from"), ("--std", "that then divide")):
-        text = f"one or three numbers {what} the values, which run from 0 to 1"
-        group.add_argument(name, type=float, nargs="+", metavar="X", help=text)
-    add_table_flags(parser)
-    add_config(parser)
-    add_seed(parser)
-    add_device(parser)
+@Parameter(name="*", group="The preprocessing (default for timm: what timm publishes)")
+@dataclass(frozen=True)
+class PreprocessingFlags:
+    """How the imported network wants its images.
+
+    Args:
+        size: The side of the square that the network takes, in pixels.
+        resize: Scale the shorter side to this, and cut out the centre (default: stretch to --size).
+        stretch: Scale both sides to --resize.
+        interpolation: nearest, bilinear (the default), bicubic or lanczos.
+        mean: One or three numbers that are subtracted from the values, which run from 0 to 1.
+        std: One or three numbers that then divide the values.
+    """
+
+    size: int | None = None
+    resize: int | None = None
+    stretch: bool | None = None
+    interpolation: str | None = None
+    mean: Annotated[list[float] | None, SEVERAL] = None
+    std: Annotated[list[float] | None, SEVERAL] = None
 
 
-def import_model(arguments: argparse.Namespace) -> int:
+def import_model(
+    checkpoint: Path,
+    data: Data,
+    /,
+    *,
+    network: str,
+    classes: Annotated[list[str], SEVERAL],
+    out: Path,
+    trained_mix: str | None = None,
+    preprocessing: PreprocessingFlags = PreprocessingFlags(),
+    table: TableFlags = TableFlags(),
+    config: Config = None,
+    seed: Seed = None,
+    device: Device = "auto",
+) -> int:
     """Make a bundle that predicts as your own timm or torchvision classifier does.
 
     Nothing is retrained. DATA holds a few labelled images of each class.
+
+    Args:
+        checkpoint: A safetensors or PyTorch weights file.
+        network: Its name, as in timm/resnet50 or torchvision/resnet50.
+        classes: In the order of the outputs, or a text file with one to a line.
+        out: Where to write the bundle.
+        trained_mix: The rough shares in which its training saw the classes, as in nv=80,mel=20
+            (default: equal).
     """
     from locum import importing
     from locum.client.data.case_mix import parse_case_mix
 
-    flags = {key: value for key in _PREPROCESSING if (value := vars(arguments)[key]) is not None}
-    names, mix = arguments.classes, arguments.trained_mix
-    if len(names) == 1:
-        names = names[0].split(",") if "," in names[0] else Path(names[0])
+    flags = {key: value for key, value in vars(preprocessing).items() if value is not None}
+    names: list[str] | Path = classes
+    if len(classes) == 1:
+        names = classes[0].split(",") if "," in classes[0] else Path(classes[0])
     done = importing.import_model(
-        arguments.checkpoint,
-        arguments.data,
-        network=arguments.network,
+        checkpoint,
+        data,
+        network=network,
         classes=names,
         preprocessing=flags or None,
-        trained_mix=None if mix is None else parse_case_mix(mix),
-        layout=table_layout(arguments),
-        config=arguments.config,
-        out=arguments.out,
-        seed=arguments.seed,
-        device=arguments.device,
+        trained_mix=None if trained_mix is None else parse_case_mix(trained_mix),
+        layout=table.layout(),
+        config=config,
+        out=out,
+        seed=seed,
+        device=device,
     )
     print(done.preprocessing)
     print(f"Summarised the classes from {done.images} images of {', '.join(done.model.classes)}.")
     print(f"Balanced accuracy on them: {done.accuracy}")
     print("That flatters the model if it was trained on them.")
-    print(f"Wrote {arguments.out}")
+    print(f"Wrote {out}")
     return 1 if done.unreadable else 0

@@ -1,31 +1,22 @@
 """`locum inspect`."""
 
-import argparse
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 
-from locum.cli.parsing import DATA_HELP, Commands, add_command
+from locum.cli.flags import Data, TableFlags
 from locum.cli.printing import print_table
-from locum.cli.table_flags import add_table_flags, table_layout
 
 _SHOWN = 20
 
 
-def register(commands: Commands) -> None:
-    parser = add_command(commands, "inspect", inspect)
-    parser.add_argument("data", type=Path, metavar="DATA", help=DATA_HELP)
-    add_table_flags(parser)
-
-
-def inspect(arguments: argparse.Namespace) -> int:
+def inspect(data: Data, /, *, table: TableFlags = TableFlags()) -> int:
     """Count a data set's classes and splits, and list what is wrong with it."""
     from locum.common.data.datasets import open_dataset
     from locum.common.data.inspection import survey_images
     from locum.common.data.splits import SPLITS
     from locum.common.system.progress import track
 
-    dataset = open_dataset(arguments.data, table_layout(arguments))
+    dataset = open_dataset(data, table.layout())
     survey = survey_images(
         track([sample.path for sample in dataset.samples], "Reading", len(dataset.samples))
     )

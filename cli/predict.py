@@ -1,6 +1,5 @@
 """`locum predict`."""
 
-import argparse
 import logging
 import os
 import sys
@@ -9,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from locum.cli.parsing import Commands, add_command, add_provider
+from locum.cli.flags import Provider
 from locum.cli.printing import print_predictions
 from locum.common.errors import InputError
 from locum.common.system.extras import require
@@ -20,27 +19,25 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def register(commands: Commands) -> None:
-    parser = add_command(commands, "predict", predict)
-    parser.add_argument("model", type=Path, metavar="model.onnx", help="the model to run")
-    parser.add_argument(
-        "paths", type=Path, nargs="+", metavar="PATH", help="images, folders or wildcards"
-    )
-    parser.add_argument(
-        "--out",
-        type=Path,
-        metavar="FILE",
-        help="a .csv or .jsonl file, or - for JSON Lines on standard output (default: a table)",
-    )
-    parser.add_argument("--heat-maps", type=Path, metavar="DIR", help="also write heat maps")
-    parser.add_argument(
-        "--dicom-out", type=Path, metavar="DIR", help="also write a report for each DICOM image"
-    )
-    add_provider(parser)
+def predict(
+    model: Path,
+    paths: list[Path],
+    /,
+    *,
+    out: Path | None = None,
+    heat_maps: Path | None = None,
+    dicom_out: Path | None = None,
+    provider: Provider = None,
+) -> int:
+    """Classify images with an ONNX model.
 
-
-def predict(arguments: argparse.Namespace) -> int:
-    """Classify images with an ONNX model."""
+    Args:
+        model: The ONNX model to run.
+        paths: Images, folders or wildcards.
+        out: A .csv or .jsonl file, or - for JSON Lines on standard output (default: a table).
+        heat_maps: Also write heat maps, to this folder.
+        dicom_out: Also write a report for each DICOM image, to this folder.
+    """
     # NumPy has no matrix to multiply here, yet would start a spinning thread on every core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
@@ -50,25 +47,24 @@ def predict(arguments: argparse.Namespace) -> int:
     from locum.common.system.progress import track
     from locum.export import Predictor, tables
 
-    out = arguments.out
     writers = {".csv": tables.write_csv, ".jsonl": tables.write_json_lines}
     if out and str(out) != "-":
         if out.suffix.lower() not in writers:
-            is_input = out.resolve() == arguments.model.resolve()
+            is_input = out.resolve() == model.resolve()
             problem = f"{out} is also an input" if is_input else f"{out.name} cannot be written"
             raise InputError(f"{problem}. Name the file {out.stem}.csv or {out.stem}.jsonl.")
-        folders = [arguments.heat_maps, arguments.dicom_out]
+        folders = [heat_maps, dicom_out]
         if any(folder and folder.resolve().is_relative_to(out.resolve()) for folder in folders):
             raise InputError(f"{out} cannot be both a table and a folder. Give each its own name.")
-        check_outputs([out], [arguments.model, *arguments.paths])
-    if arguments.dicom_out:
+        check_outputs([out], [model, *paths])
+    if dicom_out:
         require("dicom")
-    predictor, counts = Predictor(arguments.model, arguments.provider), Counter[str]()
+    predictor, counts = Predictor(model, provider), Counter[str]()
     # The folders are walked twice, so that no list of their files is held.
-    if not (total := sum(1 for _ in expand(arguments.paths))):
-        raise InputError(f"There is no image in {', '.join(map(str, arguments.paths))}.")
-    results = predictor.predict(expand(arguments.paths))
-    results = _with_extras(results, predictor, arguments, counts)
+    if not (total := sum(1 for _ in expand(paths))):
+        raise InputError(f"There is no image in {', '.join(map(str, paths))}.")
+    results = predictor.predict(expand(paths))
+    results = _with_extras(results, predictor, heat_maps, dicom_out, counts, warns=bool(out))
 
     if not out:
         print_predictions(predictor.manifest, results)
@@ -77,7 +73,7 @@ def predict(arguments: argparse.Namespace) -> int:
     else:
         writers[out.suffix.lower()](out, predictor, track(results, "Predicting", total))
         print(f"Wrote {counts['rows']} rows to {out}")
-    for kind, folder in (("heat maps", arguments.heat_maps), ("reports", arguments.dicom_out)):
+    for kind, folder in (("heat maps", heat_maps), ("reports", dicom_out)):
         if folder:
             log.info("Wrote %d %s to %s", counts[kind], kind, folder)
     manifest = predictor.manifest
@@ -91,8 +87,10 @@ def predict(arguments: argparse.Namespace) -> int:
 def _with_extras(
     results: Iterable["Prediction"],
     predictor: "Predictor",
-    arguments: argparse.Namespace,
+    heat_maps: Path | None,
+    dicom_out: Path | None,
     counts: Counter[str],
+    warns: bool,
 ) -> Iterator["Prediction"]:
     """Write what goes with each result, and count."""
     from dataclasses import replace
@@ -102,15 +100,15 @@ def _with_extras(
 
     for result in results:
         try:
-            if arguments.heat_maps and not result.error:
-                counts["heat maps"] += write_heat_maps(arguments.heat_maps, predictor, result)
-            if arguments.dicom_out and not result.error:
+            if heat_maps and not result.error:
+                counts["heat maps"] += write_heat_maps(heat_maps, predictor, result)
+            if dicom_out and not result.error:
                 from locum.export.structured_report import write_report
 
-                counts["reports"] += bool(write_report(arguments.dicom_out, predictor, result))
+                counts["reports"] += bool(write_report(dicom_out, predictor, result))
         except ImageError as error:
             result = replace(result, error=error.cause)
-        if result.error and arguments.out:
+        if result.error and warns:
             log.warning("%s: %s", result.path, result.error)
         counts.update(rows=1, failures=bool(result.error))
         yield result

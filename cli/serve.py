@@ -1,60 +1,49 @@
 """`locum serve` and `locum fetch`."""
 
-import argparse
 from pathlib import Path
 
-from locum.cli.parsing import Commands, add_command, add_provider
-from locum.cli.web_flags import add_listening_flags, credentials, port
-
-LINK_HELP = "the file that `locum site deliver` wrote"
+from locum.cli.flags import Follow, Port, Provider, WebFlags
 
 
-def register(commands: Commands) -> None:
-    parser = add_command(commands, "serve", serve, "serve")
-    parser.add_argument("model", type=Path, metavar="model.onnx", help="the model to serve")
-    add_listening_flags(parser, default_port=8000)
-    parser.add_argument(
-        "--grpc-port", type=port, metavar="PORT", help="gRPC (default: the next port)"
-    )
-    add_follow(parser)
-    add_provider(parser)
-
-    parser = add_command(commands, "fetch", fetch)
-    parser.add_argument("link", type=Path, metavar="LINK", help=LINK_HELP)
-    parser.add_argument("model", type=Path, metavar="model.onnx", help="the file to keep it in")
-    add_provider(parser)
-
-
-def add_follow(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--follow",
-        type=Path,
-        metavar="LINK",
-        help=f"keep model.onnx equal to the site's model in use; LINK is {LINK_HELP}",
-    )
-
-
-def serve(arguments: argparse.Namespace) -> None:
+def serve(
+    model: Path,
+    /,
+    *,
+    port: Port = 8000,
+    grpc_port: Port | None = None,
+    web: WebFlags = WebFlags(),
+    follow: Follow = None,
+    provider: Provider = None,
+) -> None:
     """Serve a page, and the Open Inference Protocol over HTTP and gRPC.
 
     When the model's file is replaced, the new model takes over.
+
+    Args:
+        model: The ONNX model to serve.
+        port: The page's port.
+        grpc_port: The port for gRPC (default: the next one).
     """
     from locum.export.service import server
     from locum.export.service.live import LiveModel
 
-    token, certificate = credentials(arguments)
-    following = arguments.port and (arguments.port + 1) % 2**16
-    ports = arguments.port, following if arguments.grpc_port is None else arguments.grpc_port
-    live = LiveModel(arguments.model, arguments.provider, arguments.follow)
-    server.serve(live, arguments.host, ports, token, certificate)
+    token, certificate = web.credentials()
+    following = port and (port + 1) % 2**16
+    ports = port, following if grpc_port is None else grpc_port
+    live = LiveModel(model, provider, follow)
+    server.serve(live, web.host, ports, token, certificate)
 
 
-def fetch(arguments: argparse.Namespace) -> None:
+def fetch(link: Path, model: Path, /, *, provider: Provider = None) -> None:
     """Fetch the model that a site has in use, once.
 
     The file is replaced only by a model that arrived whole and runs on this machine.
+
+    Args:
+        link: The file that `locum site deliver` wrote.
+        model: The .onnx file to keep it in.
     """
     from locum.export.delivery import SiteFollower
 
-    is_new = SiteFollower(arguments.link, arguments.model, arguments.provider).fetch()
-    print(f"{arguments.model} is {'now' if is_new else 'already'} the site's model in use.")
+    is_new = SiteFollower(link, model, provider).fetch()
+    print(f"{model} is {'now' if is_new else 'already'} the site's model in use.")

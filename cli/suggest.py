@@ -1,48 +1,43 @@
 """`locum suggest`."""
 
-import argparse
 from pathlib import Path
 
-from locum.cli.image_flags import add_site_images
-from locum.cli.parsing import Commands, add_command, natural
+from cyclopts.types import PositiveInt
+
+from locum.cli.flags import CacheFlags, Device, Seed, TableFlags
 from locum.cli.printing import print_table
-from locum.cli.table_flags import add_table_flags, table_layout
 from locum.common.errors import InputError
 
 _GROUPS = ".unfamiliar.csv"
 
 
-def register(commands: Commands) -> None:
-    parser = add_command(commands, "suggest", suggest, "train")
-    parser.add_argument(
-        "--count", type=natural, default=50, metavar="N", help="how many images (default: 50)"
-    )
-    parser.add_argument(
-        "--out",
-        type=Path,
-        metavar="FILE.csv",
-        help="write a table to fill in, for `adapt --labels`",
-    )
-    parser.add_argument(
-        "--labels",
-        type=Path,
-        metavar="TABLE",
-        help="the labels so far, for a second round that seeks the classes that lack them",
-    )
-    add_table_flags(parser)
-    add_site_images(parser)
-
-
-def suggest(arguments: argparse.Namespace) -> int:
+def suggest(
+    bundle: Path,
+    images: Path,
+    /,
+    *,
+    count: PositiveInt = 50,
+    out: Path | None = None,
+    labels: Path | None = None,
+    table: TableFlags = TableFlags(),
+    kept: CacheFlags = CacheFlags(),
+    seed: Seed = None,
+    device: Device = "auto",
+) -> int:
     """List the images most worth labelling, and groups of those that fit no class.
 
     Each listed image stands for a group of similar ones, and the largest group comes first.
+
+    Args:
+        bundle: The model to start from.
+        images: A folder, or a .txt list of files.
+        count: How many images to list.
+        out: Write a .csv table to fill in, for `adapt --labels`.
+        labels: The labels so far, for a second round that seeks the classes that lack them.
     """
     from locum.common.data.outputs import check_outputs
 
-    out, seed = arguments.out, arguments.seed or 0
-    if not arguments.count:
-        raise InputError("--count must be at least 1.")
+    seed = seed or 0
     outputs = [out, out.with_suffix(_GROUPS)] if out else []
     if taken := [path for path in outputs if path.exists()]:
         raise InputError(f"{taken[0]} exists, and may hold labels. Choose another name.")
@@ -53,13 +48,13 @@ def suggest(arguments: argparse.Namespace) -> int:
     from locum.common.data.sheets import write_sheet
     from locum.loading import on_device
 
-    shared = on_device(arguments.bundle, arguments.device).travelling()
-    given = GivenImages.collect(arguments.images, arguments.labels, layout=table_layout(arguments))
-    encoded = given.encode(shared, arguments.cache, keeps=not arguments.no_cache)
+    shared = on_device(bundle, device).travelling()
+    given = GivenImages.collect(images, labels, layout=table.layout())
+    encoded = given.encode(shared, kept.cache, keeps=not kept.no_cache)
     features = encoded.of(given.unlabelled)
     model, labelled = suggestion.model_so_far(shared, features, encoded, given.labels)
     paths = features.paths
-    chosen = suggestion.suggest(model, features.values, arguments.count, seed, labelled)
+    chosen = suggestion.suggest(model, features.values, count, seed, labelled)
     if out:
         sheet = [(paths[each.row].absolute(), None, each.stands_for) for each in chosen]
         write_sheet(out, ["image", "label", "stands for"], sheet)

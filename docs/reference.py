@@ -4,24 +4,23 @@ MkDocs runs this as a hook, so the built manual always follows the code. Run it 
 refresh the copies in docs/, which serve those who read a clone.
 """
 
-import argparse
 import ast
 import inspect
 import json
 import logging
 import textwrap
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
+from cyclopts.docs import generate_markdown_docs
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from locum.cli.main import build_parser
+from locum.cli.main import app
 from locum.client.federation.policy import Policy
 from locum.client.folder import SiteConfig
 from locum.common.pacs.settings import WorkstationSettings
@@ -36,6 +35,10 @@ COMMANDS = """# Commands
 may be, and a BUNDLE is a model in a `.safetensors` file. Results go to standard output, and
 progress goes to standard error.
 
+To have the Tab key complete commands and flags, put `source <(locum completion bash)` in
+`~/.bashrc`, the same with `zsh` after `compinit` in `~/.zshrc`, or `locum completion fish | source`
+in `config.fish`.
+
 | exit status | meaning |
 | --- | --- |
 | 0 | The work is done. |
@@ -44,8 +47,8 @@ progress goes to standard error.
 | 130 | The command was interrupted. |"""
 SETTINGS = """# Settings
 
-Settings are written in TOML. An unknown key is an error that names the nearest known one, and a key
-that has been retired is passed over with a note. The [glossary](glossary.md) explains the terms."""
+Settings are written in TOML. An unknown key is an error that names the nearest known one. The
+[glossary](glossary.md) explains the terms."""
 FILES = {
     "A study": (Study, "A file for `--config` is a whole study, or only its method's settings."),
     "site.toml": (SiteConfig, "Only a change to `[server]` or `[pacs]` needs a restart."),
@@ -53,66 +56,13 @@ FILES = {
     "pacs.toml": (WorkstationSettings, "`locum listen` takes this file."),
 }
 UNSET = ("format_version", "imported")  # Locum alone sets these keys.
-SHARED_BY = 3  # A flag that so many commands take is described once.
 Row = tuple[str, ...]
 
 
 def commands() -> Iterator[str]:
-    parsers = list(_commands_of(build_parser()))
-    takers = defaultdict(list)
-    for parser in parsers:
-        for action in _arguments(parser):
-            if not action.help:
-                log.warning("`%s %s` needs a help text.", parser.prog, _spelling(action))
-            if not action.required:
-                takers[_row(action)].append(parser.prog)
-    shared = {row: tuple(names) for row, names in takers.items() if len(names) >= SHARED_BY}
-
-    yield from (COMMANDS, "## Shared flags")
-    for names in dict.fromkeys(shared.values()):
-        yield f"For {_listed(names, [parser.prog for parser in parsers])}:"
-        yield _table(("flag", "meaning"), [row for row in shared if shared[row] == names])
-    for parser in parsers:
-        arguments = sorted(_arguments(parser), key=lambda action: bool(action.option_strings))
-        yield f"## {parser.prog}"
-        if needed := [_spelling(a) for a in arguments if a.required or not a.option_strings]:
-            yield f"`{' '.join([parser.prog, *needed])}`"
-        yield inspect.cleandoc(parser.description or "")
-        yield _table(("argument", "meaning"), [r for r in map(_row, arguments) if r not in shared])
-
-
-def _listed(names: tuple[str, ...], everything: list[str]) -> str:
-    family = names[0].rpartition(" ")[0]
-    if names == tuple(name for name in everything if name.startswith(f"{family} ")):
-        return f"every `{family}` command"
-    *others, last = (f"`{name.removeprefix('locum ')}`" for name in names)
-    return f"{', '.join(others)} and {last}"
-
-
-def _commands_of(parser: argparse.ArgumentParser) -> Iterator[argparse.ArgumentParser]:
-    families = [a for a in _arguments(parser) if isinstance(a, argparse._SubParsersAction)]
-    if not families:
-        yield parser
-    for family in families:
-        for member in dict.fromkeys(family.choices.values()):
-            yield from _commands_of(member)
-
-
-def _arguments(parser: argparse.ArgumentParser) -> list[argparse.Action]:
-    """argparse has no public way to list them."""
-    return [a for a in parser._actions if a.dest != "help" and a.help != argparse.SUPPRESS]
-
-
-def _row(action: argparse.Action) -> Row:
-    return f"`{_spelling(action)}`", (action.help or "") % vars(action)
-
-
-def _spelling(action: argparse.Action) -> str:
-    choices = action.choices and "{" + ",".join(map(str, action.choices)) + "}"
-    value = action.metavar or choices or action.dest.upper()
-    value = " ".join(value) if isinstance(value, tuple) else value
-    forms = {0: "", "?": f"[{value}]", "+": f"{value}...", "*": f"[{value}...]", "...": "..."}
-    return " ".join([*action.option_strings[-1:], forms.get(action.nargs, value)]).strip()
+    yield COMMANDS
+    text = generate_markdown_docs(app, generate_toc=False)
+    yield text[text.index("## locum ") :].strip()  # after its own title and list
 
 
 def settings() -> Iterator[str]:

@@ -68,10 +68,7 @@ def locum(*arguments, status=0, cwd=".", process=None, timeout=300, **options):
 def _call(words):
     streams = [io.TextIOWrapper(io.BytesIO(), "utf-8", "backslashreplace") for _ in range(2)]
     with redirect_stdout(streams[0]), redirect_stderr(streams[1]):
-        try:
-            status = main(words)
-        except SystemExit as error:  # from argparse
-            status = error.code
+        status = main(words)
     for stream in streams:
         stream.seek(0)
     return subprocess.CompletedProcess(words, status, *(stream.read() for stream in streams))

@@ -1,57 +1,44 @@
 """Running the study, and seeing where it stands."""
 
-import argparse
-
+from locum.cli.flags import Port, ServerState
 from locum.cli.printing import print_audit, print_lines, print_table
-from locum.cli.state_folders import Add, server_folder
-from locum.cli.web_flags import port
 
 
-def register(add: Add) -> None:
-    add(start)
-    add(systemd)
-    add(status).add_argument("--json", action="store_true", help="print JSON")
-    add(dashboard).add_argument(
-        "--port",
-        type=port,
-        default=8100,
-        help="the port on 127.0.0.1 (default: 8100; 0 takes a free one)",
-    )
-    add(audit)
-
-
-def start(arguments: argparse.Namespace) -> None:
+def start(*, state: ServerState = ServerState()) -> None:
     """Run the study, or go on with it, until it is finished."""
     from locum.server.deploy.supervisor import serve
 
-    folder = server_folder(arguments)
+    folder = state.open()
     serve(folder)
     print(f"The study is finished. Report: {folder.report}")
 
 
-def systemd(arguments: argparse.Namespace) -> None:
+def systemd(*, state: ServerState = ServerState()) -> None:
     """Print a systemd unit that keeps the server running.
 
     Save it as /etc/systemd/system/locum-server.service. It runs as the folder's owner.
     """
     from locum.common.system.systemd import unit_text
 
-    folder = server_folder(arguments)
+    folder = state.open()
     reads, ports = [folder.config.source_data], [folder.endpoint.port]
     print(unit_text("server", folder.root, reads, ports=ports), end="")
 
 
-def status(arguments: argparse.Namespace) -> None:
+def status(*, json: bool = False, state: ServerState = ServerState()) -> None:
     """Show the sites, the rounds, whom the study awaits, what went wrong and what to do.
 
     It warns of a certificate that expires within 30 days.
+
+    Args:
+        json: Print JSON.
     """
     from locum.common.report.verdicts import verdict
     from locum.server.deploy.advice import advice
     from locum.server.deploy.status import server_status
 
-    found = server_status(server_folder(arguments))
-    if arguments.json:
+    found = server_status(state.open())
+    if json:
         print(found.model_dump_json())
         return
     print(f"{found.study}: {found.activity}")
@@ -93,18 +80,21 @@ def status(arguments: argparse.Namespace) -> None:
     print_lines("Last errors", found.errors)
 
 
-def dashboard(arguments: argparse.Namespace) -> None:
+def dashboard(*, port: Port = 8100, state: ServerState = ServerState()) -> None:
     """Show the study live in a browser, on this machine alone.
 
     It changes nothing, and works whether or not the server is running.
+
+    Args:
+        port: The port on 127.0.0.1. 0 takes a free one.
     """
     from locum.server.deploy.dashboard import app
 
-    server = app.dashboard(server_folder(arguments), arguments.port)
+    server = app.dashboard(state.open(), port)
     print(f"The dashboard is at {server.url}", flush=True)
     server.run()
 
 
-def audit(arguments: argparse.Namespace) -> None:
+def audit(*, state: ServerState = ServerState()) -> None:
     """Show and verify the log of every message."""
-    print_audit(server_folder(arguments).audit)
+    print_audit(state.open().audit)

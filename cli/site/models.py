@@ -1,44 +1,20 @@
 """The site's models: which is in use, and how workstations get it."""
 
-import argparse
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from locum.cli.parsing import (
-    add_out,
-)
+from locum.cli.flags import SiteState
 from locum.cli.printing import print_lines, print_table
-from locum.cli.state_folders import Add, site_folder
 
 if TYPE_CHECKING:
     from locum.client.daemon.model_store import ModelStore
 
 
-def register(add: Add) -> None:
-    add(models)
-    add(promote).add_argument(
-        "number", type=int, nargs="?", metavar="N", help="default: the newest"
-    )
-    add(rollback)
-
-    parser = add(deliver)
-    parser.add_argument(
-        "--host", required=True, help="this machine's name or address, as workstations reach it"
-    )
-    parser.add_argument("--port", type=int, default=8444, help="the port to open (default: 8444)")
-    parser.add_argument(
-        "--listen", metavar="ADDRESS", help="the address to listen on (default: the host's)"
-    )
-    add_out(parser, "LINK", "the link file for workstations")
-    parser.add_argument(
-        "--new-secrets", action="store_true", help="shut out every link that was written before"
-    )
-
-
-def models(arguments: argparse.Namespace) -> None:
+def models(*, state: SiteState = SiteState()) -> None:
     """List the site's models, with what is known of each."""
     from locum.client.daemon.model_store import ModelStore
 
-    store = ModelStore(site_folder(arguments))
+    store = ModelStore(state.open())
     index = store.index()
     print_table(
         ["model", "state", "made (UTC)", "file", "images"],
@@ -58,32 +34,51 @@ def models(arguments: argparse.Namespace) -> None:
         print_model(index.describe(version.number))
 
 
-def promote(arguments: argparse.Namespace) -> None:
-    """Put a model into use."""
+def promote(number: int | None = None, /, *, state: SiteState = SiteState()) -> None:
+    """Put a model into use.
+
+    Args:
+        number: The model's number (default: the newest).
+    """
     from locum.client.daemon.model_store import ModelStore
 
-    store = ModelStore(site_folder(arguments))
-    _print_in_use(store, store.promote(arguments.number))
+    store = ModelStore(state.open())
+    _print_in_use(store, store.promote(number))
 
 
-def rollback(arguments: argparse.Namespace) -> None:
+def rollback(*, state: SiteState = SiteState()) -> None:
     """Go back to the model that was in use before."""
     from locum.client.daemon.model_store import ModelStore
 
-    store = ModelStore(site_folder(arguments))
+    store = ModelStore(state.open())
     _print_in_use(store, store.rollback())
 
 
-def deliver(arguments: argparse.Namespace) -> None:
+def deliver(
+    *,
+    host: str,
+    out: Path,
+    port: int = 8444,
+    listen: str | None = None,
+    new_secrets: bool = False,
+    state: SiteState = SiteState(),
+) -> None:
     """Let the hospital's workstations follow the model in use, and write their link file.
 
     `locum site start` then offers that model, and nothing else, to those who hold the link.
+
+    Args:
+        host: This machine's name or address, as workstations reach it.
+        out: Where to write the link file for workstations.
+        port: The port to open.
+        listen: The address to listen on (default: the host's).
+        new_secrets: Shut out every link that was written before.
     """
-    folder, out = site_folder(arguments), arguments.out
+    folder = state.open()
 
     from locum.client.daemon.delivery import set_up
 
-    set_up(folder, out, arguments.host, arguments.port, arguments.listen, arguments.new_secrets)
+    set_up(folder, out, host, port, listen, new_secrets)
     print(f"Wrote {out}. Keep it secret: whoever holds it can fetch this site's model.")
     print("Restart `locum site start`: this takes effect only then.")
     print(f"At each workstation, run: locum serve model.onnx --follow {out.name}")

@@ -1,46 +1,40 @@
 """Running the site, and seeing what it does."""
 
-import argparse
-
+from locum.cli.flags import Port, SiteState, WebFlags
 from locum.cli.printing import print_audit, print_lines
 from locum.cli.site.models import print_model
-from locum.cli.state_folders import Add, site_folder
-from locum.cli.web_flags import add_listening_flags, credentials
 
 
-def register(add: Add) -> None:
-    add_listening_flags(add(console), default_port=8200)
-    add(start)
-    add(systemd)
-    add(status).add_argument("--json", action="store_true", help="print JSON")
-    add(audit)
-
-
-def console(arguments: argparse.Namespace) -> None:
+def console(
+    *, port: Port = 8200, web: WebFlags = WebFlags(), state: SiteState = SiteState()
+) -> None:
     """Serve the site's console: label images, choose a model, watch for changes, see what leaves.
 
     It works beside `locum site start`, or alone, and then makes the new models itself. It sends
     nothing to the study's server.
+
+    Args:
+        port: The page's port.
     """
-    folder = site_folder(arguments)
+    folder = state.open()
 
     from locum.client.console.server import Console
 
-    site = Console(folder, arguments.host, arguments.port, *credentials(arguments))
+    site = Console(folder, web.host, port, *web.credentials())
     print(f"The console of {folder.config.name} is at {site.url}", flush=True)
     site.run()
 
 
-def start(arguments: argparse.Namespace) -> None:
+def start(*, state: SiteState = SiteState()) -> None:
     """Run the edge client, until it is stopped."""
-    folder = site_folder(arguments)
+    folder = state.open()
 
     from locum.client.daemon import edge
 
     edge.run(folder)
 
 
-def systemd(arguments: argparse.Namespace) -> None:
+def systemd(*, state: SiteState = SiteState()) -> None:
     """Print a systemd unit that keeps the edge client running.
 
     Save it as /etc/systemd/system/locum-site.service. It runs as the folder's owner. Print it
@@ -48,16 +42,20 @@ def systemd(arguments: argparse.Namespace) -> None:
     """
     from locum.client.daemon.unit import site_unit
 
-    print(site_unit(site_folder(arguments)), end="")
+    print(site_unit(state.open()), end="")
 
 
-def status(arguments: argparse.Namespace) -> None:
-    """Show the connection, the images, the model in use, and what went wrong."""
+def status(*, json: bool = False, state: SiteState = SiteState()) -> None:
+    """Show the connection, the images, the model in use, and what went wrong.
+
+    Args:
+        json: Print JSON.
+    """
     from locum.client.daemon.status import site_status
     from locum.client.federation.policy import in_words
 
-    found = site_status(site_folder(arguments))
-    if arguments.json:
+    found = site_status(state.open())
+    if json:
         print(found.model_dump_json())
         return
     print(f"{found.name}: {found.connection or 'Stopped'}")
@@ -76,6 +74,6 @@ def status(arguments: argparse.Namespace) -> None:
     print_lines("Last errors", found.errors)
 
 
-def audit(arguments: argparse.Namespace) -> None:
+def audit(*, state: SiteState = SiteState()) -> None:
     """Show and verify the log of every message."""
-    print_audit(site_folder(arguments).audit)
+    print_audit(state.open().audit)

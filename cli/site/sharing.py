@@ -1,12 +1,14 @@
 """Choosing what leaves the hospital, and showing it."""
 
-import argparse
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cyclopts import Parameter
+
+from locum.cli.flags import SiteState
 from locum.cli.printing import print_table
-from locum.cli.state_folders import Add, site_folder
 from locum.common.errors import InputError
 
 if TYPE_CHECKING:
@@ -14,32 +16,57 @@ if TYPE_CHECKING:
     from locum.client.folder import SiteFolder
 
 
-def register(add: Add) -> None:
-    parser = add(preview)
-    parser.add_argument(
-        "--out",
-        type=Path,
-        metavar="FILE.html",
-        help="write one plain page for a data-protection officer instead",
-    )
-    parser.add_argument(
-        "--share",
-        metavar="KINDS",
-        help="with --out: describe this choice, for a hospital that has no state folder yet",
-    )
-    add_protections(parser)
+@Parameter(name="*", group="Protections")
+@dataclass(frozen=True)
+class Protections:
+    """How what a site shares is protected.
+
+    Args:
+        secure: Share only inside sums over three or more hospitals, and withhold what no sum hides.
+        epsilon: A budget of differential privacy for each patient. Only noisy statistics then
+            leave.
+        delta: The budget's delta (default: 1e-6).
+    """
+
+    secure: bool = False
+    epsilon: float | None = None
+    delta: float | None = None
+
+    def policy(self, share: str) -> "Policy":
+        from locum.client.federation.policy import Policy
+        from locum.common.config import override
+
+        if self.delta is not None and self.epsilon is None:
+            raise InputError("--delta is part of a privacy budget, so it needs --epsilon.")
+        budget = {"epsilon": self.epsilon, "delta": self.delta}
+        return override(
+            Policy.sharing(re.findall(r"[^\s,;]+", share)),
+            secure=self.secure,
+            budget=None if self.epsilon is None else budget,
+        )
 
 
-def preview(arguments: argparse.Namespace) -> None:
-    """Show every field that can leave, who receives it, and which files derive from patients."""
-    if (arguments.secure or arguments.epsilon or arguments.delta) and not arguments.share:
+def preview(
+    *,
+    out: Path | None = None,
+    share: str | None = None,
+    protections: Protections = Protections(),
+    state: SiteState = SiteState(),
+) -> None:
+    """Show every field that can leave, who receives it, and which files derive from patients.
+
+    Args:
+        out: Write one plain .html page for a data-protection officer instead.
+        share: With --out, describe this choice, for a hospital that has no state folder yet.
+    """
+    if protections != Protections() and not share:
         raise InputError("--secure, --epsilon and --delta describe a choice, so they need --share.")
-    if arguments.out:
-        _write_sharing_page(arguments)
-    elif arguments.share:
+    if out:
+        _write_sharing_page(out, share, protections, state)
+    elif share:
         raise InputError("--share describes a choice on the page that --out writes. Add --out.")
     else:
-        _print_fields(site_folder(arguments))
+        _print_fields(state.open())
 
 
 def _print_fields(folder: "SiteFolder") -> None:
@@ -72,46 +99,17 @@ def _print_fields(folder: "SiteFolder") -> None:
     print_table(["file", "holds"], PATIENT_FILES.items(), text_columns=2)
 
 
-def _write_sharing_page(arguments: argparse.Namespace) -> None:
+def _write_sharing_page(
+    out: Path, share: str | None, protections: Protections, state: SiteState
+) -> None:
     from locum.client.console.sharing_page import sharing_document
     from locum.common.data.outputs import check_outputs
     from locum.common.system.files import write_file
 
-    if arguments.out.suffix.lower() not in (".html", ".htm"):
+    if out.suffix.lower() not in (".html", ".htm"):
         raise InputError("--out writes a web page, so its name must end in .html.")
-    folder = None if arguments.share else site_folder(arguments)
-    policy = folder.policy() if folder else chosen_policy(arguments)
-    check_outputs([arguments.out])
-    write_file(arguments.out, sharing_document(policy, folder))
-    print(f"Wrote {arguments.out}. Open it in a browser to read or print it.")
-
-
-def add_protections(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--secure",
-        action="store_true",
-        help="share only inside sums over three or more hospitals, and withhold what no sum hides",
-    )
-    parser.add_argument(
-        "--epsilon",
-        type=float,
-        metavar="E",
-        help="a budget of differential privacy for each patient; only noisy statistics then leave",
-    )
-    parser.add_argument(
-        "--delta", type=float, metavar="D", help="the budget's delta (default: 1e-6)"
-    )
-
-
-def chosen_policy(arguments: argparse.Namespace) -> "Policy":
-    from locum.client.federation.policy import Policy
-    from locum.common.config import override
-
-    if arguments.delta is not None and arguments.epsilon is None:
-        raise InputError("--delta is part of a privacy budget, so it needs --epsilon.")
-    budget = {"epsilon": arguments.epsilon, "delta": arguments.delta}
-    return override(
-        Policy.sharing(re.findall(r"[^\s,;]+", arguments.share)),
-        secure=arguments.secure,
-        budget=None if arguments.epsilon is None else budget,
-    )
+    folder = None if share else state.open()
+    policy = folder.policy() if folder else protections.policy(share or "")
+    check_outputs([out])
+    write_file(out, sharing_document(policy, folder))
+    print(f"Wrote {out}. Open it in a browser to read or print it.")

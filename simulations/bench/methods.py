@@ -1,6 +1,5 @@
 """Every row of the tables, with the settings that it is searched over."""
 
-import logging
 from collections.abc import Callable, Sequence
 
 from locum.common.errors import InputError
@@ -15,29 +14,9 @@ from locum.simulations.bench import (
 )
 from locum.simulations.bench.interface import ALL, Answer, Method, Setting, grid
 
-log = logging.getLogger(__name__)
-
 MEMBERSHIP = "membership"
 _DEFAULT_GROUPS = ("floor", "ours", "told", "rival", "ablation")
 _DRAWS = 3
-# Names of Locum 0.1.0, with the row that has taken each one's place.
-_RETIRED = {
-    "adabn": "tent",
-    "shot-plain": "shot",
-    "locum-tuned": "locum",
-    "mix-doubled": "mix",
-    "mix-halved": "mix",
-    "labels-suggested": "labels-5",
-    "labels-random": "labels-5",
-    "extractor": "no-quantizer",
-    "quantizer": "no-rap",
-    "both": "fixed-kernel",
-    "source-steps": "no-rap",
-    "no-correction": "no-offset",
-    "no-smoothing": "no-clusters",
-    "adapter": "no-signs",
-    "no-separability": "no-head",
-}
 
 _POWERS = (0.01, 0.25, 0.5, 1, None)
 _SHOT = grid(rate=[1e-4, 1e-3, 1e-2, 3e-2], diversity=[1, 0])
@@ -228,11 +207,9 @@ METHODS = [*_UNLABELLED, *_TOLD, *_POOL, *_ABLATIONS, *_JOURNEYS]
 def choose_methods(names: Sequence[str]) -> list[Method]:
     """By name or by group. The source model always runs, since every gain is over it."""
     known = {"all", MEMBERSHIP, *(m.name for m in METHODS), *(m.group for m in METHODS)}
-    if odd := [name for name in names if name not in known and name not in _RETIRED]:
+    if odd := [name for name in names if name not in known]:
         raise InputError(f"There is no method '{odd[0]}'. Choose from {', '.join(sorted(known))}.")
-    for name in filter(_RETIRED.__contains__, names):
-        log.warning("The method '%s' is retired. '%s' runs in its place.", name, _RETIRED[name])
-    wanted = {"source", *(_RETIRED.get(name, name) for name in names or _DEFAULT_GROUPS)}
+    wanted = {"source", *(names or _DEFAULT_GROUPS)}
     if "ablation" in wanted:
         wanted |= {"locum", "labels"}
     return [method for method in METHODS if wanted & {"all", method.name, method.group}]

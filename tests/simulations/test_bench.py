@@ -18,12 +18,6 @@ from locum.simulations.bench.runs import Run, run_method
 from locum.simulations.simulation import Simulation
 from tests.support import ROOT, locum
 
-RELEASED_NAMES = """source fair placebo adabn tent t3a shot shot-plain aad em dan dan-ewc jan
-jan-ewc locum locum-tuned fair-mix mix mix-doubled mix-halved labels labels-suggested
-labels-random ceiling full extractor quantizer both clkm source-steps no-rap uniform-quantizer
-no-quantizer no-steps no-correction no-smoothing no-centring no-prior-shift
-adapter no-separability floor ours told rival ablation all"""
-
 
 @pytest.fixture
 def data(sites, tmp_path):
@@ -157,15 +151,9 @@ def test_the_figures_match_their_definitions():
     assert scoring.calibration_error(np.full(10, 0.9), np.arange(10) < 6) == pytest.approx(30)
 
 
-def test_every_released_name_runs_a_row_and_a_retired_one_says_so(monkeypatch):
-    notes = []
-    monkeypatch.setattr("locum.simulations.bench.methods.log.warning", lambda *n: notes.append(n))
-    for name in RELEASED_NAMES.split():
-        notes.clear()
-        chosen = choose_methods([name])
-        assert len(chosen) > 1 or name == "source"
-        assert bool(notes) != any(name in ("all", m.name, m.group) for m in chosen)
-    with pytest.raises(InputError, match="no method 'shoot'"):
+def test_a_method_is_chosen_by_its_name_and_runs_beside_the_source():
+    assert [method.name for method in choose_methods(["shot"])] == ["source", "shot"]
+    with pytest.raises(InputError, match="shoot"):
         choose_methods(["shoot"])
 
 

@@ -1,0 +1,192 @@
+"""The flags that several commands share."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import Parameter
+from cyclopts.validators import Number
+
+from locum.common.errors import InputError
+
+if TYPE_CHECKING:
+    from locum.client.folder import SiteFolder
+    from locum.common.data.layout import Layout
+    from locum.common.web.server import Certificate
+    from locum.server.folder import ServerFolder
+
+SEVERAL = Parameter(consume_multiple=1)  # values after one flag
+
+Split = Literal["train", "val", "test", "all"]
+Port = Annotated[int, Parameter(validator=Number(gte=0, lt=2**16))]
+Seed = Annotated[
+    int | None,
+    Parameter(
+        validator=Number(gte=0, lt=2**63), help="The random seed (default: the file's, or 0)."
+    ),
+]
+Device = Annotated[str, Parameter(help="cpu, cuda or cuda:N. auto takes CUDA when it is present.")]
+Provider = Annotated[
+    str | None, Parameter(help="ONNX Runtime's execution provider (default: cpu).")
+]
+Config = Annotated[Path | None, Parameter(help="Settings, or a whole study, in TOML.")]
+Data = Annotated[
+    Path, Parameter(help="A folder of class folders, a folder with a labels.csv, or a label table.")
+]
+DataRoot = Annotated[
+    Path | None, Parameter(help="Where the study's paths start (default: its folder).")
+]
+Source = Annotated[
+    Path | None,
+    Parameter(help="A source model to compare with (default: the shared one in a site's bundle)."),
+]
+InUse = Annotated[Path | None, Parameter(help="Compare it with this model, which it may replace.")]
+Follow = Annotated[
+    Path | None,
+    Parameter(help="Keep MODEL equal to a site's model in use, by the file from `site deliver`."),
+]
+CaseMix = Annotated[str | None, Parameter(help="The site's rough class shares, as nv=80,mel=20.")]
+NewClasses = Annotated[
+    tuple[str, ...],
+    Parameter(
+        metavar="NAME=DIR", help="Add a class from a folder of examples. It can be repeated."
+    ),
+]
+
+
+def named_folders(new_classes: Sequence[str]) -> list[tuple[str, Path]]:
+    from locum.common.names import check_class_name
+
+    found = []
+    for text in new_classes:
+        name, _, folder = text.partition("=")
+        if not folder:
+            raise InputError(f"Write --new-class as NAME=DIR, not '{text}'.")
+        try:
+            # A shell expands no ~ after the equals sign.
+            found.append((check_class_name(name), Path(folder).expanduser()))
+        except ValueError as error:
+            raise InputError(f"--new-class: {error}.") from error
+    return found
+
+
+@Parameter(name="*", group="The label table, where its header does not say enough")
+@dataclass(frozen=True)
+class TableFlags:
+    """How to read a label table.
+
+    Args:
+        image_column: The column that names the image.
+        label_column: The column of labels. Repeat it where each class has a column of 0 and 1.
+        group_column: The column of patients or lesions.
+        unmarked: The class of a row of zeros.
+        map: Rename a label. It can be repeated, `*` stands for any text, and no CLASS leaves the
+            label out.
+        where: Read only these rows. It can be repeated.
+        image_folder: Where the images are (default: the table's own folder).
+    """
+
+    image_column: str | None = None
+    label_column: tuple[str, ...] = ()
+    group_column: str | None = None
+    unmarked: str | None = None
+    map: Annotated[tuple[str, ...], Parameter(metavar="LABEL=CLASS")] = ()
+    where: Annotated[tuple[str, ...], Parameter(metavar="COLUMN=VALUE")] = ()
+    image_folder: Path | None = None
+
+    def layout(self) -> "Layout":
+        from locum.common.data.layout import Layout
+
+        return Layout(
+            image_column=self.image_column,
+            label_columns=self.label_column,
+            group_column=self.group_column,
+            unmarked=self.unmarked,
+            where=_mapping("--where", self.where),
+            classes=_mapping("--map", self.map),
+            images=self.image_folder,
+        )
+
+
+def _mapping(flag: str, pairs: Sequence[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for text in pairs:
+        name, _, value = text.rpartition("=")
+        if not name:
+            raise InputError(f"Write {flag} as NAME=VALUE, not '{text}'.")
+        if found.setdefault(name, value) != value:
+            raise InputError(f"{flag} gives one name two values. Keep one.")
+    return found
+
+
+@Parameter(name="*")
+@dataclass(frozen=True)
+class CacheFlags:
+    """Whether the features of a site's images are kept.
+
+    Args:
+        cache: The folder where features are kept (default: the user's cache folder).
+        no_cache: Keep no features on disk.
+    """
+
+    cache: Path | None = None
+    no_cache: bool = False
+
+    def __post_init__(self) -> None:
+        if self.cache and self.no_cache:
+            raise InputError("--cache and --no-cache do not go together.")
+
+
+@Parameter(name="*", group="Who may open the page")
+@dataclass(frozen=True)
+class WebFlags:
+    """Where a page is served, and to whom.
+
+    Args:
+        host: The address to listen on. Any but this machine's own needs a token.
+        token_file: It holds the token that callers must send (default: the variable LOCUM_TOKEN).
+        certificate: Serve over TLS, with this PEM certificate and any intermediate ones.
+        key: The certificate's private key (default: in the certificate's file).
+    """
+
+    host: str = "127.0.0.1"
+    token_file: Path | None = None
+    certificate: Path | None = None
+    key: Path | None = None
+
+    def credentials(self) -> "tuple[str | None, Certificate | None]":
+        """The token and the certificate."""
+        from locum.common.data.text import read_text
+        from locum.common.web.server import Certificate
+
+        token = os.environ.get("LOCUM_TOKEN") or None
+        if self.token_file:
+            token = read_text(self.token_file).strip()
+        if self.key and not self.certificate:
+            raise InputError("--key needs --certificate.")
+        chain = self.certificate
+        return token, Certificate(chain, self.key or chain) if chain else None
+
+
+@Parameter(name="*")
+@dataclass(frozen=True)
+class SiteState:
+    dir: Annotated[Path, Parameter(help="The site's state folder.")] = Path("locum-site")
+
+    def open(self) -> "SiteFolder":
+        from locum.client.folder import SiteFolder
+
+        return SiteFolder.open(self.dir)
+
+
+@Parameter(name="*")
+@dataclass(frozen=True)
+class ServerState:
+    dir: Annotated[Path, Parameter(help="The server's state folder.")] = Path("locum-server")
+
+    def open(self) -> "ServerFolder":
+        from locum.server.folder import ServerFolder
+
+        return ServerFolder.open(self.dir)
