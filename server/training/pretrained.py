@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
@@ -14,6 +14,16 @@ from locum.common.method.vision_transformer import POOLINGS
 from locum.common.study import BUILT_IN_WEIGHTS, Recipe
 
 log = logging.getLogger(__name__)
+
+# The library reads its environment variable only once, and may have been imported before Locum.
+constants.HF_HUB_DISABLE_TELEMETRY = True
+
+_FILE = "model.safetensors"
+# The commits of the weights that Locum's own backbones were measured with.
+_REVISIONS = {
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+}
 
 
 def initial_extractor(recipe: Recipe) -> Extractor:
@@ -55,15 +65,16 @@ def _locate(network: str, weights: str) -> Path | None:
         return None
     if not origin:
         raise InputError(f"{network} has no pretrained weights. Give a file, or --weights none.")
+    revision = _REVISIONS.get(origin)
     # With `local_files_only`, a download would still ask the hub something.
-    if isinstance(cached := try_to_load_from_cache(origin, "model.safetensors"), str):
+    if isinstance(cached := try_to_load_from_cache(origin, _FILE, revision=revision), str):
         return Path(cached)
     log.info("Downloading the pretrained weights %s from huggingface.co", origin)
     try:
-        return Path(hf_hub_download(origin, "model.safetensors"))
+        return Path(hf_hub_download(origin, _FILE, revision=revision))
     except Exception as error:
         raise LocumError(
-            f"Cannot download {origin} ({type(error).__name__}). Fetch its model.safetensors from "
+            f"Cannot download {origin} ({type(error).__name__}). Fetch its {_FILE} from "
             "huggingface.co on another machine, and name it with --weights, train.weights or "
             "train.companion_weights."
         ) from error

@@ -1,6 +1,11 @@
 """Backbones by name. The two that Locum recommends come with their published weights."""
 
 import json
+import re
+import subprocess
+import sys
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
 
 import numpy as np
 import pytest
@@ -77,3 +82,34 @@ def test_a_timm_backbone_with_a_companion_trains_adapts_and_exports(sites, tmp_p
 def test_an_unknown_backbone_is_named(name, cause):
     with pytest.raises(InputError, match=cause):
         initial_extractor(override(Recipe(), model={"backbone": name}, train={"weights": "none"}))
+
+
+_DOWNLOAD = """
+import os, numpy, huggingface_hub.utils  # before Locum, as in a notebook
+import locum
+try:
+    locum.train([numpy.full((8, 8, 3), n, "uint8") for n in range(40)], ["a", "b"] * 20)
+except locum.LocumError:
+    assert "HF_HUB_DISABLE_TELEMETRY" not in os.environ
+"""
+
+
+def test_the_api_asks_for_one_commit_and_tells_the_hub_nothing(tmp_path):
+    requests = []
+
+    class Hub(BaseHTTPRequestHandler):
+        def do_GET(self):
+            requests.append((self.path, self.headers["User-Agent"]))
+            self.send_error(404)
+
+        do_HEAD = do_GET  # noqa: N815
+
+    with HTTPServer(("127.0.0.1", 0), Hub) as hub:
+        Thread(target=hub.serve_forever, daemon=True).start()
+        own = {"HF_HOME": str(tmp_path), "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}"}
+        subprocess.run([sys.executable, "-c", _DOWNLOAD], env=own, check=True)
+        hub.shutdown()
+    assert requests
+    for path, agent in requests:
+        assert re.fullmatch(r"/facebook/dinov2-small/resolve/[0-9a-f]{40}/model.safetensors", path)
+        assert "torch" not in agent
