@@ -34,6 +34,7 @@ class Import:
     accuracy: Estimate  # balanced, on the images that the guides rest on
     images: int
     unreadable: int
+    estimated_mix: dict[str, Estimate] | None = None  # by class, unless `trained_mix` was given
 
 
 def import_model(
@@ -57,7 +58,7 @@ def import_model(
     `checkpoint` is a file of weights, or a `state_dict()`. `network` is its name, such as
     'timm/resnet50' or 'torchvision/densenet121'. `classes` are in the order of its outputs: a
     list, or a text file with one to a line. `trained_mix` gives the rough shares in which its
-    training saw them.
+    training saw them. Without it they are estimated from `data`.
 
     `preprocessing` has the keys size, mean and std, and may have resize, stretch and
     interpolation. Without it, a network of timm gets what timm publishes for it.
@@ -86,11 +87,13 @@ def import_model(
     foreign = ForeignClassifier.build(library, name, weights, prepared, len(names))
     form = foreign.architecture.form
     source, unreadable = read_source(dataset, data, labels, patients, form, names)
-    model, accuracy = import_source(foreign, source, recipe, choose_device(device), shares)
+    model, accuracy, estimated = import_source(
+        foreign, source, recipe, choose_device(device), shares
+    )
     if path:
         model.save(path)
     images = len(source.train.labels) + len(source.val.labels)
-    return Import(model, prepared, accuracy, images, unreadable)
+    return Import(model, prepared, accuracy, images, unreadable, estimated)
 
 
 def _split_name(network: str) -> tuple[Library, str]:

@@ -1,6 +1,5 @@
-"""Reading a checkpoint that another program wrote, and fitting it to its network."""
+"""Reading a checkpoint that another program wrote, without running any code in it."""
 
-import logging
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,29 +10,24 @@ from torch import Tensor
 from torch.serialization import safe_globals
 
 from locum.common.errors import InputError
-from locum.common.method.imported import Parted
-from locum.common.method.linear import Linear
-
-log = logging.getLogger(__name__)
 
 Weights = dict[str, Tensor]
 
 # Where training scripts keep the weights, beside their optimiser's state.
 _WRAPPERS = ("state_dict", "model_state_dict", "model_state", "model", "net", "network", "module")
-# Parts that serve training alone.
-_UNUSED = re.compile(
-    r"(^|\.)(AuxLogits|aux[12]|criterion|loss\w*)\.|num_batches_tracked$|^n_averaged$"
+# The command line that timm saves, and all that NumPy 1 and 2 rebuild a number or an array with.
+_SKIPPED = (
+    *("argparse.Namespace", "builtins.bytes", "numpy.dtype", "numpy.ndarray"),
+    *("numpy.core.multiarray.scalar", "numpy.core.multiarray._reconstruct"),
+    *("numpy._core.multiarray.scalar", "numpy._core.multiarray._reconstruct"),
 )
-_LUMA = (0.299, 0.587, 0.114)  # as Pillow turns colour to grey
 _ALONE = "the weights alone: torch.save(model.state_dict(), 'weights.pt')"
 
 
-class MisfitError(ValueError):
-    """The weights are not those of this network."""
-
-
 class _Skipped:
-    """Stands in for the command line that timm's training script saves beside the weights."""
+    """Stands in for an object that no network needs, so that its own code never runs."""
+
+    def __init__(self, *arguments: object) -> None: ...
 
     def __setstate__(self, state: object) -> None: ...
 
@@ -48,76 +42,42 @@ def read_weights(path: Path) -> Weights:
         if is_safetensors:
             return load_file(path)
         # Given a path, torch would go by its suffix.
-        with path.open("rb") as file, safe_globals([(_Skipped, "argparse.Namespace")]):
+        with path.open("rb") as file, safe_globals([(_Skipped, name) for name in _SKIPPED]):
             content = torch.load(file, map_location="cpu", weights_only=True)
-    except Exception:  # Both raise many kinds. Torch's advice, to run the file, is not passed on.
+    except Exception as error:  # Both raise many kinds. Torch's advice is to run the file.
+        named = re.search(r"GLOBAL ([\w.]+)", str(error))
+        cause = f"holds the Python object {named[1]}" if named else "is damaged, or holds objects"
         raise InputError(
-            f"{path} is damaged, or holds Python objects besides its weights. Locum does not load "
-            f"those, since they can run code. Where the model was trained, save {_ALONE}"
+            f"{path} {cause}. Locum loads only weights and plain values, since other objects can "
+            f"run code. Where the model was trained, save {_ALONE}"
         ) from None
     return unwrap(content, path)
 
 
 def unwrap(content: object, origin: object) -> Weights:
-    """The weights by name, wherever a training script has put them."""
-    while isinstance(content, Mapping):
-        if content and all(isinstance(value, Tensor) for value in content.values()):
-            return {str(name): value.detach().cpu() for name, value in content.items()}
-        wrapper = next((key for key in _WRAPPERS if isinstance(content.get(key), Mapping)), None)
-        if wrapper and any(re.search(r"(\b|_)ema(\b|_)", str(key)) for key in content):
-            log.warning("%s also holds averaged (EMA) weights. Locum takes '%s'.", origin, wrapper)
-        content = content[wrapper] if wrapper else None
+    """The weights by name, wherever a training script has put them.
+
+    An averaged copy that lies beside them is among them, with its key before each name.
+    """
+    if weights := _tensors_in(content):
+        return weights
     raise InputError(
         f"{origin} holds no weights by name, at its top or under {', '.join(_WRAPPERS)}. "
         f"Save {_ALONE}"
     )
 
 
-def load_into(network: Parted, weights: Weights, may_be_grey: bool) -> Linear:
-    """Give the body its weights, all of them, and return the last layer."""
-    wanted = {k: v for k, v in network.body.state_dict().items() if not _UNUSED.search(k)}
-    given = _without_prefix({k: v for k, v in weights.items() if not _UNUSED.search(k)}, wanted)
-    if missing := [name for name in wanted if name not in given]:
-        raise MisfitError(f"it lacks {len(missing)} of the network's weights, such as {missing[0]}")
-    body = {name: given.pop(name) for name in wanted}
-    for name, like in wanted.items():
-        if like.dim() == body[name].dim() == 4 and (like.shape[1], body[name].shape[1]) == (3, 1):
-            if not may_be_grey:
-                raise MisfitError("it takes grey pictures, and so needs one mean and one std")
-            body[name] = body[name].float() * torch.tensor(_LUMA).view(1, 3, 1, 1)
-        if body[name].shape != like.shape:
-            raise MisfitError(
-                f"its {name} has the shape {list(body[name].shape)}, and not {list(like.shape)}"
-            )
-    # Older releases of timm saved some tables that a network now works out for itself.
-    tables = dict(network.body.named_buffers())
-    last = _last_layer({k: v for k, v in given.items() if k not in tables}, network.width)
-    if not all(values.isfinite().all() for values in (*body.values(), last.weights, last.bias)):
-        raise MisfitError("some of its weights are not finite numbers")
-    network.body.load_state_dict(body, strict=False)
-    return last
+def averaging(name: str) -> int:
+    """How often a name says that its weights are a moving average (EMA)."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+    return sum(word.lower() in ("ema", "averaged", "swa") for word in words)
 
 
-def _without_prefix(given: Weights, wanted: Weights) -> Weights:
-    """DataParallel, torch.compile and Lightning each put a name of their own in front."""
-    longest = max(wanted, key=len)
-    found = (name.removesuffix(longest) for name in given if f".{name}".endswith(f".{longest}"))
-    prefix = min(found, key=len, default="")
-    return {name.removeprefix(prefix): values for name, values in given.items()}
-
-
-def _last_layer(left: Weights, width: int) -> Linear:
-    """Under any name, since fine-tuning often puts it behind a dropout or beside the network."""
-    parts = {name.rpartition(".")[2]: values for name, values in left.items()}
-    if len({name.rpartition(".")[0] for name in left}) > 1 or parts.keys() - {"weight", "bias"}:
-        raise MisfitError(
-            "it has more than one layer's weights that the network lacks, among them "
-            + ", ".join(list(left)[:6])
-        )
-    weight = parts.get("weight", torch.empty(0))
-    if weight.dim() < 2 or weight.flatten(1).shape[1] != width:
-        raise MisfitError(f"it has no last layer that takes the network's {width} features")
-    bias = parts.get("bias", torch.zeros(len(weight)))
-    if bias.shape != weight.shape[:1]:
-        raise MisfitError("its last layer's bias and weight differ in their number of classes")
-    return Linear(weight.flatten(1).float().T, bias.float())
+def _tensors_in(content: object) -> Weights:
+    if not isinstance(content, Mapping):
+        return {}
+    own = {str(k): v.detach().cpu() for k, v in content.items() if isinstance(v, Tensor)}
+    weights = next(filter(None, (_tensors_in(content.get(key)) for key in _WRAPPERS)), own)
+    for key in (key for key in content if averaging(str(key))):
+        weights |= {f"{key}.{name}": values for name, values in _tensors_in(content[key]).items()}
+    return weights

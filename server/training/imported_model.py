@@ -7,6 +7,7 @@ from typing import Self, cast
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torch.nn import functional
@@ -25,11 +26,13 @@ from locum.common.model.shared import SharedModel
 from locum.common.scoring.intervals import Estimate, paired_difference, share
 from locum.common.study import Recipe
 from locum.server.training.fitting import SourceFeatures, by_class, critical_classes
-from locum.server.training.foreign_weights import MisfitError, Weights, load_into
+from locum.server.training.foreign_weights import Weights
 from locum.server.training.imported_head import fit_unknown, head_like, widths_for
 from locum.server.training.preprocessing import Preprocessing
 from locum.server.training.source_data import SourceData
+from locum.server.training.trained_mix import estimate_mix
 from locum.server.training.views import encode_views
+from locum.server.training.weight_matching import MisfitError, load_into
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +58,7 @@ class ForeignClassifier:
         architecture = validate(Architecture, given | {"imported": imported}, "the network")
         try:
             network = build_parted(library, name, prepared.size)
-            last = load_into(network, weights, prepared.is_grey)
+            last = load_into(network, weights, classes, prepared.is_grey)
         except ImportedError as error:
             raise InputError(f"Cannot import {library}/{name}: {error}.") from error
         except MisfitError as error:
@@ -76,8 +79,8 @@ def import_source(
     recipe: Recipe,
     device: torch.device,
     shares: Sequence[float] | None = None,
-) -> tuple[SharedModel, Estimate]:
-    """The model, and its balanced accuracy on the given images.
+) -> tuple[SharedModel, Estimate, dict[str, Estimate] | None]:
+    """The model, its balanced accuracy on the given images, and the `shares` if it estimated them.
 
     The last layer gives both the head's share of the evidence and the linear term's. So at the
     source nothing changes, and at a site the guides weigh as much as in any other model.
@@ -85,10 +88,9 @@ def import_source(
     `shares` are those in which the classifier saw its classes. They move from its logits to the
     model's prior, which changes no probability, and lets a site put its own in their place.
     """
-    settings, classes = recipe.train, len(data.classes)
+    settings, estimated = recipe.train, None
     titles = by_class(settings.titles, data.classes, "train.titles")
     alerts = critical_classes(settings, data.classes)
-    prior = floored(torch.tensor(shares) if shares else torch.ones(classes))
     with seeded(recipe.seed):
         extractor = on_whole_output(foreign.trunk).to(device)
         train, val = encode_views(data, extractor, settings.augmentation, recipe.seed, None)
@@ -98,7 +100,17 @@ def import_source(
                 "The network's features of these images are all alike, or out of range. "
                 "Check the checkpoint, the mean and the std."
             )
-        accuracy = _checked_accuracy(foreign.last(outputs), data)
+        logits, labels = foreign.last(outputs), torch.cat([data.train.labels, data.val.labels])
+        accuracy = _checked_accuracy(logits, labels.numpy(), data)
+        if not shares:
+            estimated = dict(zip(data.classes, estimate_mix(logits, labels), strict=True))
+            shares = [each.value for each in estimated.values()]
+            log.warning(
+                "The shares in which the checkpoint's training saw the classes are estimated from "
+                "these images: %s. If you know them, give them with --trained-mix.",
+                ", ".join(f"{name} {each}" for name, each in estimated.items()),
+            )
+        prior = floored(torch.tensor(shares))
 
         stage = cast(Selection, extractor.stage)
         stage.standardise(train.values)
@@ -121,17 +133,18 @@ def import_source(
     assumed, part = tuple(prior.tolist()), settings.head_share
     calibration = Calibration(temperature=gain / part, prior=assumed, decision_prior=assumed)
     model = model.described(calibration=calibration, head_share=part)
-    return features.describe(replace(model, linear=(1 - part) * last), titles, alerts), accuracy
+    model = features.describe(replace(model, linear=(1 - part) * last), titles, alerts)
+    return model, accuracy, estimated
 
 
-def _checked_accuracy(logits: Tensor, data: SourceData) -> Estimate:
+def _checked_accuracy(logits: Tensor, labels: NDArray[np.int64], data: SourceData) -> Estimate:
     """A checkpoint names no classes, so only the labels can show that they are out of order."""
-    labels, chosen = torch.cat([data.train.labels, data.val.labels]).numpy(), logits.argmax(dim=1)
+    chosen = logits.argmax(dim=1).numpy()
     classes, patients = np.array(data.classes), data.train.patients + data.val.patients
     confusion = np.zeros((len(classes), len(classes)))
-    np.add.at(confusion, (chosen.numpy(), labels), 1 / np.bincount(labels)[labels])
+    np.add.at(confusion, (chosen, labels), 1 / np.bincount(labels)[labels])
     order = linear_sum_assignment(confusion, maximize=True)[1]
-    hits, reordered = chosen.numpy() == labels, order[chosen.numpy()] == labels
+    hits, reordered = chosen == labels, order[chosen] == labels
     accuracy = share(hits, patients, classes[labels])
     if paired_difference(reordered, hits, patients, classes[labels]).low > 0:
         raise InputError(

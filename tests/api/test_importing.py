@@ -162,6 +162,18 @@ def test_a_simulation_starts_from_it(imported, sites, tmp_path):
     assert api.load(tmp_path / "federated.safetensors").manifest.rap_rounds > 0
 
 
+def test_a_mix_that_is_not_given_is_estimated_and_said(network, labelled, caplog):
+    weights = network.state_dict()
+    leaning = weights | {"fc.bias": weights["fc.bias"] + torch.tensor([3.0, 0, 0, 0])}
+    plain, done = (import_weights(each, labelled) for each in (weights, leaning))
+    assert done.estimated_mix["speckled"].value > plain.estimated_mix["speckled"].value + 20
+    shares = [done.estimated_mix[name].value / 100 for name in CLASSES]
+    assert done.model.manifest.calibration.prior == pytest.approx(shares, abs=1e-3)
+    assert str(done.estimated_mix["speckled"]) in caplog.text
+    given = import_weights(weights, labelled, trained_mix=dict.fromkeys(CLASSES, 1))
+    assert given.estimated_mix is None
+
+
 def test_timms_published_preprocessing_is_the_default(network, labelled, photos):
     model = import_weights(network.state_dict(), labelled, preprocessing=None).model
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
