@@ -108,12 +108,18 @@ def deployment(study_sites, tmp_path):
 
 
 @pytest.fixture
-def stored(tmp_path, monkeypatch):
-    """The working folder, with all that 0.1.0 stored."""
+def release():
+    """Whose archive `stored` holds. A test chooses another by a parameter of this name."""
+    return "0.1.0"
+
+
+@pytest.fixture
+def stored(release, tmp_path, monkeypatch):
+    """The working folder, with all that a release stored."""
     from tests.common.migrations.archive import unpack
 
     monkeypatch.chdir(tmp_path)
-    yield unpack("stored", tmp_path)
+    yield unpack("stored", tmp_path, release)
     shutil.rmtree(tmp_path)
 
 

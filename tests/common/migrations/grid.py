@@ -1,4 +1,4 @@
-"""A deployment's two Flower apps in one process. It uses only names that 0.1.0 made public."""
+"""A deployment's two Flower apps in one process."""
 
 import json
 from pathlib import Path

@@ -1,10 +1,10 @@
-"""Archive what users store, with a released Locum: `python -m tests.common.migrations.make FOLDER`.
+"""Archive what users store, with Locum 0.2.0: `python -m tests.common.migrations.make FOLDER`.
 
-Run it with the Python of that release's own environment. It drives the command line, and imports
-a few private names as 0.1.0 spells them. The images are synthetic, and the networks are toys.
+Run it with the Python of that release's own environment, since it imports private names as 0.2.0
+spells them. The images are synthetic, and the networks are toys. The script that made the archive
+of 0.1.0 is in the history of this file.
 """
 
-import argparse
 import contextlib
 import io
 import json
@@ -15,29 +15,42 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import timm
 import torch
 from PIL import Image
+from pydicom.dataset import Dataset, FileMetaDataset
+from pydicom.uid import ExplicitVRLittleEndian, SecondaryCaptureImageStorage, generate_uid
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from locum import client  # noqa: F401  It switches off Flower's outside calls.
-from locum.cli.main import build_parser, main
+from locum.cli.main import main
+from locum.client.adapt.refresh import refresh
+from locum.client.daemon.model_store import ModelStore
+from locum.client.data.identity import file_digest
+from locum.client.data.image_folder import scan
+from locum.client.data.labels import read_site_labels
+from locum.client.folder import SiteFolder
+from locum.common.data.datasets import open_dataset
 from locum.common.method import backbones
+from locum.common.protocol.ledger import read_ledger
+from locum.common.protocol.peers import read_peers
 from locum.export import Predictor
-from locum.server import training
+from locum.server.folder import ServerFolder
+from locum.server.training import source_model
 from locum.simulations import synthetic
 from tests.common.migrations.grid import LocalGrid, StoppedError
 
 PLACEHOLDER = "/archive"  # stands for the folder in which the archive is unpacked
+CLASSES = ["even", "irregular", "ringed"]
 STUDY = """
 synthetic = true
-source = { data = "data/source", withhold = ["speckled"] }
-sites = [{ name = "warm" }, { name = "cool" }, { name = "dim", rap = false }]
+source = { data = "data/source" }
+sites = [{ name = "warm" }, { name = "cool" }, { name = "dim", rap = false }, { name = "faded" }]
 model = { backbone = "small", image_size = 32, bottleneck = [16, 16, 8] }
 rap = { rounds = 2, local_steps = 1, source_steps = 1, tolerance = 1 }
-sap = { steps = 10, adapter = "never", max_distance = 100, min_guide_images = 5, margin = 0 }
-increment = { steps = 10 }
-federation = { head_tolerance = 1 }
+sap = { steps = 10, min_guide_images = 5 }
+federation = { head_tolerance = 1, pool_tolerance = 1 }
 
 [train]
 steps = 300
@@ -45,27 +58,35 @@ learning_rate = 0.008
 augmentation = "geometric"
 alerts = { ringed = 0.9 }
 titles = { ringed = "Ringed patch" }
-site_bias = { irregular = 0.5 }
 """
 NETWORKS = """
-train = { weights = "none", companion_weights = "none", steps = 1, learning_rate = 1e-30 }
-
-[model]
-backbone = "resnet18"
-backbone_size = 32
-companion = "facebook/dinov2-small"
-image_size = 56
-bottleneck = [8, 8, 8]
+train = { weights = "none", steps = 1, learning_rate = 1e-30, augmentation = "none" }
+model = { image_size = 56, bottleneck = [8, 8, 8] }
 """
 ADAPTATIONS = {
     "adapted": "",
-    "adapter": "--config adapter.toml",
     "case-mix": "--case-mix even=70,irregular=20,ringed=10",
-    "labels": "--labels data/labels.csv",
+    "labels": "--labels data/warm/groups.csv",
     "new-class": "--new-class speckled=data/speckled --onward bundles/onward.safetensors",
-    "everything": "--config adapter.toml --labels data/labels.csv "
-    "--new-class speckled=data/speckled --case-mix even=5,irregular=2,ringed=2,speckled=1",
+    "everything": "--labels data/warm/groups.csv --new-class speckled=data/speckled "
+    "--case-mix even=5,irregular=2,ringed=2,speckled=1",
 }
+# Each patient has two images. What a site's table leaves out, the console may label.
+SITES = {
+    # A `group` column, and console labels on images that name no patient.
+    "warm": "--share all --labels data/warm/groups.csv --new-class speckled=data/speckled",
+    # A `patient` column, and a table of held-out patients.
+    "cool": "--share all --labels data/cool/patients.csv --eval-labels data/cool/held-out.csv "
+    "--promote auto --case-mix even=2,irregular=1,ringed=1",
+    # DICOM files and a budget. A `group` column names some patients as their Patient ID does.
+    "dim": "--share all --epsilon 8 --labels data/dim/groups.csv",
+    # No table and no patient at all.
+    "faded": "--share all --secure",
+}
+IMAGES = {"source": 150, "warm": 54, "cool": 60, "dim": 48, "faded": 42}
+# A site takes part in the rounds only if its camera is near the source's.
+REDS = {"source": 1, "warm": 1.01, "cool": 0.99, "dim": 1.02, "faded": 0.995}
+PEOPLE = ("first user", "second user")
 
 
 def locum(command):
@@ -74,30 +95,62 @@ def locum(command):
     return printed.getvalue()
 
 
-def draw_images():
-    for seed, (name, count) in enumerate(
-        {"source": 150, "warm": 48, "cool": 32, "dim": 32}.items()
-    ):
-        camera, random = synthetic.CAMERAS[name], np.random.default_rng(seed)
-        synthetic.write_site(Path("data", name), camera, count, random, 32)
-    rows = [line.split(",") for line in Path("data/warm/labels.csv").read_text().split()[1:]]
-    known = [f"{Path(image).name},{label}" for image, label, _ in rows if label != "speckled"]
-    Path("data/labels.csv").write_text("\n".join(["image,label", *known[:24]]))
+def label_of(number):
+    return CLASSES[number // 2 % 3]
 
+
+def image_of(site, number):
+    return f"{number:04}.{'dcm' if site == 'dim' else 'jpg'}"
+
+
+def write_table(path, site, column, numbers, patient="P{:03}"):
+    rows = [f"images/{image_of(site, n)},{label_of(n)},{patient.format(n // 2)}" for n in numbers]
+    Path(path).write_text("\n".join([f"image,label,{column}", *rows, ""]))
+
+
+def write_dicom(path, image, patient):
+    file = Dataset()
+    file.file_meta = FileMetaDataset()
+    file.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+    file.SOPClassUID, file.Modality, file.PatientID = SecondaryCaptureImageStorage, "XC", patient
+    file.set_pixel_data(np.asarray(image) & 0xF8, "RGB", 8)  # Fewer levels pack better.
+    file.SOPInstanceUID = generate_uid(entropy_srcs=[path.name])
+    file.save_as(path, enforce_file_format=True)
+
+
+def draw_images():
     random = np.random.default_rng(9)
 
-    def draw(kind, camera):
+    def draw(kind, site, size=(32, 32)):
+        camera = synthetic.Camera((REDS[site], 1, 2 - REDS[site]))
         scene = synthetic.draw_scene(kind, random)
-        return Image.fromarray(synthetic.CAMERAS[camera].photograph(scene, random))
+        return Image.fromarray(camera.photograph(scene, random)).resize(size)
+
+    for site, count in IMAGES.items():
+        Path("data", site, "images").mkdir(parents=True)
+        for number in range(count):
+            path = Path("data", site, "images", image_of(site, number))
+            if site == "dim":
+                write_dicom(path, draw(label_of(number), site), f"D{number // 2:03}")
+                Path("data/scans", label_of(number)).mkdir(parents=True, exist_ok=True)
+                shutil.copy(path, Path("data/scans", label_of(number)))
+            else:
+                draw(label_of(number), site).save(path, quality=90, optimize=True)
+    write_table("data/source/labels.csv", "source", "patient", range(150), "{}")
+    write_table("data/source/groups.csv", "source", "group", range(150))
+    write_table("data/warm/groups.csv", "warm", "group", range(30))
+    write_table("data/cool/patients.csv", "cool", "patient", range(18), "{:03}")
+    write_table("data/cool/held-out.csv", "cool", "patient", range(36, 60), "{:03}")
+    write_table("data/dim/groups.csv", "dim", "group", range(0, 18, 2), "D{:03}")
 
     for folder in ("data/speckled", "probes"):
         Path(folder).mkdir()
     for number in range(10):
-        draw("speckled", "warm").resize((32, 32)).save(f"data/speckled/{number}.jpg")
+        draw("speckled", "warm").save(f"data/speckled/{number}.jpg")
     for kind in synthetic.CLASS_SHARES:
         for camera in ("source", "warm"):
-            draw(kind, camera).resize((32, 32)).save(f"probes/{kind}-{camera}.png")
-    draw("ringed", "cool").resize((56, 40)).save("probes/oblong.png")
+            draw(kind, camera).save(f"probes/{kind}-{camera}.png")
+    draw("ringed", "cool", (56, 40)).save("probes/oblong.png")
     Image.new("RGB", (32, 32), "blue").save("probes/blank.png")
 
 
@@ -112,9 +165,19 @@ def sparse_block(*shape, block=backbones._block):
 
 
 def make_models():
+    """Returns each source bundle's data, and the split that each of its images was in."""
     Path("study.toml").write_text(STUDY)
-    Path("adapter.toml").write_text(STUDY.replace('"never"', '"always"'))
-    locum("train data/source-classes.csv --config study.toml --out bundles/source.safetensors")
+    Path("untrained.toml").write_text(STUDY.replace("300", "1").replace("0.008", "1e-30"))
+    splits = {}
+    for name, data, config in (
+        ("source", "data/source", "study"),
+        ("source-by-group", "data/source/groups.csv", "untrained"),
+        ("source-by-folder", "data/scans", "untrained"),
+    ):
+        bundle = f"bundles/{name}.safetensors"
+        locum(f"train {data} --config {config}.toml --out {bundle}")
+        images = {relative(s.path): s.split for s in open_dataset(Path(data)).samples}
+        splits[bundle] = {"data": data, "images": images}
     common = "data/warm/images --site warm --no-cache --config study.toml"
     for name, flags in ADAPTATIONS.items():
         locum(f"adapt bundles/source.safetensors {common} {flags} --out bundles/{name}.safetensors")
@@ -125,77 +188,190 @@ def make_models():
     export = "export bundles/everything.safetensors"
     locum(f"{export} --out models/fp32.onnx --validate data/source --split all")
     locum("export bundles/source.safetensors --out models/int8.onnx --int8 data/source/images")
+    return splits
+
+
+def relative(path):
+    return str(path.absolute().relative_to(Path.cwd()))
+
+
+def edit(path, old, new):
+    assert old in path.read_text(), (path, old)
+    path.write_text(path.read_text().replace(old, new))
+
+
+def use_console(root, numbers):
+    """Two people take turns. One mends a slip, one skips an image, and one overrules the other."""
+    folder, (first, second) = SiteFolder.open(root), PEOPLE
+    journal, images = folder.label_journal, folder.config.images
+
+    def image(number):
+        name = image_of(root.name, number)
+        return name, file_digest(images / name)
+
+    slip, skipped, overruled, *others = numbers
+    journal.label(first, *image(slip), label_of(slip + 2))
+    journal.skip(second, *image(skipped))
+    journal.undo(first)
+    journal.label(first, *image(slip), label_of(slip))
+    journal.label(first, *image(overruled), label_of(overruled + 2))
+    journal.label(second, *image(overruled), label_of(overruled))
+    for number in others:
+        journal.label(PEOPLE[number % 2], *image(number), label_of(number))
+    journal.undo(second)
+
+
+def adapt_again(root):
+    """As a running site does after any change."""
+    folder = SiteFolder.open(root)
+    refresh(folder, list(scan(folder)))
+
+
+def begin_study(study, file):
+    server = f"--dir {study}/server"
+    source = "--source bundles/source.safetensors"
+    locum(f"server init {server} --study {file} {source} --host localhost")
+    for name, flags in SITES.items():
+        invitation, request = f"{study}/{name}.invite", f"{study}/{name}.request"
+        locum(f"server invite {name} {server} --out {invitation}")
+        files = f"--images data/{name}/images --request {request}"
+        locum(f"site init {invitation} --dir {study}/{name} {files} {flags}")
+        edit(Path(study, name, "site.toml"), "seconds = 5", "seconds = 0")
+        # These sites have few images to score.
+        edit(Path(study, name, "policy.toml"), "scored_images = 10", "scored_images = 1")
+        locum(f"server admit {request} {server}")
+    locum(f"server peers --out {study}/peers.json {server}")
+    code = read_peers(Path(study, "peers.json")).code.replace(" ", "")
+    for name in SITES:
+        locum(f"site trust {study}/peers.json --code {code} --dir {study}/{name}")
+    use_console(Path(study, "warm"), range(30, 38))
+    use_console(Path(study, "dim"), [*range(1, 12, 2), *range(18, 34)])
+    use_console(Path(study, "faded"), range(26))
+
+
+def run_until(study, is_time):
+    server, looks = ServerFolder(Path(study, "server").absolute()), iter(range(200))
+
+    def stop():
+        next(looks)
+        if (history := server.history()) and is_time(history):
+            raise StoppedError
+
+    with contextlib.suppress(StoppedError):
+        LocalGrid(server.root, stop).run()
 
 
 def make_studies():
-    """Three sites, in a study that stops within RAP and in one that stops after a visit."""
+    """Four sites, in a study that stops within the rounds and in one that stops after visits."""
+    begin_study("mid-rap", "study.toml")
+    run_until("mid-rap", lambda history: history.rounds)
+
     Path("short.toml").write_text(STUDY.replace("rounds = 2", "rounds = 1"))
-    for study, file, is_time in (
-        ("mid-rap", "study.toml", lambda status: status["rounds_done"]),
-        ("mid-visits", "short.toml", lambda status: status["visited"]),
+    begin_study("mid-visits", "short.toml")
+    run_until("mid-visits", lambda history: history.batches)
+    warm, cool, dim, faded = (Path("mid-visits", name) for name in SITES)
+    # A fault in its settings makes faded reject its first model.
+    right, wrong = "\n[case_mix]\neven = 1\nirregular = 1\nringed = 1\n", "misspelt = 1\n"
+    (faded / "site.toml").write_text((faded / "site.toml").read_text() + right + wrong)
+    run_until("mid-visits", lambda history: len(history.visits) == len(SITES))
+    edit(faded / "site.toml", wrong, "")
+    for root in (warm, cool, dim, faded):
+        adapt_again(root)
+    # The later labels have yet to enter the pool.
+    for root, *sittings in (
+        (warm, range(38, 46), range(46, 52)),
+        (cool, range(18, 26), range(26, 34)),
+        (dim, range(34, 46)),
+        (faded, range(26, 40)),
     ):
-        server = f"--dir {study}/server"
-        source = "--source bundles/source.safetensors"
-        locum(f"server init {server} --study {file} {source} --host localhost")
-        for name, flags in {
-            "warm": "--share all --new-class speckled=data/speckled",
-            "cool": "--share updates,head --case-mix even=2,irregular=1,ringed=1 --promote auto",
-            "dim": "--share metrics --eval-labels data/dim/labels.csv",
-        }.items():
-            invitation, request = f"{study}/{name}.invite", f"{study}/{name}.request"
-            locum(f"server invite {name} {server} --out {invitation}")
-            files = f"--images data/{name}/images --request {request}"
-            locum(f"site init {invitation} --dir {study}/{name} {files} {flags}")
-            config = Path(study, name, "site.toml")
-            config.write_text(config.read_text().replace("seconds = 5.0", "seconds = 0.0"))
-            policy = config.with_name("policy.toml")  # These sites have few images to score.
-            policy.write_text(policy.read_text().replace("scored_images = 10", "scored_images = 1"))
-            locum(f"server admit {request} {server}")
-
-        def stop(server=server, is_time=is_time):
-            if is_time(json.loads(locum(f"server status {server} --json"))):
-                raise StoppedError
-
-        with contextlib.suppress(StoppedError):
-            LocalGrid(Path(study, "server").absolute(), stop).run()
+        for numbers in sittings:
+            use_console(root, numbers)
+            adapt_again(root)
+    for number in (1, 2, 3):
+        locum(f"site promote {number} --dir {warm}")
+    locum(f"site rollback --dir {warm}")
+    locum(f"site promote 2 --dir {faded}")
+    locum(f"site deliver --host localhost --out mid-visits/warm.link --dir {warm}")
     locum("server approve speckled --dir mid-visits/server")
 
 
 def make_finished_study():
-    """Only its results are kept."""
+    """Only its results and a site's evaluation are kept."""
     shutil.copytree("mid-visits", "finished")
-
-    def finish():
-        if "dim" in json.loads(locum("server status --dir finished/server --json"))["visited"]:
-            locum("server finish --no-wait --dir finished/server")
-
-    LocalGrid(Path("finished/server").absolute(), finish).run()
+    locum("server finish --no-wait --dir finished/server")
+    run_until("finished", lambda history: False)
     shutil.copy("finished/server/results.json", "results.json")
+    shutil.copy("finished/cool/evaluation.json", "evaluation.json")
     shutil.rmtree("finished")
 
 
+def site_facts(root):
+    folder = SiteFolder.open(root)
+    labels, index = read_site_labels(folder), ModelStore(folder).index()
+    images = sorted(folder.config.images.iterdir())
+    return {
+        "teaching": {one.image.name: one.name for one in labels.teaching},
+        "held_out": {one.image.name: one.name for one in labels.held_out},
+        "skipped": sorted(image.name for image in labels.skipped),
+        "patients": {image.name: labels.patients.group(image) for image in images},
+        "held_out_images": [image.name for image in images if labels.patients.is_held_out(image)],
+        "adapts_on": sorted(image.name for image in scan(folder)),
+        "console": [e.model_dump(mode="json") for e in folder.label_journal.standing().values()],
+        "ledger": [
+            {
+                "id": entry.id,
+                "patients": sorted(entry.patients),
+                "images": [image.name for image in images if file_digest(image) in entry.images],
+            }
+            for entry in read_ledger(folder.ledger).contributions
+        ],
+        "models": {
+            version.number: {"sha256": version.sha256, "warning": version.warning}
+            for version in index.versions
+        },
+        "used": index.used,
+    }
+
+
+def repeat_weights(network):
+    for name, weight in network.named_parameters():
+        period = weight.data.flatten()[:61]
+        if name.endswith("gamma"):  # At its start, a block of DINOv2 does next to nothing.
+            weight.data.fill_(0.5)
+        elif weight.numel() > len(period):
+            weight.data.copy_(torch.from_numpy(np.resize(period.numpy(), weight.shape)))
+    return network
+
+
 def make_networks():
-    """A bundle of the real architectures, whose weights repeat so that 120 MB pack to little."""
-
-    def repeating(recipe, build=training.initial_extractor):
-        extractor = build(recipe)
-        for name, weight in extractor.named_parameters():
-            period = weight.data.flatten()[:61]
-            if name.endswith("gamma"):  # At its start, a block of DINOv2 does next to nothing.
-                weight.data.fill_(0.5)
-            elif weight.numel() > len(period):
-                weight.data.copy_(torch.from_numpy(np.resize(period.numpy(), weight.shape)))
-        return extractor
-
-    training.initial_extractor = repeating
+    """The default architecture and an imported one, whose weights repeat and so pack to little."""
+    build = source_model.initial_extractor
+    source_model.initial_extractor = lambda *given: repeat_weights(build(*given))
     Path("networks.toml").write_text(NETWORKS)
-    path = "bundles/networks.safetensors"
-    locum(f"train data/source --config networks.toml --out {path}")
-    with safe_open(path, "pt") as file:
-        tensors, metadata = load_file(path), file.metadata()
+    default, imported = Path("bundles/networks.safetensors"), Path("bundles/imported.safetensors")
+    locum(f"train data/source --config networks.toml --out {default}")
+    with safe_open(default, "pt") as file:
+        tensors, metadata = load_file(default), file.metadata()
     tensors["guides/cholesky"] = tensors["guides/cholesky"].norm(dim=-1).diag_embed()
-    save_file(tensors, path, metadata)
-    return Path(path)
+    save_file(tensors, default, metadata)
+
+    torch.manual_seed(0)
+    network = repeat_weights(timm.create_model("test_resnet", num_classes=len(CLASSES)))
+    samples = open_dataset(Path("data/source")).samples
+    pixels = np.stack([Image.open(sample.path) for sample in samples])
+    images = torch.tensor(pixels).permute(0, 3, 1, 2) / 127.5 - 1
+    labels = torch.tensor([CLASSES.index(sample.label) for sample in samples])
+    vectors = [w for name, w in network.named_parameters() if w.dim() == 1 or "fc" in name]
+    optimiser = torch.optim.Adam(vectors, 0.02)
+    for _ in range(60):
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(network(images), labels).backward()
+        optimiser.step()
+    save_file(network.state_dict(), "foreign.safetensors")
+    flags = f"--classes {' '.join(CLASSES)} --size 32 --resize 34 --mean 0.5 --std 0.5"
+    flags += " --network timm/test_resnet"
+    locum(f"import foreign.safetensors data/source {flags} --out {imported}")
+    return [default, imported]
 
 
 def answers(path):
@@ -217,35 +393,14 @@ def answers(path):
     }
 
 
-def command_lines(parser, words=()):
-    """For each command, its shortest line, and that line with each flag and each choice."""
-    families = [a for a in parser._actions if isinstance(a, argparse._SubParsersAction)]
-    if families:
-        members = families[0].choices.items()
-        return [line for name, p in members for line in command_lines(p, (*words, name))]
-
-    def spellings(action):
-        sample = "a=1" if "=" in str(action.metavar) else "1"
-        values = [[]] if action.nargs == 0 else [[str(c)] for c in action.choices or [sample]]
-        flags = [[flag] for flag in action.option_strings] or [[]]
-        return [flag + value for flag in flags for value in values]
-
-    actions = [a for a in parser._actions if a.dest != "help"]
-    shortest = [*words, *(word for a in actions if a.required for word in spellings(a)[0])]
-    longer = [shortest + more for a in actions if not a.required for more in spellings(a)]
-    for line in (shortest, *longer):
-        build_parser().parse_args(line)
-    return [" ".join(line) for line in (shortest, *longer)]
-
-
 def printed_json():
-    commands = (
-        "evaluate models/fp32.onnx data/warm --json",
-        "evaluate bundles/source.safetensors data/source-classes.csv --split val --json",
+    commands = [
+        "evaluate models/fp32.onnx data/cool/held-out.csv --split all --json",
         "predict models/fp32.onnx probes/oblong.png --out -",
-        "server status --dir mid-visits/server --json",
-        "site status --dir mid-visits/warm --json",
-    )
+    ]
+    for study in ("mid-rap", "mid-visits"):
+        commands.append(f"server status --dir {study}/server --json")
+        commands += [f"site status --dir {study}/{name} --json" for name in SITES]
     return {command: json.loads(locum(command)) for command in commands}
 
 
@@ -253,7 +408,7 @@ def pack(archive, paths):
     def anonymous(member):
         return member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
 
-    with tarfile.open(archive, "w:xz", format=tarfile.GNU_FORMAT, preset=6) as packed:
+    with tarfile.open(archive, "w:xz", format=tarfile.GNU_FORMAT, preset=8) as packed:
         for path in sorted(paths, key=lambda path: (path.suffix, path)):
             if path.suffix in (".json", ".toml"):
                 path.write_text(path.read_text().replace(str(Path.cwd()), PLACEHOLDER))
@@ -263,26 +418,29 @@ def pack(archive, paths):
 def make(out):
     backbones._block = sparse_block
     draw_images()
-    rows = Path("data/source/labels.csv").read_text().split()
-    kept = [f"source/{row}" for row in rows[1:] if "speckled" not in row]
-    Path("data/source-classes.csv").write_text("\n".join([rows[0], *kept]))
-    make_models()
+    splits = make_models()
     make_studies()
     make_finished_study()
-    shutil.copytree(Path(synthetic.__file__).with_name("studies"), "shipped")
     models = [*Path().glob("bundles/*.safetensors"), *Path().glob("models/*.onnx")]
-    models += [Path("mid-visits/warm/model.onnx"), Path("mid-visits/warm/adapted.safetensors")]
+    models += [*Path().glob("mid-visits/*/model.onnx"), Path("mid-visits/warm/adapted.safetensors")]
+    sites = [Path(study, name) for study in ("mid-rap", "mid-visits") for name in SITES]
     expected = {
         "answers": {str(path): answers(path) for path in sorted(models)},
-        "command_lines": command_lines(build_parser()),
+        "splits": splits,
+        "sites": {str(root): site_facts(root) for root in sites},
         "printed": printed_json(),
     }
     Path("expected.json").write_text(json.dumps(expected))
+    shutil.rmtree("mid-rap/server/cache")  # The source's activations are large, and made again.
+    shutil.rmtree("mid-visits/server/cache")
     files = [path for path in Path().rglob("*") if path.is_file()]
-    pack(out / "stored.tar.xz", [p for p in files if "lock" not in p.name and "run" not in p.parts])
-    bundle = make_networks()
-    Path("networks.json").write_text(json.dumps(answers(bundle)))
-    pack(out / "networks.tar.xz", [bundle, Path("networks.json")])
+    pack(out / "stored.tar.xz", [p for p in files if p.suffix != ".lock" and "run" not in p.parts])
+
+
+def make_large(out):
+    bundles = make_networks()
+    Path("networks.json").write_text(json.dumps({str(path): answers(path) for path in bundles}))
+    pack(out / "networks.tar.xz", [*bundles, Path("networks.json")])
 
 
 if __name__ == "__main__":
@@ -290,3 +448,4 @@ if __name__ == "__main__":
     target.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         make(target)
+        make_large(target)

@@ -1,4 +1,4 @@
-"""A study that 0.1.0 began is finished by today's code, and its settings still hold."""
+"""A study that a release began is finished by today's code, and its settings still hold."""
 
 import hashlib
 import json
@@ -11,9 +11,17 @@ import tomli_w
 from locum.common.errors import InputError
 from locum.common.study import read_study
 from locum.export import Predictor
+from locum.server.folder import ServerFolder
 from locum.simulations.preparation import prepare
 from locum.simulations.simulation import Simulation
-from tests.common.migrations.archive import EXPECTED, assert_answers, leaves
+from tests.common.migrations.archive import (
+    EXPECTED,
+    RELEASES,
+    assert_answers,
+    expected,
+    from_release,
+    leaves,
+)
 from tests.common.migrations.grid import LocalGrid
 
 SITES = ["warm", "cool", "dim"]
@@ -48,6 +56,37 @@ def test_a_study_is_finished(stored, run, study, rounds):
         assert "speckled" in Predictor("mid-visits/cool/model.onnx").classes
         in_use = "mid-visits/warm/model.onnx"
         assert_answers(in_use, EXPECTED["answers"][in_use])
+
+
+@from_release("0.2.0")
+@pytest.mark.parametrize(("study", "rounds"), [("mid-rap", 2), ("mid-visits", 1)])
+def test_a_study_with_a_pool_is_finished(stored, release, run, study, rounds):
+    server, looks = ServerFolder(stored / study / "server"), iter(range(LOOKS))
+    sites, batches = ["warm", "cool", "dim", "faded"], server.history().batches
+
+    def finish_after_the_visits():
+        assert next(looks, None) is not None, "the study is stuck"
+        if set(server.history().visited) == set(sites):
+            run(f"server finish --no-wait --dir {server.root}")
+
+    LocalGrid(server.root, finish_after_the_visits).run()
+
+    history = server.history()
+    assert (server.is_finished, len(history.rounds)) == (True, rounds)
+    assert all(record.secure for record in history.rounds)
+    assert history.batches[: len(batches)] == batches
+    assert [(b.state, b.secure) for b in history.batches] == [("pooled", True)] * (len(batches) + 1)
+    assert "cool" in [site["name"] for site in json.loads(server.results.read_text())["sites"]]
+    run(f"server audit --dir {server.root}")
+    for site in sites:
+        run(f"site audit --dir {study}/{site}")
+        [result] = Predictor(f"{study}/{site}/model.onnx").predict(["probes/even-source.png"])
+        assert result.error is None
+    if study == "mid-visits":
+        # The approved class has travelled, and a model that a person chose has stayed in use.
+        assert "speckled" in history.manifest.classes
+        in_use = "mid-visits/warm/model.onnx"
+        assert_answers(in_use, expected(release)["answers"][in_use])
 
 
 def as_a_simulation(stored):
@@ -97,11 +136,16 @@ def test_a_simulation_is_taken_up_again_with_the_same_inputs_alone(stored):
         prepare(Simulation(**given))
 
 
+@from_release(*RELEASES)
 def test_the_results_of_a_finished_study_are_shown_again(stored, run):
     results = (stored / "results.json").rename(stored / "mid-visits/server/results.json")
     (results.parent / "finished").touch()
-    [dim] = json.loads(results.read_text())["sites"]
-    assert dim["name"] in run("server finish --dir mid-visits/server")
+    shown, sites = (
+        run("server finish --dir mid-visits/server"),
+        json.loads(results.read_text())["sites"],
+    )
+    assert sites
+    assert all(site["name"] in shown for site in sites)
 
 
 @pytest.mark.parametrize(
