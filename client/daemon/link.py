@@ -2,6 +2,7 @@
 
 import os
 import ssl
+import time
 import urllib.request
 from contextlib import suppress
 from pathlib import Path
@@ -10,10 +11,12 @@ import httpx
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
+from locum.client.daemon.claim import SILENCE_SECONDS, Claim
 from locum.client.folder import Connection, SiteFolder
 from locum.common.config import validate
 from locum.common.data.text import read_text
 from locum.common.errors import InputError, LocumError
+from locum.common.flower import KEY_IN_USE
 from locum.common.flower.fleet import FleetApi
 from locum.common.protocol.enrolment import key_fingerprint, public_pem
 from locum.common.protocol.version import PROTOCOL_HEADER, cure_at_site
@@ -49,14 +52,14 @@ def check_protocol(headers: httpx.Headers) -> None:
         raise LinkError(cure)
 
 
-def _read_key(path: Path) -> ec.EllipticCurvePrivateKey:
-    with suppress(OSError, ValueError, TypeError):
+def read_key(path: Path) -> ec.EllipticCurvePrivateKey:
+    with suppress(FileNotFoundError, ValueError, TypeError):
         key = load_ssh_private_key(path.read_bytes(), None)
         if isinstance(key, ec.EllipticCurvePrivateKey):
             return key
     raise InputError(
-        f"{path} is damaged or cannot be read. Restore it from a backup, or ask the coordinator to "
-        "revoke this site and invite it again."
+        f"{path} is damaged or missing. Ask the coordinator to run `locum server rekey`, and give "
+        "its file to `locum site rekey`. The site keeps everything else."
     )
 
 
@@ -67,7 +70,10 @@ class Link:
         server = folder.server
         self.address = with_port(server.host, server.port)
         self.trusted = folder.run / "trusted.pem"
-        self._node_file = folder.run / "node"
+        self._claim = Claim(folder.run / "node")
+        self._node = 0  # the SuperLink's number for this key
+        self._was_in_use = False
+        self._free_since: float | None = None
         self._proxy = proxy_for(server)
         authorities = [folder.ca, *([folder.root / server.extra_ca] if server.extra_ca else [])]
         write_file(self.trusted, "\n".join(map(read_text, authorities)))
@@ -78,7 +84,7 @@ class Link:
                 f"{' or '.join(map(str, authorities))} is damaged, or is not a CA certificate in "
                 "PEM. The coordinator has the study's, as tls/ca.pem."
             ) from error
-        key = _read_key(folder.key)
+        key = read_key(folder.key)
         self._fingerprint = key_fingerprint(public_pem(key.public_key()))
         self._fleet = FleetApi(f"https://{self.address}", key, self._tls, _TIMEOUT)
         go_offline(folder.run)
@@ -93,36 +99,62 @@ class Link:
                 f"https://{self.address}/", verify=self._tls, timeout=_TIMEOUT
             ).headers
         except httpx.HTTPError as error:
+            self._free_since = None
             raise LinkError(self._explain(error)) from error
 
     def knock(self) -> None:
-        """Check that the key is admitted, and end the stay of a SuperNode that was killed.
+        """Check that the key is admitted, and that no copy of this folder is connected with it.
+
+        After a copy was, the key must stay free for a while. Else this folder would take the
+        other's place whenever that one reconnects, or the server restarts.
+        """
+        self.leave()
+        free_since, self._free_since = self._free_since, None
+        try:
+            self._node = self._fleet.activate()
+            self._fleet.deactivate(self._node)
+        except httpx.HTTPStatusError as error:
+            self._was_in_use |= error.response.status_code == KEY_IN_USE
+            raise LinkError(self._explain_refusal(error.response.status_code)) from error
+        except httpx.HTTPError as error:
+            raise LinkError(self._explain(error)) from error
+        if self._was_in_use:
+            self._free_since = time.monotonic() if free_since is None else free_since
+            if time.monotonic() - self._free_since < SILENCE_SECONDS:
+                raise LinkError(self._explain_refusal(KEY_IN_USE))
+            self._was_in_use = False
+
+    def claim(self) -> Claim:
+        """Note that this folder's SuperNode is about to connect, after a `knock`."""
+        self._claim.make(self._node)
+        return self._claim
+
+    def leave(self) -> None:
+        """Tell the server that this folder's last SuperNode is gone, if it will listen.
 
         Flower would turn the next one away until that one's heartbeat had run out.
         """
-        self.leave()
-        try:
-            node = self._fleet.activate()
-            write_file(self._node_file, str(node))
-            self._fleet.deactivate(node)
-        except httpx.HTTPStatusError as error:
-            if error.response.status_code == httpx.codes.UNAUTHORIZED:
-                raise LinkError(
-                    "The server refuses this machine's clock. Set it by NTP."
-                ) from error
-            if error.response.status_code >= httpx.codes.BAD_GATEWAY:
-                raise LinkError("The server is starting or stopping. Try again soon.") from error
-            raise LinkError(
-                f"The server does not accept this site's key ({self._fingerprint}). Ask the "
-                "coordinator to admit the request, or whether the site was revoked."
-            ) from error
-        except httpx.HTTPError as error:
-            raise LinkError(self._explain(error)) from error
+        if (node := self._claim.node()) is not None:
+            with suppress(httpx.TransportError):
+                with suppress(httpx.HTTPStatusError):
+                    self._fleet.deactivate(node)
+                self._claim.drop()
 
-    def leave(self) -> None:
-        """Tell the server that this site's last SuperNode is gone, if it will listen."""
-        with suppress(httpx.HTTPError, OSError, ValueError):
-            self._fleet.deactivate(int(self._node_file.read_text()))
+    def _explain_refusal(self, status: int) -> str:
+        if status == KEY_IN_USE:
+            return (
+                f"This site's key ({self._fingerprint}) is in use: a copy of this folder is "
+                "connected with it. Stop one of the two for good, since each has a ledger of its "
+                "own. This one connects within about two minutes of the other's end."
+            )
+        if status == httpx.codes.UNAUTHORIZED:
+            return "The server refuses this machine's clock. Set it by NTP."
+        if status >= httpx.codes.BAD_GATEWAY:
+            return "The server is starting or stopping. Try again soon."
+        return (
+            f"The server does not accept this site's key ({self._fingerprint}). Ask the "
+            "coordinator to admit the request, or whether the key was shut out."
+        )
 
     def _explain(self, error: httpx.HTTPError) -> str:
         cause = str(error) or type(error).__name__

@@ -3,16 +3,19 @@
 import hashlib
 import logging
 import os
+import threading
+import time
 from dataclasses import replace
 from functools import partial
 
 from flwr.app import Context, Message
 
 from locum.client.app import app
+from locum.client.daemon.claim import RENEWAL_SECONDS
 from locum.client.daemon.link import Link
 from locum.client.folder import SiteFolder
 from locum.common.flower.envelope import seal
-from locum.common.flower.executors import SUPERNODE, ClientExecutor
+from locum.common.flower.executors import NEVER_CONNECTED, SUPERNODE, ClientExecutor
 from locum.common.flower.runtime import Runtime
 from locum.common.protocol.messages import Refusal
 from locum.common.protocol.version import app_bundle_hash
@@ -32,7 +35,9 @@ class SuperNode:
             f"--auth-supernode-private-key={folder.key}",
             "--max-retries=3",  # Then we knock again, and can say what is wrong.
         ]
+        self._claim = link.claim()
         self.process = spawn(command, os.environ, folder.run / "supernode.log")
+        threading.Thread(target=self._renew_claim, daemon=True).start()
         self._executor = ClientExecutor(runtime, partial(respond, folder))
 
     def serve_one(self) -> bool:
@@ -42,7 +47,13 @@ class SuperNode:
     def stop(self) -> None:
         self._executor.close()
         self.process.kill()
-        self.process.wait()
+        if self.process.wait() == NEVER_CONNECTED:  # A copy of the folder may have been quicker.
+            self._claim.drop()
+
+    def _renew_claim(self) -> None:
+        while self.process.poll() is None:
+            self._claim.renew()
+            time.sleep(RENEWAL_SECONDS)
 
 
 def respond(folder: SiteFolder, message: Message, context: Context, bundle: bytes) -> Message:

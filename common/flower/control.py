@@ -16,11 +16,23 @@ from flwr.proto.control_pb2 import (
 )
 from flwr.proto.fab_pb2 import Fab
 from flwr.supercore.control import ControlHttpClient
+from flwr.supercore.protobuf.client import ProtobufCall, ProtobufRequestContext
+
+
+class _Bearer:
+    def __init__(self, secret: str) -> None:
+        self._secret = secret
+
+    def intercept(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
+        context.request.headers["Authorization"] = f"Bearer {self._secret}"
+        return call_next(context)
 
 
 class ControlApi:
-    def __init__(self, address: str, trusted: bytes) -> None:
-        self._client = ControlHttpClient.from_server_address(address, False, trusted, [])
+    def __init__(self, address: str, trusted: bytes, secret: str) -> None:
+        self._client = ControlHttpClient.from_server_address(
+            address, False, trusted, [_Bearer(secret)]
+        )
 
     def is_ready(self) -> bool:
         try:

@@ -22,8 +22,9 @@ from locum.common.flower.runtime import Runtime, acquire
 # the server. This is the same program, made to end so that it can be restarted.
 SUPERNODE = (
     *(sys.executable, "-P", "-c"),
-    "import os; from flwr.supernode.cli import flower_supernode; flower_supernode(); os._exit(1)",
+    "import os; from flwr.supernode.cli import flower_supernode; flower_supernode(); os._exit(3)",
 )
+NEVER_CONNECTED = 1  # Flower's own exit status, when the SuperLink turns a SuperNode away
 
 
 def run_server_app(runtime: Runtime, app: ServerApp, run_config: dict[str, str]) -> None:

@@ -5,6 +5,8 @@ command exits 0 when a run fails, takes twice as long to start, and cannot pass 
 address. The deprecated function lasts as long as the minor version that is pinned.
 """
 
+import os
+import secrets
 from typing import Any
 
 from flwr.clientapp import ClientApp
@@ -20,6 +22,9 @@ def run_apps(
     server: ServerApp, client: ClientApp, nodes: int, cores_each: int, ray: dict[str, Any]
 ) -> None:
     """`ray` holds the arguments of `ray.init`."""
+    if ray["address"] == "local":
+        # Without a token, any user of the machine could have Ray run code under our name.
+        os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
     config: dict[str, Any] = {
         "client_resources": {"num_cpus": cores_each, "num_gpus": 0},
         "init_args": {**ray, "log_to_driver": False},

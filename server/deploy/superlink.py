@@ -1,9 +1,11 @@
-"""Flower's SuperLink, on loopback."""
+"""Flower's SuperLink, on loopback, behind a secret that only the server's folder holds."""
 
 import os
+import sys
 import time
 
 from locum.common.errors import LocumError
+from locum.common.flower import SECRET_FILE_VARIABLE
 from locum.common.flower.control import ControlApi
 from locum.common.flower.runtime import Runtime
 from locum.common.system.processes import free_port, spawn
@@ -28,15 +30,17 @@ class SuperLink:
         tls.issue(["127.0.0.1"])
         self._log = folder.run / "superlink.log"
         command = [
-            "flower-superlink",
+            *(sys.executable, "-P", "-m", "locum.common.flower.superlink"),
             *self.runtime.flags,
             "--enable-supernode-auth",
             f"--ssl-ca-certfile={tls.ca}",
             f"--ssl-certfile={tls.server}",
             f"--ssl-keyfile={tls.server}",
         ]
-        self.process = spawn(command, {**os.environ, "FLWR_LOG_LEVEL": "WARNING"}, self._log)
-        self.control = ControlApi(self.runtime.address, tls.ca.read_bytes())
+        secret = self.runtime.secret_file
+        settings = {"FLWR_LOG_LEVEL": "WARNING", SECRET_FILE_VARIABLE: str(secret)}
+        self.process = spawn(command, {**os.environ, **settings}, self._log)
+        self.control = ControlApi(self.runtime.address, tls.ca.read_bytes(), secret.read_text())
 
     def wait_until_ready(self) -> None:
         deadline = time.monotonic() + _START_SECONDS

@@ -61,7 +61,7 @@ def test_killing_the_server_its_superlink_and_a_site_loses_nothing(
     deployment.stop("server", signal.SIGKILL)
     deployment.start("server")
     deployment.wait_for("warm", "in round 3")
-    [superlink] = [p for p in marked(root / "server") if "flower-superlink" in str(p.cmdline())]
+    [superlink] = [p for p in marked(root / "server") if "flower.superlink" in str(p.cmdline())]
     superlink.kill()
     deployment.wait_for("cool", "stalled")
     deployment.stop("cool", signal.SIGKILL)
