@@ -106,7 +106,8 @@ def exit_after(work: Callable[[], int]) -> NoReturn:
     except Exception:
         traceback.print_exc()
     finally:
-        sys.stderr.flush()
+        with suppress(OSError):
+            sys.stderr.flush()
         os._exit(status)
 
 

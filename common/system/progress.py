@@ -4,7 +4,7 @@ import logging
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,7 +18,20 @@ T = TypeVar("T")
 class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), file=sys.stderr)  # A traceback is for the file.
+        with suppress(OSError):  # It may go to a file on a full disk.
+            tqdm.write(prefix + record.getMessage(), file=sys.stderr)  # with no traceback
+
+
+class _LogFile(logging.FileHandler):
+    """A full disk costs lines of the log, and neither a traceback for each nor the process."""
+
+    def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
+        if not isinstance(sys.exception(), OSError):
+            super().handleError(record)
+
+    def close(self) -> None:
+        with suppress(OSError):
+            super().close()
 
 
 def log_to_console() -> None:
@@ -31,7 +44,7 @@ def log_to_console() -> None:
 @contextmanager
 def logging_to(path: Path) -> Iterator[None]:
     """Also append Locum's log to a file, inside the block."""
-    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    handler = _LogFile(path, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     logger = logging.getLogger("locum")
     logger.setLevel(logging.INFO)

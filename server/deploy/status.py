@@ -16,6 +16,7 @@ from locum.common.scoring.intervals import Estimate
 from locum.common.system.progress import last_warnings
 from locum.common.system.state_folders import is_in_use
 from locum.server.deploy.certificates import TlsFiles
+from locum.server.deploy.disk import disk_fault
 from locum.server.deploy.registry import Member, Registry, read_registry
 from locum.server.folder import ServerFolder
 
@@ -94,15 +95,21 @@ def class_offers(folder: ServerFolder) -> list[Offer]:
 def server_status(folder: ServerFolder) -> ServerStatus:
     study, history, registry = folder.config.study, folder.history(), read_registry(folder)
     running, finished = is_in_use(folder.root), folder.is_finished
+    fault = None if finished else disk_fault(folder)
     if finished or not running:
         activity = Activity(doing="Finished" if finished else "Stopped")
     elif folder.activity.exists():
         activity = read_stored(Activity, folder.activity)
     else:
-        activity = Activity()
+        activity = Activity(doing="Waiting for room on the disk") if fault else Activity()
     results = read_results(folder.results) if finished else None
     names = dict.fromkeys([*(site.name for site in study.sites), *registry.sites])
     expiries = TlsFiles(folder.tls).expiries()
+    expiring = [
+        f"The {name} certificate expires on {expiry:%Y-%m-%d}. See `locum server renew`."
+        for name, expiry in expiries.items()
+        if expiry - datetime.now(UTC) < EXPIRY_WARNING
+    ]
     return ServerStatus(
         study=study.name,
         running=running,
@@ -121,11 +128,7 @@ def server_status(folder: ServerFolder) -> ServerStatus:
         batches=history.batches if history else (),
         errors=last_warnings(folder.log),
         certificates=expiries,
-        warnings=[
-            f"The {name} certificate expires on {expiry:%Y-%m-%d}. See `locum server renew`."
-            for name, expiry in expiries.items()
-            if expiry - datetime.now(UTC) < EXPIRY_WARNING
-        ],
+        warnings=[fault, *expiring] if fault else expiring,
     )
 
 

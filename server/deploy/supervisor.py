@@ -17,6 +17,7 @@ from locum.common.system.processes import allow_open_files, require_linux, spawn
 from locum.common.system.progress import logging_to
 from locum.common.system.state_folders import exclusive, remove_leftovers
 from locum.server.deploy.certificates import TlsFiles
+from locum.server.deploy.disk import disk_fault
 from locum.server.deploy.gateway import MAX_CONNECTIONS, find_nginx, start_gateway
 from locum.server.deploy.registry import read_registry
 from locum.server.deploy.superlink import SuperLink
@@ -25,6 +26,7 @@ from locum.server.folder import Endpoint, ServerFolder
 log = logging.getLogger(__name__)
 
 _LONGEST_PAUSE = 120
+_DISK_SECONDS = 2
 
 
 def serve(folder: ServerFolder) -> None:
@@ -33,23 +35,48 @@ def serve(folder: ServerFolder) -> None:
     require_linux()
     find_nginx()
     TlsFiles(folder.tls).check()
-    with exclusive(folder.root), logging_to(folder.log):
+    with exclusive(folder.root):
         _check_port(endpoint)
         remove_leftovers(folder.root)
+        _wait_for_room(folder)
         go_offline(folder.run)
         allow_open_files(MAX_CONNECTIONS)  # for the SuperLink too
-        pause = 1
-        while not folder.is_finished:
-            started = time.monotonic()
-            with supervising():
-                try:
-                    failure = _run_once(folder)
-                except httpx.HTTPError as error:
-                    failure = f"The SuperLink does not answer ({error})"
-            if failure:
-                pause = 2 if time.monotonic() - started > 600 else min(2 * pause, _LONGEST_PAUSE)
-                log.warning("%s. Starting again in %d s.", failure, pause)
-                time.sleep(pause)
+        with logging_to(folder.log):
+            _keep_running(folder)
+
+
+def _keep_running(folder: ServerFolder) -> None:
+    pause = 1
+    while not folder.is_finished:
+        started = time.monotonic()
+        with supervising():
+            try:
+                failure = _run_once(folder)
+            except httpx.HTTPError as error:
+                failure = f"The SuperLink does not answer ({error})"
+            except (LocumError, OSError) as error:
+                if not disk_fault(folder):
+                    raise
+                failure = str(error).removesuffix(".")
+        if not failure:
+            continue
+        folder.activity.unlink(missing_ok=True)  # No site is connected now.
+        remove_leftovers(folder.root)
+        if not _wait_for_room(folder):
+            pause = 2 if time.monotonic() - started > 600 else min(2 * pause, _LONGEST_PAUSE)
+            log.warning("%s. Starting again in %d s.", failure, pause)
+            time.sleep(pause)
+
+
+def _wait_for_room(folder: ServerFolder) -> bool:
+    """Returns whether it had to. The sites' work would be wasted while nothing can be saved."""
+    if not (fault := disk_fault(folder)):
+        return False
+    log.warning("%s The study then goes on by itself.", fault)
+    while disk_fault(folder):
+        time.sleep(_DISK_SECONDS)
+    log.info("The disk has room again.")
+    return True
 
 
 def _run_once(folder: ServerFolder) -> str | None:
