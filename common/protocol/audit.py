@@ -18,7 +18,9 @@ from locum.common.errors import InputError, LocumError
 from locum.common.record import Record
 from locum.common.system.files import tail
 
-Event = Literal["sent", "received", "rejected", "abandoned", "admitted", "revoked", "approved"]
+Event = Literal[
+    "sent", "received", "rejected", "abandoned", "admitted", "retired", "revoked", "approved"
+]
 
 _GENESIS = "0" * 64
 _LONGEST_ENTRY = 2048

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.serialization import (
     PublicFormat,
     load_pem_public_key,
 )
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from locum.common.names import SiteName
 from locum.common.protocol.version import PROTOCOL
@@ -42,7 +42,7 @@ Port = Annotated[int, Field(ge=1, le=65535)]
 PublicKey = Annotated[str, AfterValidator(_check_public_key)]
 
 
-class Invitation(Record):
+class _Invitation(Record):
     """Secret until it has been used: whoever holds it can ask to join as this site."""
 
     format_version: int = 1
@@ -54,6 +54,35 @@ class Invitation(Record):
     ca: str
     token: str
     expires: datetime
+
+
+class Invitation(_Invitation):
+    """For a new state folder."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_use(cls, given: object) -> object:
+        if isinstance(given, dict) and "retired_keys" in given:
+            raise ValueError(
+                "it replaces a key, so give it to `locum site rekey`. A new folder would have no "
+                "ledger, and would send the same patients again"
+            )
+        return given
+
+
+class KeyInvitation(_Invitation):
+    """For a new key in the state folder that the site has."""
+
+    retired_keys: tuple[str, ...]  # the fingerprints of those that the server has shut out
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_use(cls, given: object) -> object:
+        if isinstance(given, dict) and "retired_keys" not in given:
+            raise ValueError(
+                "it is not the file that the coordinator's `locum server rekey` writes"
+            )
+        return given
 
 
 class JoinRequest(Record):

@@ -58,13 +58,17 @@ def _problem(site: SiteRow, status: ServerStatus) -> str | None:
     if site.state == "not invited":
         return "No invitation has been written. Run `locum server invite NAME --out FILE`."
     if site.invitation_expires and site.invitation_expires < datetime.now(UTC):
-        return "The invitation has expired. Run `locum server invite NAME --out FILE` again."
+        command = "rekey" if site.state == "rekeying" else "invite"
+        return f"The invitation has expired. Run `locum server {command} NAME --out FILE` again."
+    if site.state == "rekeying":
+        return "The site has yet to send its new key. Then run `locum server admit REQUEST`."
     if site.invitation_expires:
         return "The site has yet to join. When its request comes, run `locum server admit REQUEST`."
     if site.name in status.awaiting and not site.connected:
         return (
             f"The study awaits the site, which is not connected or has just failed. {WHEN_AWAY} "
-            "If it will never come, `locum server revoke NAME` ends the wait."
+            "If it has lost its key, run `locum server rekey NAME --out FILE`. If it has left the "
+            "study for good, `locum server revoke NAME` ends the wait, and drops what it gave."
         )
     if site.last_visit == "update rejected":
         return (

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from filelock import FileLock
 
@@ -14,7 +14,14 @@ from locum.common.config import read_stored, validate, write_stored
 from locum.common.data.text import fold
 from locum.common.errors import InputError
 from locum.common.model.manifest import MAX_CLASSES
-from locum.common.protocol.enrolment import Invitation, JoinRequest, PublicKey, proof
+from locum.common.protocol.enrolment import (
+    Invitation,
+    JoinRequest,
+    KeyInvitation,
+    PublicKey,
+    key_fingerprint,
+    proof,
+)
 from locum.common.protocol.peers import Peers
 from locum.common.record import Record
 from locum.common.scoring.metrics import match_classes
@@ -26,7 +33,7 @@ INVITATION_LIFE = timedelta(days=30)
 
 
 class Member(Record):
-    state: Literal["invited", "admitted", "revoked"]
+    state: Literal["invited", "admitted", "rekeying", "revoked"]
     token: str | None = None  # until the invitation is used
     expires: datetime | None = None
     public_key: PublicKey | None = None
@@ -59,24 +66,36 @@ def read_registry(folder: ServerFolder) -> Registry:
 
 def invite(folder: ServerFolder, name: str, out: Path) -> Invitation:
     """Write an invitation. It replaces any earlier one of that site."""
-    endpoint = folder.endpoint
     with _editing(folder) as registry:
         name = _known_spelling(folder, registry, validate(Site, {"name": name}, "NAME").name)
-        if name in registry.admitted.values():
-            raise InputError(f"{name} is already admitted. To give it a new key, revoke it first.")
-        invitation = Invitation(
-            study=folder.config.study.name,
-            site=name,
-            host=endpoint.hosts[0],
-            port=endpoint.port,
-            ca=TlsFiles(folder.tls).authority(),
-            token=secrets.token_hex(32),
-            expires=datetime.now(UTC).replace(microsecond=0) + INVITATION_LIFE,
-        )
+        state = registry.sites[name].state if name in registry.sites else "invited"
+        if state in ("admitted", "rekeying"):
+            raise InputError(
+                f"{name} has already joined. To give it a new key, run `locum server rekey`."
+            )
+        invitation = Invitation(**_invitation_fields(folder, name))
         write_stored(out, invitation, 0o600)
         # A revoked site stays so until it is admitted again.
         registry.sites[name] = Member(
-            state="revoked" if name in registry.revoked else "invited",
+            state=state, token=invitation.token, expires=invitation.expires
+        )
+    return invitation
+
+
+def rekey(folder: ServerFolder, name: str, out: Path) -> KeyInvitation:
+    """Shut a site's key out, and invite it to make another. What it has contributed stays."""
+    with _editing(folder) as registry:
+        name = _known_spelling(folder, registry, name)
+        member = registry.sites.get(name)
+        if member is None or member.state == "invited":
+            raise InputError(f"No site '{name}' was admitted. `locum server status` lists them.")
+        registry.revoked_keys.extend(filter(None, [member.public_key]))
+        retired = tuple(map(key_fingerprint, registry.revoked_keys))
+        invitation = KeyInvitation(**_invitation_fields(folder, name), retired_keys=retired)
+        write_stored(out, invitation, 0o600)
+        folder.audit.record("retired", name, "key", (member.public_key or "").encode())
+        registry.sites[name] = Member(
+            state="revoked" if member.state == "revoked" else "rekeying",
             token=invitation.token,
             expires=invitation.expires,
         )
@@ -89,18 +108,20 @@ def admit(folder: ServerFolder, request: JoinRequest) -> None:
         member = registry.sites.get(name)
         if key in registry.revoked_keys:
             raise InputError(
-                f"This key was revoked. Invite {name} again, so that it makes another."
+                f"This key was revoked. With `locum server rekey`, {name} can make another."
             )
         if key.encode() in registry.admitted:
             raise InputError(f"This key is already admitted, as {registry.admitted[key.encode()]}.")
         if member and member.state == "admitted":
             raise InputError(f"The invitation of {name} was already used, with another key.")
+        again = "rekey" if member and member.state == "rekeying" else "invite"
+        cure = f"`locum server {again}` writes a new one."
         if not (
             member and member.token and hmac.compare_digest(proof(member.token, key), request.proof)
         ):
-            raise InputError(f"The request answers no open invitation of {name}. Invite it again.")
+            raise InputError(f"The request answers no open invitation of {name}. {cure}")
         if member.expires and member.expires < datetime.now(UTC):
-            raise InputError(f"The invitation of {name} has expired. Invite it again.")
+            raise InputError(f"The invitation of {name} has expired. {cure}")
         folder.audit.record("admitted", name, "key", key.encode())
         registry.sites[name] = Member(state="admitted", public_key=key)
 
@@ -108,9 +129,7 @@ def admit(folder: ServerFolder, request: JoinRequest) -> None:
 def revoke(folder: ServerFolder, name: str) -> str:
     """Shut a site out, or cancel its invitation, or stop waiting for it. Returns its name."""
     with _editing(folder) as registry:
-        name = _known_spelling(folder, registry, name)
-        if name not in (*registry.sites, *(site.name for site in folder.config.study.sites)):
-            raise InputError(f"There is no site '{name}'. `locum server status` lists them.")
+        name = known_site(folder, registry, name)
         key = registry.sites[name].public_key if name in registry.sites else None
         folder.audit.record("revoked", name, "key", (key or "").encode())
         registry.revoked_keys.extend([key] if key else [])
@@ -141,6 +160,25 @@ def write_peers(folder: ServerFolder, out: Path) -> Peers:
         raise InputError("No site is admitted yet. Write the list once they all are.")
     write_stored(out, peers)
     return peers
+
+
+def _invitation_fields(folder: ServerFolder, name: str) -> dict[str, Any]:
+    return {
+        "study": folder.config.study.name,
+        "site": name,
+        "host": folder.endpoint.hosts[0],
+        "port": folder.endpoint.port,
+        "ca": TlsFiles(folder.tls).authority(),
+        "token": secrets.token_hex(32),
+        "expires": datetime.now(UTC).replace(microsecond=0) + INVITATION_LIFE,
+    }
+
+
+def known_site(folder: ServerFolder, registry: Registry, name: str) -> str:
+    name = _known_spelling(folder, registry, name)
+    if name not in (*registry.sites, *(site.name for site in folder.config.study.sites)):
+        raise InputError(f"There is no site '{name}'. `locum server status` lists them.")
+    return name
 
 
 def _known_spelling(folder: ServerFolder, registry: Registry, name: str) -> str:

@@ -1,0 +1,26 @@
+"""What revoking a site would cost the study, for the coordinator to see first."""
+
+from locum.server.deploy.registry import known_site, read_registry
+from locum.server.folder import ServerFolder
+from locum.server.study.checkpoint import Checkpoint
+
+
+def what_revoking_drops(folder: ServerFolder, name: str) -> list[str]:
+    """The contributions that the server would lose for good, each in a phrase."""
+    registry = read_registry(folder)
+    name = known_site(folder, registry, name)
+    if not folder.checkpoint.exists():
+        return []
+    state = Checkpoint.load(folder.checkpoint).without(registry.revoked)
+    dropped = []
+    for number in sorted(state.batches.keys() - state.without({name}).batches.keys()):
+        batch = state.history.batches[number - 1]
+        others = ", ".join(site for site in batch.parts if site != name)
+        dropped.append(
+            f"batch {number} of the pool, with {batch.images} labelled images"
+            + (f"; it is one sum, so the labels of {others} in it go too" if others else "")
+        )
+    dropped += [f"its examples of the class '{new}'" for new in state.offers.get(name, {})]
+    if name in (*state.bundle.site_guides, *state.heads, *state.guides):
+        dropped.append("the head or the summaries of its images that it shared")
+    return dropped
