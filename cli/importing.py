@@ -31,7 +31,7 @@ class PreprocessingFlags:
     std: Annotated[list[float] | None, SEVERAL] = None
 
 
-def import_model(
+def import_(
     checkpoint: Path,
     data: Data,
     /,

@@ -13,7 +13,7 @@ from locum.cli import bench
 from locum.cli.adapt import adapt
 from locum.cli.evaluate import evaluate
 from locum.cli.export import export
-from locum.cli.importing import import_model
+from locum.cli.importing import import_
 from locum.cli.inspect import inspect
 from locum.cli.listen import listen
 from locum.cli.predict import predict
@@ -45,6 +45,8 @@ def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
         shell: The shell that will read it.
     """
     print(app.generate_completion(shell=shell))
+    if shell == "zsh":  # The script only defines this function.
+        print("compdef _cyclopts_locum locum")
 
 
 def _version() -> str:
@@ -74,7 +76,8 @@ def _add(family: App, extra: str | None, *commands: Command, **options: Any) -> 
     """Add commands that need an `extra` of the package. The help lists them in this order."""
     options |= {"default_parameter": _EVERY_FLAG, "version_flags": ()}
     for command in commands:
-        family.command(command, sort_key=len(_EXTRAS), **options)
+        name = command.__name__.rstrip("_")
+        family.command(App(name, default_command=command, sort_key=len(_EXTRAS), **options))
         _EXTRAS[command] = extra
 
 
@@ -84,9 +87,7 @@ def _family(name: str, summary: str) -> App:
 
 _add(app, "simulation", demo, simulate)
 _add(app, None, inspect)
-_add(app, "train", train)
-_add(app, "train", import_model, name="import")
-_add(app, "train", adapt, suggest, export)
+_add(app, "train", train, import_, adapt, suggest, export)
 _add(app, None, predict, evaluate, fetch)
 _add(app, "serve", serve)
 _add(app, "dicom", listen)

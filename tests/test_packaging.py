@@ -41,6 +41,8 @@ def test_the_base_install_predicts_and_names_a_missing_extra(wheel, source_model
     assert "0000.jpg" in subprocess.check_output(
         [program, "predict", source_model, sites / "warm"], text=True
     )
+    for words in (["inspect"], ["evaluate", source_model], ["train", "--help"]):
+        subprocess.run([program, *words, sites / "warm"], check=True)
     refused = subprocess.run([program, "demo"], capture_output=True, text=True, cwd=tmp_path)
     assert refused.returncode == 2
     assert '-m pip install "locum[simulation]"' in refused.stderr
