@@ -14,7 +14,7 @@ from locum.common.errors import InputError
 if TYPE_CHECKING:
     from locum.client.folder import SiteFolder
     from locum.common.data.layout import Layout
-    from locum.common.web.server import Certificate
+    from locum.common.web.certificates import Certificate
     from locum.server.folder import ServerFolder
 
 SEVERAL = Parameter(consume_multiple=1)  # values after one flag
@@ -159,7 +159,7 @@ class WebFlags:
     def credentials(self) -> "tuple[str | None, Certificate | None]":
         """The token and the certificate."""
         from locum.common.data.text import read_text
-        from locum.common.web.server import Certificate
+        from locum.common.web.certificates import Certificate
 
         token = os.environ.get("LOCUM_TOKEN") or None
         if self.token_file:
