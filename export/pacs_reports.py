@@ -3,7 +3,10 @@
 import logging
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
+
+from pydicom import Dataset
 
 from locum.common.data.errors import ImageError
 from locum.common.errors import LocumError
@@ -11,6 +14,7 @@ from locum.common.pacs.inbox import Inbox
 from locum.common.pacs.listener import listening
 from locum.common.pacs.sender import Sender, UnreachableError
 from locum.common.pacs.settings import WorkstationSettings
+from locum.common.system.files import write_file
 from locum.common.system.state_folders import exclusive
 from locum.export.predictor import Predictor
 from locum.export.service.live import LiveModel
@@ -26,11 +30,10 @@ def listen(model: LiveModel, settings: WorkstationSettings, base: Path, folder: 
     """Until interrupted. The settings' paths start at `base`, and images wait in `folder`."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with exclusive(folder, wait=0):
-        inbox, stop = Inbox(folder / "waiting", settings.pacs), threading.Event()
-        reporter = Reporter(inbox.folder, folder / "reported", Sender(settings, base))
+        reporter, stop = Reporter(folder, settings, base), threading.Event()
         threading.Thread(target=model.follow, args=(stop,), daemon=True).start()
         try:
-            with listening(settings.pacs, inbox, base):
+            with listening(settings.pacs, reporter.inbox, base):
                 while True:
                     time.sleep(_POLL_SECONDS if reporter.work(model) else _RETRY_SECONDS)
         finally:
@@ -40,12 +43,14 @@ def listen(model: LiveModel, settings: WorkstationSettings, base: Path, folder: 
 class Reporter:
     """An image is deleted only once the PACS has its report, so a restart loses nothing."""
 
-    def __init__(self, waiting: Path, reported: Path, sender: Sender) -> None:
-        self._waiting, self._reported, self._sender = waiting, reported, sender
+    def __init__(self, folder: Path, settings: WorkstationSettings, base: Path) -> None:
+        self._reported, self._sender = folder / "reported", Sender(settings, base)
+        self.inbox = Inbox(folder / "waiting", settings.pacs, memory=self._reported)
         self._postponed: dict[Path, float] = {}
         self._complaint: str | None = None
         self._next_cleaning = 0.0
-        reported.mkdir(exist_ok=True)
+        for private in (self.inbox.folder, self._reported):
+            private.mkdir(mode=0o700, exist_ok=True)
 
     def work(self, model: LiveModel) -> bool:
         """Report on the images that wait, oldest first. False if nothing can be sent for now."""
@@ -53,7 +58,7 @@ class Reporter:
         self._postponed = {path: until for path, until in self._postponed.items() if until > now}
         try:
             self._forget_old_reports()
-            waiting = set(self._waiting.glob("*.dcm")) - self._postponed.keys()
+            waiting = set(self.inbox.folder.glob("*.dcm")) - self._postponed.keys()
             for path in sorted(waiting, key=lambda path: path.stat().st_mtime_ns):
                 self._answer(path, model.predictor)
         except (UnreachableError, OSError) as error:
@@ -66,15 +71,11 @@ class Reporter:
     def _answer(self, path: Path, predictor: Predictor) -> None:
         path.touch()  # Should this image end the process, the others come first after a restart.
         try:
-            report = make_report(predictor, predictor.predict_one(path))
+            content = path.read_bytes()  # once, since a corrected copy may replace it at any time
+            report = make_report(predictor, predictor.predict_one(path, content), content)
             if report is None:
                 raise ImageError(path, "it is not a DICOM file")
-            # A PACS may send a whole study again whenever it grows, as it does by our report.
-            receipt = self._reported / report.SOPInstanceUID
-            if not receipt.exists():
-                self._sender.send(report)
-                receipt.touch()
-                log.info("Sent a report from model %s", predictor.version)
+            self._send_once(report, path.stem, predictor)
         except UnreachableError:
             raise
         except Exception as error:  # One image's fault must not hold up the others.
@@ -82,12 +83,28 @@ class Reporter:
             log.warning("%s waits, and is tried again in ten minutes: %s", path.name, cause)
             self._postponed[path] = time.monotonic() + _REFUSED_SECONDS
         else:
-            path.unlink()
+            self.inbox.discard(path, content)
             self._complaint = None
+
+    def _send_once(self, report: Dataset, image: str, predictor: Predictor) -> None:
+        """A PACS may send a whole study again whenever it grows, as it does by our report."""
+        receipt = self._reported / f"{image}.txt"
+        earlier = receipt.read_text() if receipt.exists() else None
+        if earlier != report.SOPInstanceUID:
+            self._sender.send(report)
+            log.info("Sent a report from model %s", predictor.version)
+            if earlier:
+                log.warning(
+                    "The image %s has a new report. Remove the earlier one from the PACS: %s",
+                    image,
+                    earlier,
+                )
+        write_file(receipt, report.SOPInstanceUID, 0o600)
 
     def _forget_old_reports(self) -> None:
         if (now := time.time()) > self._next_cleaning:
             self._next_cleaning = now + _DAY_SECONDS
             for receipt in self._reported.iterdir():
-                if now - receipt.stat().st_mtime > _REMEMBERED_DAYS * _DAY_SECONDS:
-                    receipt.unlink()
+                with suppress(FileNotFoundError):  # the inbox's scratch file
+                    if now - receipt.stat().st_mtime > _REMEMBERED_DAYS * _DAY_SECONDS:
+                        receipt.unlink()

@@ -1,5 +1,7 @@
 """A result as a DICOM Structured Report (TID 1500), which references its image."""
 
+import hashlib
+import io
 import warnings
 from collections.abc import Callable
 from importlib.metadata import version
@@ -14,6 +16,7 @@ from locum.common.data.dicom import read_header
 from locum.common.data.errors import ImageError
 from locum.common.data.images import is_dicom
 from locum.common.model.manifest import NOTICE, Manifest
+from locum.common.pacs.fingerprint import filing
 from locum.common.system.files import replacing
 from locum.export.predictor import Prediction, Predictor
 
@@ -35,18 +38,23 @@ _FOREIGN = (
 
 
 def write_report(folder: Path, predictor: Predictor, result: Prediction) -> Path | None:
-    """None for an image that is not DICOM."""
+    """None for an image that is not DICOM. It names a patient, so only its owner can read it."""
     if (report := make_report(predictor, result)) is None:
         return None
     path = folder / f"{report.SOPInstanceUID}.dcm"
-    with replacing(path) as scratch:
+    with replacing(path, 0o600) as scratch:
         report.save_as(scratch)
     return path
 
 
-def make_report(predictor: Predictor, result: Prediction) -> Dataset | None:
-    """None for an image that is not DICOM. The same image and model give the same report's UID."""
-    with result.path.open("rb") as file:
+def make_report(
+    predictor: Predictor, result: Prediction, content: bytes | None = None
+) -> Dataset | None:
+    """None for an image that is not DICOM. With `content`, its file is not opened.
+
+    The same image and model give the same report's UID, until the image is filed elsewhere.
+    """
+    with result.path.open("rb") if content is None else io.BytesIO(content) as file:
         if not is_dicom(file):
             return None
         image = read_header(file)
@@ -56,14 +64,18 @@ def make_report(predictor: Predictor, result: Prediction) -> Dataset | None:
     def derived(*parts: str) -> UID:
         return UID(uid.generate_uid(entropy_srcs=[predictor.digest, *parts]))
 
-    instance = derived(image.SOPInstanceUID, str(result.probabilities))
     try:
         with warnings.catch_warnings(action="ignore"):  # They can quote a patient's name.
+            instance = derived(image.SOPInstanceUID, filing(image), str(result.probabilities))
+            series = derived(filing(image))
             _complete(image)
-            return sr.ComprehensiveSR(
+            findings = _content(predictor, result, image, derived(instance), derived())
+            # highdicom looks the class up to learn which tags to copy, and knows only current ones.
+            kind, image.SOPClassUID = image.SOPClassUID, uid.SecondaryCaptureImageStorage
+            report = sr.ComprehensiveSR(
                 evidence=[image],
-                content=_content(predictor, result, image, derived(instance), derived()),
-                series_instance_uid=derived(image.SeriesInstanceUID),
+                content=findings,
+                series_instance_uid=series,
                 series_number=900,
                 sop_instance_uid=instance,
                 instance_number=1,
@@ -73,8 +85,21 @@ def make_report(predictor: Predictor, result: Prediction) -> Dataset | None:
                 specific_character_set="ISO_IR 192",
                 is_complete=True,
             )
-    except (ValueError, TypeError, AttributeError) as error:
+            [study] = report.CurrentRequestedProcedureEvidenceSequence
+            study.ReferencedSeriesSequence[0].ReferencedSOPSequence[0].ReferencedSOPClassUID = kind
+            _decode_sequences(report)
+    except Exception as error:  # pydicom raises many kinds for a damaged tag.
         raise ImageError(result.path, f"its tags do not allow a report: {error}") from error
+    return report
+
+
+def _decode_sequences(dataset: Dataset) -> None:
+    """Read the text in copied sequences, which would else be written as the image's bytes."""
+    for element in dataset:
+        for item in element.value if element.VR == "SQ" else ():
+            item.remove_private_tags()  # Nothing says which of their bytes are text.
+            _decode_sequences(item)
+            item.pop("SpecificCharacterSet", None)
 
 
 def _complete(image: Dataset) -> None:
@@ -103,6 +128,9 @@ def _content(
         qualitative_evaluations=findings,
         source_images=[sr.SourceImageForMeasurementGroup(image.SOPClassUID, image.SOPInstanceUID)],
     )
+    if image.SOPClassUID.is_private:  # DCMTK would reject a report that calls it an image.
+        [source] = (item for item in group[0].ContentSequence if item.ValueType == "IMAGE")
+        source.ValueType = "COMPOSITE"
     group[0].ContentSequence.extend(_remarks(manifest, result))
     observer = sr.ObserverContext(
         codes.DCM.Device, sr.DeviceObserverIdentifyingAttributes(device, name="Locum")
@@ -160,7 +188,10 @@ def _remarks(manifest: Manifest, result: Prediction) -> list[sr.TextContentItem]
 
 
 def _class(manifest: Manifest, name: str) -> sr.CodedConcept:
-    return _code(f"class{manifest.classes.index(name) + 1}", manifest.title(name))
+    """A code means one class in every model. It and its probability's fit in 16 characters."""
+    title = manifest.title(name)
+    digest = hashlib.sha256((title if name.isdigit() else name).encode()).hexdigest()
+    return _code(f"c{digest[:14]}", title)
 
 
 def _code(value: str, meaning: str) -> sr.CodedConcept:

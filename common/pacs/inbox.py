@@ -2,31 +2,38 @@
 
 import hashlib
 import io
+import logging
 import os
 import re
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
 
-from pydicom import Dataset, dcmread
+from pydicom import Dataset
 
-from locum.common.data.dicom import read_header
+from locum.common.data.dicom import holds_no_image, is_raw, read_dicom
+from locum.common.data.errors import ImageError
 from locum.common.errors import LocumError
+from locum.common.pacs.fingerprint import Fingerprint
 from locum.common.pacs.settings import PacsSettings
 from locum.common.system.files import write_file
 from locum.common.system.state_folders import remove_leftovers
 
-_NEEDED = ("SOPClassUID", "SOPInstanceUID", "StudyInstanceUID", "SeriesInstanceUID", "PixelData")
+log = logging.getLogger(__name__)
+
+_NEEDED = ("SOPClassUID", "SOPInstanceUID", "StudyInstanceUID", "SeriesInstanceUID")
 
 
 class Failure(IntEnum):
-    """C-STORE's statuses, from the standard's part 4, B.2.3, and part 7, C.5."""
+    """C-STORE's statuses, from the standard's part 4, B.2.3, and part 7, 9.1.1.1.9."""
 
-    DUPLICATE = 0x0111
     NOT_SUPPORTED = 0x0122
     OUT_OF_RESOURCES = 0xA700
+    MISMATCH = 0xA900
     CANNOT_UNDERSTAND = 0xC000
+    UID_IN_USE = 0xC001  # All of 0xCxxx is the receiver's to define.
 
 
 class RefusedError(LocumError):
@@ -38,52 +45,80 @@ class RefusedError(LocumError):
 
 
 class Inbox:
-    _used: int  # bytes, which is too many once someone has removed images
-    _counted_at: int | None  # the folder's time of change at the last count
+    """`check` raises unless `folder` is the right one, as it is not while a share is unmounted.
 
-    def __init__(self, folder: Path, settings: PacsSettings) -> None:
-        self.folder = folder
-        self._settings = settings
+    With a folder `memory`, an image's UID stays known after the image is discarded.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        settings: PacsSettings,
+        check: Callable[[], object] | None = None,
+        memory: Path | None = None,
+    ) -> None:
+        self.folder, self._settings, self._memory = folder, settings, memory
+        self._check = check or folder.stat
         self._lock = threading.Lock()
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            remove_leftovers(folder)
-        except OSError as error:
-            raise LocumError(
-                f"Cannot keep received images in {folder}: {error.strerror}."
-            ) from error
-        self._count()
+        self._decoding = threading.Semaphore(2)  # which bounds the memory
+        self._used: int | None = None  # bytes, which is too many once someone has removed images
+        self._counted_at: int | None = None  # the folder's time of change at the last count
 
     def take(self, content: bytes) -> None:
         """Keep a DICOM file for good, or raise RefusedError."""
-        image = self._screen(content)
-        path = self.folder / _file_name(str(image.SOPInstanceUID))
+        with self._decoding:
+            path, image = self._screen(content)
         with self._lock:
             try:
-                self.folder.stat()  # Were its share unmounted, a write would land beneath it.
-                if not _is_kept(image, path):
-                    self._write(path, content)
+                self._check()
+                self._store(path, content, image)
                 _sync(self.folder)
+                self._check()
+                path.stat()  # A share may have gone, or gone and come back, during the write.
             except RefusedError:
                 raise
             except (LocumError, OSError) as error:
+                cure = f"Check that {self.folder} is there, and has room."
                 raise RefusedError(
                     Failure.OUT_OF_RESOURCES,
                     "Locum cannot write to its disk.",
-                    f"Check that {self.folder} is there, and has room.",
+                    str(error) if isinstance(error, LocumError) else cure,
                 ) from error
 
-    def _screen(self, content: bytes) -> Dataset:
+    def discard(self, path: Path, content: bytes) -> None:
+        """Delete an image, unless a corrected copy has taken the place of `content`."""
+        with self._lock:
+            if path.read_bytes() == content:
+                path.unlink()
+
+    def _screen(self, content: bytes) -> tuple[Path, Fingerprint]:
+        """Only a picture that decodes is taken, so that the sender keeps any other."""
+        path = Path("The file")
         try:
-            read_header(io.BytesIO(content))  # It bounds what reading the file may cost.
-            image = dcmread(io.BytesIO(content))
-            missing = [name for name in _NEEDED if not image.get(name)]
-            modality = str(image.get("Modality") or "").strip().upper()
-            frames = int(image.get("NumberOfFrames") or 1)
-        except Exception as error:  # pydicom raises many kinds for a damaged file.
-            raise RefusedError(Failure.CANNOT_UNDERSTAND, "The image is damaged.") from error
-        if missing:
+            image = read_dicom(io.BytesIO(content), path)
+            path = Path(_file_name(str(image.get("SOPInstanceUID"))))
+            self._check_tags(image)
+            return self.folder / path, Fingerprint.of(image, path)
+        except RefusedError:
+            raise
+        except (MemoryError, OSError) as error:
+            raise RefusedError(Failure.OUT_OF_RESOURCES, "Locum is short of memory.") from error
+        except (
+            Exception
+        ) as error:  # pydicom raises many kinds, which can quote a patient's details.
+            cause = (
+                error if isinstance(error, ImageError) else f"{path}: it is damaged or cut short"
+            )
+            comment = "Locum cannot read the image."
+            raise RefusedError(Failure.CANNOT_UNDERSTAND, comment, f"{cause}.") from error
+
+    def _check_tags(self, image: Dataset) -> None:
+        if missing := [name for name in _NEEDED if not image.get(name)]:
             raise RefusedError(Failure.CANNOT_UNDERSTAND, f"The image has no {missing[0]}.")
+        for name in ("SOPClassUID", "SOPInstanceUID"):
+            if image.get(name) != image.file_meta.get(f"MediaStorage{name}"):
+                raise RefusedError(Failure.MISMATCH, f"The image's {name} is not the request's.")
+        modality = str(image.get("Modality") or "").strip().upper()
         if modality not in self._settings.modalities:
             shown = re.sub(r"[^A-Z0-9_]", "?", modality[:16]) or "(none)"
             raise RefusedError(
@@ -91,14 +126,48 @@ class Inbox:
                 f"Locum does not take the modality {shown}.",
                 f"It takes {', '.join(self._settings.modalities)}: see pacs.modalities.",
             )
-        if frames > 1:
+        if holds_no_image(image):
+            raise RefusedError(Failure.NOT_SUPPORTED, "It holds no picture.")
+        if is_raw(image):
+            comment = 'Locum takes no raw "For Processing" image.'
+            raise RefusedError(Failure.NOT_SUPPORTED, comment, 'Send those "For Presentation".')
+        if int(image.get("NumberOfFrames") or 1) > 1:
             raise RefusedError(Failure.NOT_SUPPORTED, "Locum takes only images of one frame.")
-        return image
+
+    def _store(self, path: Path, content: bytes, image: Fingerprint) -> None:
+        kept = _fingerprint_of(path)
+        known = kept or self._recall(path)
+        if known and not image.has_picture_of(known):
+            raise RefusedError(
+                Failure.UID_IN_USE,
+                "Another picture has the same SOP Instance UID.",
+                f"The UID is {path.stem}. Have the sender give it a new one.",
+            )
+        if not kept or image.corrects(kept):
+            self._write(path, content)
+        if known and image.filing != known.filing:
+            log.warning(
+                "The image %s came again with a corrected patient, study or series, and takes "
+                "the place of its first copy.",
+                path.stem,
+            )
+        if self._memory:
+            write_file(self._memory / f"{path.stem}.json", image.model_dump_json(), 0o600)
+
+    def _recall(self, path: Path) -> Fingerprint | None:
+        if self._memory:
+            with suppress(FileNotFoundError, ValueError):
+                text = (self._memory / f"{path.stem}.json").read_bytes()
+                return Fingerprint.model_validate_json(text)
+        return None
 
     def _write(self, path: Path, content: bytes) -> None:
         growth, quota = len(content) - _size(path), self._settings.quota_gb * 1e9
-        if self._used + growth > quota and self.folder.stat().st_mtime_ns != self._counted_at:
-            self._count()  # Images may have been removed.
+        changed = self.folder.stat().st_mtime_ns
+        # Images may have been removed.
+        if self._used is None or (self._used + growth > quota and changed != self._counted_at):
+            remove_leftovers(self.folder)
+            self._used, self._counted_at = sum(map(_size, self.folder.glob("*.dcm"))), changed
         if self._used + growth > quota:
             raise RefusedError(
                 Failure.OUT_OF_RESOURCES,
@@ -108,10 +177,6 @@ class Inbox:
         write_file(path, content, 0o600)
         self._used, self._counted_at = self._used + growth, None
 
-    def _count(self) -> None:
-        self._counted_at = self.folder.stat().st_mtime_ns
-        self._used = sum(map(_size, self.folder.glob("*.dcm")))
-
 
 def _file_name(uid: str) -> str:
     """Some cameras write UIDs that the standard forbids, and that a file's name cannot hold."""
@@ -119,17 +184,18 @@ def _file_name(uid: str) -> str:
     return f"{uid if is_plain else hashlib.sha256(ascii(uid).encode()).hexdigest()}.dcm"
 
 
-def _is_kept(image: Dataset, path: Path) -> bool:
-    """Whether this is a resent image. One whose patient was corrected replaces the first."""
+def _fingerprint_of(path: Path) -> Fingerprint | None:
+    """None if the file is missing or damaged, and a new copy is thus the better."""
     try:
-        kept = dcmread(path)
-        pixels, syntax = kept.PixelData, kept.file_meta.TransferSyntaxUID
-    except Exception:  # Whether it is missing or damaged, the new copy is the better.
-        return False
-    # A PACS may compress an image between two sendings, and then the bytes cannot be compared.
-    if syntax == image.file_meta.TransferSyntaxUID and pixels != image.PixelData:
-        raise RefusedError(Failure.DUPLICATE, "Another picture has the same SOP Instance UID.")
-    return bool(kept.get("PatientID") == image.get("PatientID"))
+        content = path.read_bytes()
+    except FileNotFoundError:
+        return None
+    try:
+        return Fingerprint.of(read_dicom(io.BytesIO(content), path), path)
+    except MemoryError as error:
+        raise LocumError("It is short of memory.") from error
+    except Exception:
+        return None
 
 
 def _size(path: Path) -> int:

@@ -8,15 +8,17 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from ipaddress import ip_address, ip_network
 from pathlib import Path
 from typing import Any
 
-from pydicom import Dataset, pixels, uid
-from pynetdicom import AE, AllStoragePresentationContexts, evt
-from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
+from pydicom import Dataset
+from pynetdicom import AE, evt
+from pynetdicom.presentation import PresentationContext
 from pynetdicom.transport import ThreadedAssociationServer
 
 from locum.common.errors import InputError
+from locum.common.pacs import negotiation
 from locum.common.pacs.inbox import Inbox, RefusedError
 from locum.common.pacs.settings import PacsSettings
 
@@ -26,16 +28,8 @@ log = logging.getLogger(__name__)
 MAX_IMAGE_BYTES, MAX_CONNECTIONS = 256 * 2**20, 8
 _MAX_GREETING_BYTES = 2**20
 _SILENT_SECONDS = 60
+_MAX_WARNINGS = 1000  # in the time below
 _QUIET_SECONDS = 600  # between two copies of one warning, since a PACS tries again and again
-
-# Of those that a sender offers together, the first in this list is chosen. So none is asked to
-# compress an image with loss.
-_SYNTAXES = (
-    *(uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian, uid.ExplicitVRBigEndian),
-    *(uid.RLELossless, uid.JPEGLosslessSV1, uid.JPEGLossless, uid.JPEGLSLossless),
-    *(uid.JPEG2000Lossless, uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL),
-    *(uid.JPEG2000, uid.HTJ2K, uid.JPEGLSNearLossless, uid.JPEGBaseline8Bit),
-)
 
 
 @contextmanager
@@ -63,13 +57,11 @@ def _entity(settings: PacsSettings) -> AE:
     entity.require_called_aet, entity.require_calling_aet = True, list(settings.senders)
     entity.maximum_associations, entity.maximum_pdu_size = MAX_CONNECTIONS, 2**20
     entity.network_timeout = _SILENT_SECONDS
-    entity.add_supported_context(Verification)
-    # A PACS decompresses what we could not decode, once it finds that we do not accept it.
-    readable = [syntax for syntax in _SYNTAXES if pixels.get_decoder(syntax).is_available]
-    for context in AllStoragePresentationContexts:
-        if context.abstract_syntax and "Image Storage" in context.abstract_syntax.name:
-            entity.add_supported_context(context.abstract_syntax, list(readable))
     return entity
+
+
+def _offered(event: evt.Event) -> list[PresentationContext]:
+    return event.assoc.requestor.requested_contexts
 
 
 class _Metered(socket.socket):
@@ -103,14 +95,32 @@ class _Server(ThreadedAssociationServer):
         self._warned: dict[str, float] = {}
         if tls:
             tls.sslsocket_class = _MeteredTls
-        entity = _entity(settings)
-        super().__init__(
-            entity,
-            (settings.host, settings.port),
-            settings.title,
-            entity.supported_contexts,
-            evt_handlers=[(evt.EVT_C_STORE, self._store), (evt.EVT_REJECTED, self._rejected)],
-        )
+        super().__init__(_entity(settings), (settings.host, settings.port), settings.title, [])
+        self.bind(evt.EVT_REQUESTED, self._requested)
+        self.bind(evt.EVT_SOP_COMMON, lambda event: negotiation.as_storage(_offered(event)))
+        self.bind(evt.EVT_ACCEPTED, self._accepted)
+        self.bind(evt.EVT_REJECTED, self._rejected)
+        self.bind(evt.EVT_C_STORE, self._store)
+
+    def server_activate(self) -> None:
+        """Only here is the host's name an address, and the port is not yet open."""
+        settings = self._settings
+        if not (ip_address(self.server_address[0]).is_loopback or settings.addresses or self._tls):
+            raise InputError(
+                f"With pacs.host = {settings.host!r} other machines can connect, and any of them "
+                "can claim an AE title. Under [pacs], give the PACS's IP address, as in "
+                'addresses = ["10.1.2.3"], or add [pacs.tls] to demand its certificate.'
+            )
+        super().server_activate()
+
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        """Before a byte is read from the caller."""
+        caller, allowed = ip_address(client_address[0]), self._settings.addresses
+        caller = getattr(caller, "ipv4_mapped", None) or caller
+        if allowed and not any(caller in ip_network(network) for network in allowed):
+            self._warn(f"{caller} was turned away. To let it in, add it to pacs.addresses.")
+            return False
+        return True
 
     def process_request_thread(self, request: Any, client_address: Any) -> None:
         """TLS starts here, since in pynetdicom one silent caller would block all the others."""
@@ -124,7 +134,7 @@ class _Server(ThreadedAssociationServer):
             cause = getattr(error, "reason", None) or error.strerror or "no answer"
             self._warn(
                 f"TLS with {client_address[0]} failed ({cause}). The PACS must use TLS, with a "
-                "certificate that pacs.tls.ca has signed."
+                "certificate that pacs.tls.ca holds or has signed."
             )
         else:
             super().process_request_thread(connection, client_address)
@@ -135,6 +145,13 @@ class _Server(ThreadedAssociationServer):
         self.server_close()
         for association in self.active_associations:
             association.abort()
+
+    def _requested(self, event: evt.Event) -> None:
+        event.assoc.acceptor.supported_contexts = negotiation.supported(_offered(event))
+
+    def _accepted(self, event: evt.Event) -> None:
+        for refusal in negotiation.refusals(_offered(event), event.assoc.rejected_contexts):
+            self._warn(f"Not accepted from {event.assoc.requestor.ae_title}: {refusal}")
 
     def _store(self, event: evt.Event) -> Dataset:
         answer = Dataset()
@@ -160,6 +177,6 @@ class _Server(ThreadedAssociationServer):
     def _warn(self, text: str) -> None:
         now = time.monotonic()
         recent = {old: at for old, at in self._warned.items() if now - at < _QUIET_SECONDS}
-        if text not in recent and len(recent) < 100:
+        if text not in recent and len(recent) < _MAX_WARNINGS:
             log.warning("%s", text)
             self._warned = {**recent, text: now}

@@ -2,6 +2,7 @@
 
 import re
 import ssl
+from ipaddress import ip_network
 from pathlib import Path
 from typing import Annotated
 
@@ -26,6 +27,19 @@ def _check_modality(text: str) -> str:
     return code
 
 
+def _check_address(text: str) -> str:
+    try:
+        network = ip_network(text.strip())
+    except ValueError:
+        raise ValueError(
+            f"{text!r} is no IP address or network, as 10.1.2.3 or 10.1.2.0/28"
+        ) from None
+    if network.network_address.is_unspecified:
+        raise ValueError(f"{text!r} names no sender. Give the address of the PACS itself")
+    return text.strip()
+
+
+Address = Annotated[str, AfterValidator(_check_address)]
 Title = Annotated[str, AfterValidator(_check_title)]
 Modality = Annotated[str, AfterValidator(_check_modality)]
 
@@ -34,8 +48,8 @@ class Tls(Record):
     certificate: Path = Field(description="This machine's certificate, in PEM.")
     key: Path = Field(description="The certificate's private key, in PEM and with no passphrase.")
     ca: Path = Field(
-        description="The authority that signed the PACS's certificate, in PEM. A PACS that shows "
-        "no such certificate is refused."
+        description="The PACS's own certificate, or that of an authority that signs only for "
+        "machines that may connect, in PEM. Any other caller is refused."
     )
 
     def context(self, purpose: ssl.Purpose, base: Path) -> ssl.SSLContext:
@@ -51,6 +65,7 @@ class Tls(Record):
                 "be a PEM file, and the key must be the certificate's and have no passphrase."
             ) from error
         context.verify_mode = ssl.CERT_REQUIRED
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # so that `ca` need not be a root
         return context
 
 
@@ -59,13 +74,19 @@ class PacsSettings(Record):
     host: str = Field(
         "127.0.0.1",
         min_length=1,
-        description="The address to listen on. 0.0.0.0 lets other machines connect.",
+        description="The address to listen on. 0.0.0.0 lets other machines connect, and then "
+        "needs `addresses` or `tls`.",
     )
     port: int = Field(
         11112, ge=0, le=65535, description="The port to listen on. 0 takes a free one."
     )
     senders: tuple[Title, ...] = Field(
         min_length=1, description="The AE titles that may connect. Letter case counts."
+    )
+    addresses: tuple[Address, ...] = Field(
+        (),
+        description="The senders' IP addresses, or networks such as 10.1.2.0/28. With these, no "
+        "other address may connect.",
     )
     modalities: tuple[Modality, ...] = Field(
         min_length=1,

@@ -6,6 +6,9 @@ from contextlib import contextmanager
 import numpy as np
 import pydicom
 import pytest
+from PIL import Image
+from pydicom import uid
+from pynetdicom import AE
 
 from locum.client.data import image_folder
 from locum.client.data.labels import read_site_labels
@@ -17,9 +20,12 @@ from locum.common.errors import InputError
 from locum.common.pacs import listener
 from locum.common.pacs.inbox import Failure, Inbox
 from locum.common.pacs.settings import PacsSettings
+from locum.common.system.files import write_file
+from tests.common.data.test_dicom_decoders import recoded, repack, stream_of
 from tests.common.pacs.dcmtk import identity, image, run, store, tls_flags
 
 NOISE = np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8)
+PHOTO = np.asarray(Image.fromarray(NOISE[:4, :4]).resize((64, 64), Image.Resampling.BICUBIC))
 
 
 @pytest.fixture
@@ -32,6 +38,7 @@ def listening(inbox):
     @contextmanager
     def start(**changes):
         settings = PacsSettings(port=0, senders=["PACS"], modalities=["dms"], **changes)
+        inbox.mkdir(exist_ok=True)
         with listener.listening(settings, Inbox(inbox, settings), inbox.parent) as port:
             yield port
 
@@ -49,6 +56,98 @@ def test_only_a_listed_sender_that_calls_our_title_gets_in(listening, inbox, tmp
     assert not list(inbox.iterdir())
     assert "It called 'OTHER', and pacs.title is 'LOCUM'" in caplog.text
     assert "'STRANGER' at 127.0.0.1 was turned away. To let it in" in caplog.text
+
+
+def test_only_a_listed_address_gets_in(listening, inbox, tmp_path, caplog):
+    with listening(addresses=["127.0.0.2", "127.0.1.0/24"]) as port:
+        assert store(port, image(tmp_path / "a.dcm")) == []
+    assert "pacs.addresses" in caplog.text
+    assert not list(inbox.iterdir())
+    with listening(addresses=["127.0.0.0/30"]) as port:
+        assert store(port, tmp_path / "a.dcm") == [0]
+
+
+def test_beyond_loopback_a_title_is_not_enough(listening):
+    with pytest.raises(InputError, match="addresses"), listening(host="0.0.0.0"):
+        pass
+    with listening(host="localhost") as port:
+        assert port
+
+
+def send(port, file):
+    """The status, or None if the file's class or syntax is not accepted."""
+    sender, dataset = AE("PACS"), pydicom.dcmread(file)
+    sender.add_requested_context(dataset.SOPClassUID, dataset.file_meta.TransferSyntaxUID)
+    link = sender.associate("127.0.0.1", port, ae_title="LOCUM")
+    if not link.is_established:
+        return None
+    try:
+        return link.send_c_store(file).Status
+    finally:
+        link.release()
+
+
+@pytest.mark.parametrize("kind", ["1.2.840.10008.5.1.4.1.1.6", "1.2.392.200036.9125.1.1.2"])
+def test_a_retired_or_private_class_is_taken(listening, inbox, tmp_path, kind):
+    with listening() as port:
+        assert send(port, image(tmp_path / "a.dcm", SOPClassUID=kind)) == 0
+    assert [pydicom.dcmread(kept).SOPClassUID for kept in inbox.iterdir()] == [kind]
+
+
+@pytest.mark.parametrize("command", ["dcmcjpeg +ee +be", "dcmcjpeg +ee +bt", "dcmconv +td"])
+def test_a_syntax_that_can_be_read_is_taken(listening, inbox, tmp_path, command):
+    with listening() as port:
+        assert send(port, recoded(image(tmp_path / "a.dcm", PHOTO), command)) == 0
+    assert np.abs(np.asarray(decode(*inbox.iterdir()), int) - PHOTO).mean() < 4
+
+
+def test_each_refused_class_and_syntax_is_named_in_the_log(listening, inbox, tmp_path, caplog):
+    kinds = [uid.EncapsulatedPDFStorage, uid.DigitalXRayImageStorageForProcessing]
+    files = [image(tmp_path / f"{kind}.dcm", SOPClassUID=kind) for kind in kinds]
+    video = repack(image(tmp_path / "video.dcm"), b"frames", uid.MPEG2MPML)
+    raw = image(tmp_path / "raw.dcm", PresentationIntentType="FOR PROCESSING")
+    with listening() as port:
+        answers = [send(port, file) for file in (*files, *files, video, raw)]
+    assert answers == [*[None] * 5, Failure.NOT_SUPPORTED]
+    assert [caplog.text.count(f"({name})") for name in (*kinds, uid.MPEG2MPML)] == [1, 1, 1]
+    assert not list(inbox.iterdir())
+
+
+def test_pixels_that_are_cut_short_or_crash_their_decoder_are_refused(listening, inbox, tmp_path):
+    whole = image(tmp_path / "whole.dcm", NOISE, SOPInstanceUID="1.2.3")
+    short = image(tmp_path / "short.dcm", NOISE, SOPInstanceUID="1.2.3", PixelData=bytes(3000))
+    packed = recoded(whole, "dcmcjpeg")
+    stream = stream_of(packed)
+    with listening() as port:
+        assert send(port, short) == Failure.CANNOT_UNDERSTAND
+        for damaged in (stream[:-99], stream.replace(b"\xc3\0\x11\x08", b"\xc3\0\x11\xff")):
+            assert send(port, repack(packed, damaged)) == Failure.CANNOT_UNDERSTAND
+        assert not list(inbox.iterdir())
+        assert [send(port, file) for file in (whole, short)] == [0, Failure.CANNOT_UNDERSTAND]
+    assert np.array_equal(decode(inbox / "1.2.3.dcm"), NOISE)
+
+
+@pytest.mark.parametrize("command", ["dcmconv +ti", "dcmcrle", "dcmcjpeg", "dcmcjpeg +eb +un"])
+def test_another_picture_under_a_known_uid_is_refused_in_any_syntax(
+    listening, inbox, tmp_path, command
+):
+    spotted = PHOTO.copy()
+    spotted[8:14, 8:14] ^= 128
+    first = image(tmp_path / "first.dcm", PHOTO, SOPInstanceUID="1.2.3")
+    other = image(tmp_path / "other.dcm", spotted, SOPInstanceUID="1.2.3", PatientID="P2")
+    with listening() as port:
+        files = first, recoded(other, command), recoded(first, command)
+        assert [send(port, file) for file in files] == [0, 0xC001, 0]
+    assert np.array_equal(decode(*inbox.iterdir()), PHOTO)
+
+
+def test_an_image_that_is_not_the_one_announced_is_refused(listening, inbox, tmp_path, monkeypatch):
+    monkeypatch.setattr("pynetdicom._config.STORE_SEND_CHUNKED_DATASET", True)  # sent as it is
+    file = image(tmp_path / "a.dcm", SOPInstanceUID="1.2.34")
+    file.write_bytes(file.read_bytes().replace(b"1.2.34", b"1.2.56", 1))
+    with listening() as port:
+        assert send(port, file) == 0xA900
+    assert not list(inbox.iterdir())
 
 
 def test_a_resent_image_counts_once_however_it_is_encoded(listening, inbox, tmp_path):
@@ -73,7 +172,7 @@ def test_a_corrected_patient_is_taken_and_another_picture_is_not(listening, inbo
         image(tmp_path / "other.dcm", NOISE // 2, SOPInstanceUID="1.2.3"),
     ]
     with listening() as port:
-        assert store(port, *files) == [0, 0, Failure.DUPLICATE]
+        assert store(port, *files) == [0, 0, 0xC001]
     [kept] = inbox.iterdir()
     assert pydicom.dcmread(kept).PatientID == "P2"
     assert np.array_equal(decode(kept), NOISE)
@@ -146,6 +245,59 @@ def test_tls_demands_a_known_certificate_and_a_silent_caller_blocks_nobody(
         pass
 
 
+def site(tmp_path):
+    """Its images are in `share`, which is empty."""
+    for name in ("site", "share"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "site/site.toml").write_text(
+        f'name = "lab"\nimages = "{tmp_path / "share"}"\n'
+        '[pacs]\nport = 0\nsenders = ["PACS"]\nmodalities = ["DMS"]'
+    )
+    return SiteFolder.open(tmp_path / "site"), tmp_path / "share"
+
+
+@pytest.mark.parametrize("sign", ["from-pacs", "an image"])
+def test_a_site_that_starts_with_a_bare_mount_point_waits_for_its_share(tmp_path, sign):
+    (folder, share), file = site(tmp_path), image(tmp_path / "a.dcm")
+    with receiving_images(folder) as port:
+        assert store(port, file) == [Failure.OUT_OF_RESOURCES]
+        assert not list(share.iterdir())
+        (share / sign).mkdir() if sign == "from-pacs" else image(share / "own.dcm")
+        assert store(port, file) == [0]
+    [kept] = share.glob("from-pacs/*.dcm")
+    assert not kept.stat().st_mode & 0o077
+
+
+def test_nothing_is_acknowledged_while_the_share_is_away(tmp_path):
+    (folder, share), away = site(tmp_path), tmp_path / "away"
+    first, second = (image(tmp_path / f"{n}.dcm") for n in range(2))
+    (share / "from-pacs").mkdir()
+    with receiving_images(folder) as port:
+        assert store(port, first) == [0]
+        share.rename(away)
+        (share / "from-pacs").mkdir(parents=True)  # as an earlier release may have left it
+        assert store(port, first, second) == [Failure.OUT_OF_RESOURCES] * 2
+    with receiving_images(folder) as port:
+        assert store(port, second) == [Failure.OUT_OF_RESOURCES]
+        (share / "from-pacs").rmdir()
+        away.replace(share)
+        assert store(port, second) == [0]
+    assert len(list(share.glob("from-pacs/*.dcm"))) == 2
+
+
+def test_a_share_that_goes_during_a_write_gets_no_success(tmp_path, monkeypatch):
+    folder, share = site(tmp_path)
+    (share / "from-pacs").mkdir()
+
+    def unmount_and_write(*arguments):
+        share.rename(tmp_path / "away")
+        write_file(*arguments)
+
+    with receiving_images(folder) as port:
+        monkeypatch.setattr("locum.common.pacs.inbox.write_file", unmount_and_write)
+        assert store(port, image(tmp_path / "a.dcm")) == [Failure.OUT_OF_RESOURCES]
+
+
 def test_a_site_finds_received_images_among_its_own_grouped_by_patient(tmp_path):
     (tmp_path / "images").mkdir()
     (tmp_path / "site.toml").write_text(
@@ -172,6 +324,8 @@ def test_a_site_finds_received_images_among_its_own_grouped_by_patient(tmp_path)
     [
         ({"senders": []}, "senders"),
         ({"senders": ["A TITLE THAT IS TOO LONG"]}, "is no AE title"),
+        ({"addresses": ["pacs.example.org"]}, "addresses"),
+        ({"addresses": ["0.0.0.0/0"]}, "addresses"),
         ({"modalities": ["CR, DX"]}, "each code by itself"),
     ],
 )
