@@ -95,7 +95,8 @@ class Reporter:
             log.info("Sent a report from model %s", predictor.version)
             if earlier:
                 log.warning(
-                    "The image %s has a new report. Remove the earlier one from the PACS: %s",
+                    "The image %s has a new report. If the image was corrected, remove its "
+                    "earlier report from the PACS: %s",
                     image,
                     earlier,
                 )

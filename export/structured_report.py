@@ -4,6 +4,7 @@ import hashlib
 import io
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
@@ -42,6 +43,8 @@ def write_report(folder: Path, predictor: Predictor, result: Prediction) -> Path
     if (report := make_report(predictor, result)) is None:
         return None
     path = folder / f"{report.SOPInstanceUID}.dcm"
+    with suppress(OSError):  # `replacing` names the cause.
+        folder.mkdir(mode=0o700, parents=True)
     with replacing(path, 0o600) as scratch:
         report.save_as(scratch)
     return path

@@ -17,7 +17,7 @@ _FRAME_MARKERS = {*range(0xC0, 0xD0), 0xF7} - {0xC4, 0xC8, 0xCC}  # of JPEG and 
 _LOSSY, _SEQUENTIAL, _JPEG_LS = (0xC0, 0xC1, 0xC2), (0xC0, 0xC1, 0xC3), 0xF7
 _SCAN, _JFIF, _ADOBE = 0xDA, 0xE0, 0xEE
 _ADOBE_SEGMENT = b"\xff\xee\0\x0eAdobe\0\x64\0\0\0\0"  # A last byte of 1 says YCbCr, and 0 RGB.
-_MAX_SEGMENTS = 2**12
+_MAX_SEGMENTS, _MAX_HEADER_BYTES = 2**12, 2**22
 _CODING_STYLE, _SYCC_BOX = b"\xff\x52", b"colr\1\0\0\0\0\0\x12"
 _MAX_TILES = 2**14  # A decoder of JPEG 2000 sets memory aside for each.
 
@@ -124,14 +124,14 @@ def _is_ycc(segments: list[bytes], frame: bytes, stated: bool) -> bool:
 
 def _read_j2k(stream: bytes, dataset: Dataset, path: Path) -> tuple[bytes, str]:
     """By annex A of ITU-T T.800. Some writers leave the boxes of a JP2 file around it."""
-    at = 0
-    while stream.startswith(_JP2) and stream[at + 4 : at + 8] != b"jp2c":
-        length, kind = struct.unpack_from(">I4s", stream, at)
+    at, head = 0, stream[:_MAX_HEADER_BYTES]
+    while head.startswith(_JP2) and head[at + 4 : at + 8] != b"jp2c":
+        length, kind = struct.unpack_from(">I4s", head, at)
         if kind == b"ihdr":
-            _check_size(struct.unpack_from(">IIH", stream, at + 8), dataset, path)
+            _check_size(struct.unpack_from(">IIH", head, at + 8), dataset, path)
         at += 8 if kind == b"jp2h" else max(8, length)
-    at = stream.index(_J2K, at)
-    fields = struct.unpack_from(">8IH", stream, at + 8)
+    at = head.index(_J2K, at)
+    fields = struct.unpack_from(">8IH", head, at + 8)
     right, bottom, left, top, tile_width, tile_height, _, _, samples = fields
     _check_size((bottom - top, right - left, samples), dataset, path)
     if (right // tile_width + 1) * (bottom // tile_height + 1) > _MAX_TILES:
@@ -141,11 +141,11 @@ def _read_j2k(stream: bytes, dataset: Dataset, path: Path) -> tuple[bytes, str]:
     if samples != 3 or not model.startswith("YBR_FULL"):
         return stream, model
     # OpenJPEG's callers turn these two kinds into RGB by themselves.
-    if _SYCC_BOX in stream[:at] or stream[at + 46 : at + 48] != b"\1\1":
+    if _SYCC_BOX in head[:at] or head[at + 46 : at + 48] != b"\1\1":
         return stream, "RGB"
     at += 2
-    while not stream.startswith(_CODING_STYLE, at):
-        at += 2 + struct.unpack_from(">H", stream, at + 2)[0]
-    if stream[at + 8]:  # Section 8.2.4 of part 5 forbids it, and either of the two may be wrong.
+    while not head.startswith(_CODING_STYLE, at):
+        at += 2 + struct.unpack_from(">H", head, at + 2)[0]
+    if head[at + 8]:  # Section 8.2.4 of part 5 forbids it, and either of the two may be wrong.
         raise ImageError(path, f"its colours are {model}, but the compressed picture's are RGB")
     return stream, model

@@ -174,7 +174,8 @@ def test_a_corrected_image_gets_a_new_report_and_a_repeat_gets_none(
     assert (study.ReferencedSeriesSequence[0] if "Series" in tag else second).get(tag) == value
     assert first.SOPInstanceUID != second.SOPInstanceUID
     assert first.SeriesInstanceUID != second.SeriesInstanceUID
-    assert caplog.text.count(first.SOPInstanceUID) == caplog.text.count("corrected") == 1
+    assert caplog.text.count(first.SOPInstanceUID) == 1
+    assert [record.module for record in caplog.records].count("inbox") == 1
     with pytest.raises(RefusedError, match="UID"):
         restarted.inbox.take(edited(file, PixelData=plain(colours.GREEN).tobytes()))
     assert not [path for path in (tmp_path / "reported").iterdir() if path.stat().st_mode & 0o077]

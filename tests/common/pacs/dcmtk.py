@@ -76,14 +76,19 @@ def archive(folder, *flags, port=0):
             server.shutdown()
 
 
-def identity(folder, name):
-    """A self-signed certificate for loopback, which trusts only itself."""
+def identity(folder, name, issuer=None):
+    """A certificate for loopback, which trusts only itself. Without `issuer`, it is self-signed."""
     key, now = rsa.generate_private_key(65537, 2048), datetime.now(UTC)
     subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
     address = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))])
     life = now - timedelta(1), now + timedelta(1)
-    builder = x509.CertificateBuilder(subject, subject, key.public_key(), 1, *life)
-    certificate = builder.add_extension(address, critical=False).sign(key, hashes.SHA256())
+    signer, signing_key = subject, key
+    if issuer:
+        signer = x509.load_pem_x509_certificate(issuer.certificate.read_bytes()).subject
+        signing_key = serialization.load_pem_private_key(issuer.key.read_bytes(), None)
+    serial = x509.random_serial_number()
+    builder = x509.CertificateBuilder(signer, subject, key.public_key(), serial, *life)
+    certificate = builder.add_extension(address, critical=False).sign(signing_key, hashes.SHA256())
     pem, public, private = (
         serialization.Encoding.PEM,
         folder / f"{name}.pem",

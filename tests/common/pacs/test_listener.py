@@ -245,6 +245,15 @@ def test_tls_demands_a_known_certificate_and_a_silent_caller_blocks_nobody(
         pass
 
 
+def test_the_pacs_own_certificate_lets_in_no_other_of_its_authority(listening, tmp_path):
+    own, authority = identity(tmp_path, "own"), identity(tmp_path, "authority")
+    pacs, neighbour = (identity(tmp_path, name, authority) for name in ("pacs", "neighbour"))
+    file = image(tmp_path / "a.dcm")
+    with listening(tls=own.model_copy(update={"ca": pacs.certificate})) as port:
+        assert store(port, file, flags=tls_flags(neighbour, own)) == []
+        assert store(port, file, flags=tls_flags(pacs, own)) == [0]
+
+
 def site(tmp_path):
     """Its images are in `share`, which is empty."""
     for name in ("site", "share"):
