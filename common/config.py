@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from locum.common.data.text import read_text
 from locum.common.errors import InputError
-from locum.common.record import STORED, Record
+from locum.common.record import Record
 from locum.common.system.files import write_file
 
 R = TypeVar("R", bound=Record)
@@ -27,17 +27,10 @@ def read_toml(path: Path) -> dict[str, Any]:
         ) from error
 
 
-def validate(kind: type[R], values: object, origin: object, context: str | None = None) -> R:
+def validate(kind: type[R], values: object, origin: object) -> R:
     """Build a record, or list every problem of `origin` at once."""
-    version = values.get("format_version") if isinstance(values, dict) else None
-    known = kind.model_fields.get("format_version")
-    if known and isinstance(version, int) and version > known.default:
-        raise InputError(
-            f"{origin} has format version {version}, and this Locum reads up to version "
-            f"{known.default}. Upgrade Locum."
-        )
     try:
-        return kind.model_validate(values, context=context)
+        return kind.model_validate(values)
     except ValidationError as error:
         found = error.errors()
         parents = {problem["loc"][:end] for problem in found for end in range(len(problem["loc"]))}
@@ -88,10 +81,10 @@ def write_toml(path: Path, record: Record, heading: str) -> None:
 
 
 def parse_stored(kind: type[R], text: str | bytes, origin: object) -> R:
-    """Read a record that Locum wrote."""
+    """Read a record that any release of Locum wrote."""
     try:
         values = json.loads(text)
         int(values["format_version"])
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise InputError(f"{origin} is damaged, or was not written by Locum.") from error
-    return validate(kind, values, origin, STORED)
+    return validate(kind, values, origin)

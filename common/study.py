@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
@@ -32,8 +32,6 @@ BUILT_IN_WEIGHTS = ("pretrained", "none")
 class Recipe(Record):
     """How a model is trained and adapted."""
 
-    RETIRED = ("labels",)
-
     seed: Seed = 0
     """Fixes every random draw."""
     model: Architecture = Architecture()
@@ -42,24 +40,16 @@ class Recipe(Record):
     sap: SapSettings = SapSettings()
     increment: IncrementSettings = IncrementSettings()
 
-    @model_validator(mode="before")
-    @classmethod
-    def _backbone_by_its_settings(cls, given: Any) -> Any:
-        """These settings were written for ResNet-18, which was the default of Locum 0.1.0."""
-        if not isinstance(given, dict):
-            return given
-        model, train = given.get("model", {}), given.get("train", {})
-        if not (isinstance(model, dict) and isinstance(train, dict)) or "backbone" in model:
-            return given
-        implied = any(model.get(key) for key in ("companion", "backbone_size", "volumes"))
-        if implied or train.get("trunk_rate") or train.get("weights", "pretrained") != "pretrained":
-            return {**given, "model": {**model, "backbone": "resnet18"}}
-        return given
-
     @model_validator(mode="after")
     def _features_are_frozen(self) -> Self:
         if self.model.features and not self.has_frozen_trunk:
             raise ValueError("model.features goes with neither a companion nor a trunk_rate")
+        is_chosen = "backbone" in self.model.model_fields_set
+        if self.has_frozen_trunk and self.train.weights == "none" and not is_chosen:
+            raise ValueError(
+                "the default backbone is frozen, so with the weights 'none' it would stay random. "
+                "Name one that is trained, such as resnet18, with model.backbone or --backbone"
+            )
         if self.model.imported:
             raise ValueError("model.imported is no setting. Make a bundle with `locum import`")
         return self

@@ -1,12 +1,12 @@
 """A simulation's folder resumes the same study on the same data, and nothing else."""
 
 import hashlib
-import json
 from typing import Any
 
 from pydantic_core import to_json
 
 from locum.common.errors import InputError
+from locum.common.migrations.simulations import study_as_written
 from locum.common.system.files import write_file
 from locum.simulations.simulation import Simulation
 
@@ -27,7 +27,7 @@ def claim_folder(simulation: Simulation) -> None:
     now = digest(simulation.plan.model_dump(mode="json"))
     then = marker.read_text() if marker.exists() else None
     if then != now and (server.source.exists() or server.checkpoint.exists()):
-        earlier = _as_an_earlier_release_wrote_it(simulation)
+        earlier = _stored_study(simulation)
         if not earlier or then != digest(earlier):
             raise InputError(
                 f"{simulation.out} holds a run with other settings or data. Choose another --out. "
@@ -36,23 +36,9 @@ def claim_folder(simulation: Simulation) -> None:
     write_file(marker, now)
 
 
-def _as_an_earlier_release_wrote_it(simulation: Simulation) -> dict[str, Any] | None:
-    """The folder's study, if another Locum stored it, and it has all that the study's file sets.
-
-    Each release has other keys and defaults, and so another digest of the same file.
-    """
+def _stored_study(simulation: Simulation) -> dict[str, Any] | None:
     server = simulation.server
     if not server.config_file.exists():
         return None
-    upgraded = server.config.study.model_dump(mode="json")
-    written = json.loads(server.config_file.read_bytes())["study"]
     given = simulation.plan.model_dump(mode="json", exclude_unset=True, exclude=_FREE_TO_CHANGE)
-    return written if written != upgraded and _is_within(given, upgraded) else None
-
-
-def _is_within(part: object, whole: object) -> bool:
-    if isinstance(part, dict) and isinstance(whole, dict):
-        return all(_is_within(value, whole.get(key)) for key, value in part.items())
-    if isinstance(part, list) and isinstance(whole, list):
-        return len(part) == len(whole) and all(map(_is_within, part, whole))
-    return part == whole
+    return study_as_written(server.config_file, server.config.study.model_dump(mode="json"), given)

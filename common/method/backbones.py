@@ -166,6 +166,11 @@ def _from_timm(name: str, size: int, weights: Weights, pools_tokens: bool = Fals
 
 def _dinov2_as_timm(weights: Mapping[str, Tensor], depth: int) -> dict[str, Tensor]:
     """From the names of the transformers library to timm's."""
+    if "embeddings.cls_token" not in weights:
+        raise BackboneError(
+            f"The weights are not those of {DINOV2}, named as on Hugging Face. If they are another "
+            "network's, name it with model.backbone or --backbone (model.companion for a companion)"
+        )
     renamed = {
         "cls_token": weights["embeddings.cls_token"],
         "pos_embed": weights["embeddings.position_embeddings"],

@@ -23,10 +23,6 @@ DINOV2 = "facebook/dinov2-small"
 _DINOV2_SIZE, _OTHER_SIZE = 126, 128  # DINOv2 cuts an image into patches of 14 pixels.
 
 
-def _retired(table: str, keys: str) -> tuple[str, ...]:
-    return tuple(f"{table}.{key}" for key in keys.split())
-
-
 class Imported(Record):
     """Where a classifier that was trained elsewhere comes from, and how its pictures are cut."""
 
@@ -73,10 +69,6 @@ class Architecture(Record):
 class TrainSettings(Record):
     """Training the source model."""
 
-    RETIRED = _retired(
-        "train", "weight_decay separability negatives radius_quantile prior_power site_bias"
-    )
-
     weights: str = "pretrained"
     """The backbone's first weights: pretrained, none, or the path of a safetensors file."""
     companion_weights: str = "pretrained"
@@ -103,12 +95,6 @@ class TrainSettings(Record):
 class SapSettings(Record):
     """SAP, the semantic adaptation phase: adapting at a site."""
 
-    RETIRED = _retired(
-        "sap",
-        "batch_size mix adapter adapter_rate kernel_rate alignment distillation margin "
-        "max_distance correction",
-    )
-
     method: Literal["locum", "clkm"] = "locum"
     """With clkm, as published, unlabelled images train the head and leave the guides alone."""
     steps: int = Field(40, ge=0, le=100_000)
@@ -126,12 +112,6 @@ class SapSettings(Record):
 class RapSettings(Record):
     """RAP, the representation adaptation phase: training the extractor across sites."""
 
-    RETIRED = _retired(
-        "rap",
-        "inner_steps batch_size inner_rate self_training max_change quantizer_step drift "
-        "source_rate",
-    )
-
     rounds: int = Field(4, ge=0, le=10_000)
     """The number of rounds. With 0, sites start from the source model."""
     local_steps: int = Field(4, ge=1, le=1000)
@@ -146,12 +126,6 @@ class RapSettings(Record):
 
 class IncrementSettings(Record):
     """Classes that the source lacks."""
-
-    RETIRED = _retired(
-        "increment",
-        "steps batch_size rate projection_rate lean margin radius penalty confident distillation "
-        "reconstruction confusion negatives",
-    )
 
     method: Literal["guides", "tido"] = "guides"
     """With tido, TIDo's losses go on to train the site's linear term."""

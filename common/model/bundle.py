@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, repr=False)
 class Bundle(ABC):
     """A `SharedModel` may travel. A `SiteModel` is one hospital's own, and no message takes it."""
+
+    CHECKS_PIXELS: ClassVar[bool] = True  # whether a blank or a noisy image counts as foreign
 
     manifest: Manifest
 

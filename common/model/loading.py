@@ -6,9 +6,9 @@ from pathlib import Path
 from torch import Tensor
 
 from locum.common.errors import InputError
+from locum.common.migrations.bundles import old_bundle
 from locum.common.model.bundle import Bundle
 from locum.common.model.manifest import Manifest
-from locum.common.model.released import ReleasedModel
 from locum.common.model.shared import SharedModel
 from locum.common.model.site import SiteModel
 from locum.common.model.tensors import TensorError, read_tensors
@@ -32,6 +32,5 @@ def load_shared(path: Path) -> SharedModel:
 
 
 def bundle_from(manifest: Manifest, tensors: Mapping[str, Tensor]) -> Bundle:
-    if manifest.format_1:
-        return ReleasedModel.from_tensors(manifest, tensors)
-    return (SiteModel if manifest.adapted_to else SharedModel).from_tensors(manifest, tensors)
+    kind = SiteModel if manifest.adapted_to else SharedModel
+    return old_bundle(manifest, tensors) or kind.from_tensors(manifest, tensors)

@@ -11,6 +11,7 @@ from pydantic import Field, PositiveFloat, model_validator
 from locum.common.data.form import Form
 from locum.common.data.splits import SplitRule
 from locum.common.method.settings import Architecture, Augmentation, Share
+from locum.common.migrations.format_1 import Format1, check_figures
 from locum.common.names import SiteName
 from locum.common.record import Record
 from locum.common.scoring.alerts import Alert, raised
@@ -54,15 +55,6 @@ class KnownAnswer(Record):
     distance: float
 
 
-class Format1(Record):
-    """What only the files of Locum 0.1.0 need."""
-
-    context_temperature: PositiveFloat | None = None
-    site_radius: PositiveFloat | None = None
-    site_lean: tuple[float, ...] | None = None
-    shared_calibration: Calibration | None = None
-
-
 def _preprocessing(fields: dict[str, Any]) -> Preprocessing:
     is_framed = "model" in fields and fields["model"].imported
     return "upright-rgb-framed" if is_framed else "upright-rgb-stretch-bilinear"
@@ -75,7 +67,7 @@ class Manifest(Record):
     preprocessing: Preprocessing = Field(default_factory=_preprocessing)
     # How the source was split and varied. RAP goes on in the same way.
     split_rule: SplitRule = "hashed"
-    augmentation: Augmentation | None = None  # which format 1 did not record
+    augmentation: Augmentation | None = None  # if it was recorded
     head_share: Share = 1  # of the evidence, beside the guides'
     extractor_hash: str
     calibration: Calibration
@@ -86,7 +78,7 @@ class Manifest(Record):
     added_here: tuple[str, ...] = ()  # those of which the model's own site gave examples
     adapted_to: SiteName | None = None  # the site whose own model this is
     shared_manifest: "Manifest | None" = None  # of the shared model within a site's bundle
-    format_1: Format1 | None = None
+    format_1: Format1 | None = None  # which only common/migrations reads
     titles: dict[str, str] = {}  # readable names, by class
     alerts: dict[str, Alert] = {}
     uncertain_margin: Share = 0.1  # the lead below which a prediction is too close to call
@@ -97,27 +89,6 @@ class Manifest(Record):
     validation: Validation | None = None
     agreement: Agreement | None = None
     known_answer: KnownAnswer | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_format_1(cls, given: Any) -> Any:
-        if not (isinstance(given, dict) and given.get("format_version") == 1):
-            return given
-        given, own = dict(given), given.get("calibration")
-        shared = given.pop("shared_calibration", None)
-        if not (isinstance(own, dict) and isinstance(shared, dict | None)):
-            raise ValueError("the calibration is missing")
-        older = {key: own.get(key) for key in Format1.model_fields}
-        older["shared_calibration"] = shared and {
-            k: shared.get(k) for k in Calibration.model_fields
-        }
-        return given | {
-            "format_version": 2,
-            "split_rule": "dealt",
-            "head_share": 0.5 if older["context_temperature"] else 1,
-            "calibration": {key: own.get(key) for key in Calibration.model_fields},
-            "format_1": older,
-        }
 
     @property
     def source_classes(self) -> tuple[str, ...]:
@@ -181,13 +152,10 @@ class Manifest(Record):
 
     @model_validator(mode="after")
     def _one_share_per_class(self) -> Self:
-        older = self.format_1 or Format1()
-        parts = filter(None, (self.calibration, older.shared_calibration))
-        rows = [row for part in parts for row in (part.prior, part.decision_prior)]
-        if any(len(row) != len(self.classes) for row in [*rows, older.site_lean or self.classes]):
+        shares = self.calibration.prior, self.calibration.decision_prior
+        if any(len(row) != len(self.classes) for row in shares):
             raise ValueError("the calibration needs one figure for each class")
-        if any(0 < len(alert.prior) < len(self.source_classes) for alert in self.alerts.values()):
-            raise ValueError("an alert needs one figure for each class")
+        check_figures(self)
         later = self.classes[len(self.source_classes) :]
         if len(later) > len(self.classes) - 2 or {*later} != {*self.added, *self.added_here}:
             raise ValueError("every class after the source's needs a guide")

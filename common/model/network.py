@@ -21,7 +21,7 @@ class Network(nn.Module):
         super().__init__()
         self.extractor = bundle.travelling().extractor
         self.classifier = bundle.classifier()
-        self._checks_pixels = bundle.manifest.format_1 is None
+        self._checks_pixels = bundle.CHECKS_PIXELS
         self.eval()
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:

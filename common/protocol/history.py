@@ -31,9 +31,7 @@ class Batch(Record):
 
 
 class VisitRecord(Record):
-    RETIRED = ("visit.added",)
-
-    format_version: int = 1
+    format_version: int = 2
     site: str
     accepted: bool  # whether the site's head travels on
     validation: float | None  # None when the site did not share its head

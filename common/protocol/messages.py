@@ -2,9 +2,9 @@
 
 import json
 import zlib
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, Field, TypeAdapter, model_validator
+from pydantic import ConfigDict, Field, TypeAdapter
 from safetensors import SafetensorError
 from safetensors.torch import load
 
@@ -80,7 +80,7 @@ class HelloRequest(Content):
 
 
 class Hello(Content):
-    """The one reply that a server reads from a site of any earlier protocol."""
+    """A site's greeting. It names the protocol, so that the server can say who has to upgrade."""
 
     kind: Literal["hello"] = "hello"
     protocol: int = PROTOCOL
@@ -91,14 +91,6 @@ class Hello(Content):
     demands_sums: bool = False
     has_labels: bool = False
     classes: Digest | None = None  # of the new classes that a visit would bring
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_protocol_1(cls, given: Any) -> Any:
-        is_old = isinstance(given, dict) and given.get("protocol") == 1
-        return (
-            {key: value for key, value in given.items() if key != "has_news"} if is_old else given
-        )
 
 
 class RoundRequest(Delivery):

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat
 
+from locum.common.migrations import format_1
 from locum.common.record import Record
 from locum.common.scoring.intervals import Estimate, share
 
@@ -35,7 +36,7 @@ class Alert(Record):
     guaranteed: float | None = None  # the sensitivity that those cases support, at CONFIDENCE
     false_alerts: Estimate | None = None  # on the images of patients without the class
     false_alerts_on: Place | None = None
-    prior: tuple[PositiveFloat, ...] = ()  # Format 1 set thresholds on probabilities under this.
+    prior: tuple[PositiveFloat, ...] = ()  # only where the threshold is on probabilities under it
 
     @property
     def is_assured(self) -> bool:
@@ -140,7 +141,7 @@ def _reaches(
     manifest: "Manifest", name: str, alert: Alert, probabilities: NDArray[np.floating]
 ) -> NDArray[np.bool_]:
     strength = (
-        _format_1_share(manifest, name, alert, probabilities)
+        format_1.alert_strength(manifest, name, alert, probabilities)
         if alert.prior
         else _evidence(manifest, name, alert.among, probabilities)
     )
@@ -154,18 +155,3 @@ def _evidence(
     evidence = probabilities / np.array(manifest.calibration.prior)
     total = evidence[..., np.isin(manifest.classes, among)].sum(axis=-1)
     return evidence[..., manifest.classes.index(name)] / np.maximum(total, 1e-300)
-
-
-def _format_1_share(
-    manifest: "Manifest", name: str, alert: Alert, probabilities: NDArray[np.floating]
-) -> NDArray[np.floating]:
-    """The larger of the class's probabilities with and without what the site makes rare."""
-    calibration, index = manifest.calibration, manifest.classes.index(name)
-    is_inherited = alert.set_on == "source"
-    rivals = len(manifest.source_classes if is_inherited else manifest.classes)
-    weights = np.divide(alert.prior[:rivals], calibration.prior[:rivals])
-    if is_inherited and manifest.format_1 and manifest.format_1.site_lean:
-        weights /= np.exp(manifest.format_1.site_lean[:rivals])
-    shares = probabilities[..., :rivals] * weights
-    total = np.maximum(shares.sum(axis=-1), 1e-300)
-    return np.maximum(probabilities[..., index], shares[..., index] / total)

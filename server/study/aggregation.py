@@ -82,7 +82,7 @@ class Aggregator:
 
     def aggregate(self, model: SharedModel, mean: Update) -> Candidate:
         recipe, before = self._recipe, model.with_pool(None).manifest
-        # The bundle's own preset, or a radiograph would be mirrored. Format 1 recorded none.
+        # The bundle's own preset where it has one, or a radiograph would be mirrored.
         preset = before.augmentation or recipe.train.augmentation
         train, val = self._views = self._views or encode_views(
             self._data, self._extractor, preset, recipe.seed, self._cache

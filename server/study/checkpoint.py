@@ -12,6 +12,7 @@ import torch
 
 from locum.common.errors import InputError
 from locum.common.method.statistics import ClassMeans, Statistics, statistics_of_means
+from locum.common.migrations.bundles import checkpoint_batches
 from locum.common.model.loading import bundle_from, load_shared
 from locum.common.model.shared import SharedModel
 from locum.common.model.tensors import (
@@ -34,7 +35,6 @@ from locum.server.deploy.registry import read_registry
 from locum.server.folder import ServerFolder
 
 FROZEN = ("extractor/trunk.", "extractor/companion.")
-_INHERITED_IN_FORMAT_1 = "(the source bundle)"  # It stood among the sites' offers.
 
 
 def without(tensors: Tensors, prefixes: tuple[str, ...]) -> Tensors:
@@ -183,9 +183,7 @@ class Checkpoint:
         pooled.store(folder.federated)
 
     def save(self, path: Path) -> None:
-        history = self.history.model_copy(
-            update={"manifest": self.bundle.manifest, "format_version": 2}
-        )
+        history = self.history.model_copy(update={"manifest": self.bundle.manifest})
         groups = {"heads": nest(self.heads), "guides": nest(self.guides), "step": self.step}
         groups["offers"] = nest({site: class_means_tensors(g) for site, g in self.offers.items()})
         groups["batches"] = {str(number): batch.flat() for number, batch in self.batches.items()}
@@ -201,15 +199,11 @@ class Checkpoint:
             offers = {
                 s: class_means_from(n, stored.get(s, {}), width) for s, n in history.offers.items()
             }
-            batches = _batches_from(history, groups.get("batches", {}), bundle)
+            batches = _batches_from(history, checkpoint_batches(history, groups, bundle), bundle)
         except TensorError as error:
             raise InputError(f"{path} is damaged: {error}. Restore it from a backup.") from error
         heads, guides = (unnest(groups.get(name, {})) for name in ("heads", "guides"))
-        state = cls(history, bundle, heads, guides, groups.get("step", {}), offers, batches)
-        if means := offers.get(_INHERITED_IN_FORMAT_1):
-            pool = statistics_of_means(bundle.guides, bundle.manifest.source_classes, means)
-            return state._inheriting(pool).offering(_INHERITED_IN_FORMAT_1, {})
-        return state
+        return cls(history, bundle, heads, guides, groups.get("step", {}), offers, batches)
 
 
 def _batches_from(history: History, tensors: Tensors, bundle: SharedModel) -> dict[int, Statistics]:

@@ -1,6 +1,9 @@
 import pytest
+import torch
 
 from locum.common.errors import InputError
+from locum.common.method.backbones import BackboneError, build_extractor
+from locum.common.method.settings import DINOV2, Architecture
 from locum.common.study import read_recipe, read_study
 from tests.support import ROOT
 
@@ -25,6 +28,8 @@ def test_a_study_saved_on_windows_reads_the_same(tmp_path, encoding):
     ("text", "cause"),
     [
         (STUDY + "[rap]\nruonds = 3\n", "rap: unknown key 'ruonds'; the nearest is 'rounds'"),
+        (STUDY + "[sap]\nmargin = 0\n", "sap: unknown key 'margin'"),
+        (STUDY + '[train]\nweights = "none"\n', r"model\.backbone"),
         (STUDY + "[rap]\nseed = 3\n", "rap: 'seed' does not belong in this table. Move it above"),
         (STUDY + "[rap]\nlocal_steps = 0\n", "rap.local_steps: .* greater than or equal to 1"),
         (STUDY + '[[sites]]\nname = "B"\n', "used twice"),
@@ -37,3 +42,23 @@ def test_a_mistake_is_named(tmp_path, text, cause):
     (tmp_path / "study.toml").write_text(text)
     with pytest.raises(InputError, match=cause):
         read_study(tmp_path / "study.toml")
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "model.volumes = true",
+        "model.backbone_size = 112",
+        "model.companion = 'resnet18'",
+        "train.trunk_rate = 0.001",
+        "train.weights = 'file.safetensors'",
+    ],
+)
+def test_no_other_setting_chooses_the_backbone(tmp_path, setting):
+    (tmp_path / "settings.toml").write_text(setting)
+    assert read_recipe(tmp_path / "settings.toml").model.backbone == DINOV2
+
+
+def test_another_network_s_weights_name_the_setting_to_change():
+    with pytest.raises(BackboneError, match=r"model\.backbone"):
+        build_extractor(Architecture(), {"conv1.weight": torch.zeros(64, 3, 7, 7)})

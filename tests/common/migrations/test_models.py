@@ -1,6 +1,8 @@
 """Released bundles and ONNX models answer as they did, and are still of use."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -19,6 +21,17 @@ def each_model(suffix):
 @each_model(".onnx")
 def test_a_model_answers_as_it_did(stored, release, name):
     assert_answers(name, expected(release)["answers"][name])
+
+
+@from_release(*RELEASES)
+def test_a_model_opens_without_torch(stored):
+    script = (
+        "import sys; sys.modules.update(torch=None, safetensors=None)\n"
+        "from locum.export import Predictor\n"
+        "[result] = Predictor('models/fp32.onnx').predict(['probes/oblong.png'])\n"
+        "sys.exit(result.error)"
+    )
+    subprocess.run([sys.executable, "-P", "-c", script], check=True)
 
 
 @each_model(".safetensors")

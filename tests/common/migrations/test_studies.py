@@ -3,15 +3,16 @@
 import hashlib
 import json
 import re
-import tomllib
 
 import pytest
-import tomli_w
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 
 from locum.common.errors import InputError
-from locum.common.study import read_study
 from locum.export import Predictor
 from locum.server.folder import ServerFolder
+from locum.server.study.checkpoint import Checkpoint
 from locum.simulations.preparation import prepare
 from locum.simulations.simulation import Simulation
 from tests.common.migrations.archive import (
@@ -20,7 +21,6 @@ from tests.common.migrations.archive import (
     assert_answers,
     expected,
     from_release,
-    leaves,
 )
 from tests.common.migrations.grid import LocalGrid
 
@@ -112,6 +112,9 @@ def as_a_simulation(stored):
     study = study.replace('"name":"study",', "").replace('"score_on":"test",', "")
     digest = hashlib.sha256(f"{study}[{', '.join(inputs)}]".encode())
     (out / "inputs.sha256").write_text(digest.hexdigest())
+    # As its user has to, take the settings that no longer exist out of the study file.
+    removed = r', (adapter = "never"|max_distance = 100|margin = 0)|\n(increment|site_bias) = .*'
+    (stored / "study.toml").write_text(re.sub(removed, "", (stored / "study.toml").read_text()))
     return {"study": stored / "study.toml", "out": out}
 
 
@@ -160,16 +163,25 @@ def test_a_policy_lets_no_more_leave_than_it_did(stored, run, site, shares):
     assert json.loads(run(f"site status --dir mid-rap/{site} --json"))["shares"] == shares
 
 
-@pytest.mark.parametrize("name", ["clkm", "demo", "skin", "skin-best", "volumes", "every-setting"])
-def test_each_setting_of_a_study_file_holds_or_is_said_to_be_retired(stored, name, caplog, capsys):
-    every = json.loads(
-        (stored / "mid-rap/server/server.json").read_text(),
-        object_hook=lambda table: {key: value for key, value in table.items() if value is not None},
-    )
-    (stored / "shipped/every-setting.toml").write_text(tomli_w.dumps(every["study"]))
-    path = stored / f"shipped/{name}.toml"
-    now = leaves(read_study(path).model_dump(mode="json"))
-    notes = caplog.text + capsys.readouterr().err
-    for at, value in leaves(tomllib.loads(path.read_text())).items():
-        is_noted = ".".join(map(str, at[:2])) in notes
-        assert now.get(at) == value or is_noted, at
+@from_release(*RELEASES)
+def test_the_server_s_model_is_exported_with_its_approved_class(stored, run):
+    run("server export --out current.safetensors --dir mid-visits/server")
+    run("export current.safetensors --out current.onnx")
+    assert Predictor("current.onnx").classes == ("even", "irregular", "ringed", "speckled")
+
+
+def test_a_class_that_a_checkpoint_inherited_from_its_source_stays(stored):
+    """0.1.0 kept such a class as the offer of a site with this name."""
+    path, source = stored / "mid-visits/server/checkpoint.safetensors", "(the source bundle)"
+    means = Checkpoint.load(path).offers["warm"]
+    with safe_open(path, "pt") as file:
+        history = json.loads(file.metadata()["locum"])
+    history["offers"] = {source: history["offers"]["warm"]}
+    tensors = {k.replace("offers/warm", f"offers/{source}"): v for k, v in load_file(path).items()}
+    save_file(tensors, path.with_stem("old"), {"locum": json.dumps(history)})
+
+    Checkpoint.load(path.with_stem("old")).save(path)
+    state = Checkpoint.load(path)
+    assert not state.offers
+    kept = state.offering("warm", {}).bundle.pooled_classes()
+    torch.testing.assert_close(kept, means, atol=1e-4, rtol=1e-4)

@@ -11,6 +11,7 @@ from locum.client.federation.disclosure import FIELDS
 from locum.common.flower.envelope import seal, unseal
 from locum.common.model.tensors import TensorError
 from locum.common.protocol.messages import MessageError, Reply, decode, encode
+from locum.common.protocol.version import app_bundle_hash
 from locum.server.study.screening import screen_update
 from locum.server.study.visits import visit_request
 from tests.federation import Federation
@@ -104,3 +105,7 @@ def test_a_bad_update_is_refused(update, bundle, group, name, change, cause):
 def test_a_stale_update_is_refused(update, bundle):
     with pytest.raises(TensorError, match="another round"):
         screen_update(update, bundle, 2, max_update=0.05)
+
+
+def test_the_app_bundle_is_the_one_that_released_sites_accept():
+    assert app_bundle_hash() == "99cf653de3823e3eca8bbc4f7ff4bec1e3fabb541bc8510f9b860ba883ee85e2"

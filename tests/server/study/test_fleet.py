@@ -1,7 +1,5 @@
 """The server's patience, against a scripted Grid."""
 
-import json
-
 import httpx
 import pytest
 from flwr.app import Message
@@ -13,7 +11,7 @@ from locum.common.errors import LocumError
 from locum.common.flower.envelope import seal, unseal
 from locum.common.protocol.audit import AuditLog
 from locum.common.protocol.enrolment import new_key, public_pem
-from locum.common.protocol.messages import Hello, HelloRequest, ScoreReply, decode, encode
+from locum.common.protocol.messages import Hello, HelloRequest, ScoreReply
 from locum.common.protocol.version import PROTOCOL
 from locum.common.study import read_study
 from locum.server.deploy.registry import Member, Registry
@@ -91,14 +89,6 @@ def test_a_site_of_another_protocol_is_not_used(connect, caplog, protocol, cure)
     wait_until(lambda: sites.refresh() or cure in caplog.text)
     assert not sites.connected
     assert not sites.is_expected("warm")
-
-
-def test_the_greeting_of_a_released_site_is_understood():
-    old = {"kind": "hello", "protocol": 1, "site": "a", "sends_updates": True, "has_model": False}
-    hello = decode(
-        json.dumps({**old, "holding": None, "has_news": False}), encode(HelloRequest())[1]
-    )
-    assert hello == Hello(**old)
 
 
 class OneReply:

@@ -1,7 +1,5 @@
 """How a new class reaches the pool, from sites that demand secure sums and from others."""
 
-from dataclasses import replace
-
 import pytest
 import torch
 
@@ -78,14 +76,3 @@ def test_corrected_examples_travel_even_if_the_server_dies_at_their_visit(hospit
     assert count == 10
     assert not torch.allclose(after, before, atol=1e-3)
     torch.testing.assert_close(after, expected, atol=1e-4, rtol=1e-4)
-
-
-def test_a_class_that_a_released_checkpoint_inherited_stays(hospitals, bundle):
-    study = hospitals("a")
-    study.run()
-    means = {"spots": (12, bundle.guides.means[0] + 1)}
-    state = replace(study.state, bundle=bundle.with_classes(means))
-    state.offering("(the source bundle)", means).save(study.server.checkpoint)
-    assert not study.state.offers
-    kept = study.state.offering("a", {}).bundle.pooled_classes()
-    torch.testing.assert_close(kept, means, atol=1e-4, rtol=1e-4)

@@ -1,4 +1,4 @@
-"""Reading the bundles of Locum 0.1.0, format 1. Nothing else knows how they predicted."""
+"""The tensors of the bundles and checkpoints of Locum 0.1.0, and how those models predicted."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -10,9 +10,11 @@ from torch.nn import functional
 
 from locum.common.method.guides import SourceGuides, squared_distances, towards_sphere
 from locum.common.method.linear import Linear
-from locum.common.method.statistics import ClassMeans
+from locum.common.method.statistics import ClassMeans, statistics_of_means
+from locum.common.migrations.format_1 import Format1
+from locum.common.migrations.records import INHERITED
 from locum.common.model.bundle import Bundle
-from locum.common.model.manifest import Format1, Manifest
+from locum.common.model.manifest import Calibration, Manifest
 from locum.common.model.shared import SharedModel
 from locum.common.model.tensors import (
     Tensors,
@@ -22,9 +24,26 @@ from locum.common.model.tensors import (
     source_guides_from,
     unnest,
 )
+from locum.common.protocol.history import History
 
 _OWN_GROUPS = ("adapter", "correction", "added", "added_here")
 _ADAPTER_RANK, _MOST_LANDMARKS = 16, 256
+
+
+def old_bundle(manifest: Manifest, tensors: Mapping[str, Tensor]) -> Bundle | None:
+    """The bundle, if its tensors are laid out as 0.1.0 had them."""
+    return _ReleasedModel.from_tensors(manifest, tensors) if manifest.format_1 else None
+
+
+def checkpoint_batches(
+    history: History, groups: Mapping[str, Tensors], bundle: SharedModel
+) -> Tensors:
+    """A checkpoint's batches, with the one that its history gained when it was upgraded."""
+    inherited = unnest(groups.get("offers", {})).get(INHERITED)
+    if not (inherited and history.batches):
+        return groups.get("batches", {})
+    means = class_means_from(history.batches[0].new_classes, inherited, bundle.extractor.width)
+    return {"1": statistics_of_means(bundle.guides, bundle.manifest.source_classes, means).flat()}
 
 
 def _upgraded(manifest: Manifest, tensors: Mapping[str, Tensor]) -> SharedModel:
@@ -35,7 +54,7 @@ def _upgraded(manifest: Manifest, tensors: Mapping[str, Tensor]) -> SharedModel:
     groups = {name: group for name, group in groups.items() if name not in _OWN_GROUPS}
     width = groups.get("guides", {}).get("means", torch.empty(0)).numel() // len(classes)
     guides = source_guides_from(groups.get("guides", {}), len(classes), width)
-    calibration = older.shared_calibration or manifest.calibration
+    calibration = Calibration(**dict(older.shared_calibration or manifest.calibration))
     if older.context_temperature:  # The evidence was the mean of the head's and the context's.
         calibration = calibration.model_copy(update={"temperature": 2 * calibration.temperature})
     entries = {"calibration": calibration, "adapted_to": None, "format_1": None}
@@ -50,8 +69,10 @@ def _upgraded(manifest: Manifest, tensors: Mapping[str, Tensor]) -> SharedModel:
 
 
 @dataclass(frozen=True, repr=False)
-class ReleasedModel(Bundle):
+class _ReleasedModel(Bundle):
     """It predicts as it did. To be adapted or to travel, it becomes a model of today."""
+
+    CHECKS_PIXELS = False
 
     shared: SharedModel
     own: Mapping[str, Tensors]  # by group
@@ -100,7 +121,7 @@ class ReleasedModel(Bundle):
 
 
 class _Classifier(nn.Module):
-    def __init__(self, model: ReleasedModel) -> None:
+    def __init__(self, model: _ReleasedModel) -> None:
         super().__init__()
         self.head, self._model, self._guides = model.shared.head, model, model.shared.guides
         self._centre = model.own["correction"].get("centre", self._guides.centre)
