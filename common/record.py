@@ -1,11 +1,14 @@
 """The base of every setting, message and stored record."""
 
 import difflib
+import logging
 from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from locum.common.migrations.records import upgrade
+
+log = logging.getLogger(__name__)  # Nothing writes to it. The simulation's engine still mutes it.
 
 
 class Record(BaseModel):

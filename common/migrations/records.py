@@ -76,7 +76,7 @@ def _history_2(old: Values) -> Values:
     """The source bundle's new classes become the pool's first batch, as they would today."""
     if not (counts := old.get("offers", {}).get(INHERITED)):
         return old
-    batch = {"parts": {}, "new_classes": list(counts), "images": sum(counts.values())}
+    batch: Values = {"parts": {}, "new_classes": list(counts), "images": sum(counts.values())}
     return old | {
         "offers": _without(old["offers"], INHERITED),
         "batches": [batch | {"secure": False, "state": "pooled"}],
