@@ -145,29 +145,42 @@ class WebFlags:
     """Where a page is served, and to whom.
 
     Args:
-        host: The address to listen on. Any but this machine's own needs a token.
-        token_file: It holds the token that callers must send (default: the variable LOCUM_TOKEN).
-        certificate: Serve over TLS, with this PEM certificate and any intermediate ones.
+        host: The address to listen on. Any but this machine's own is served over TLS, and only
+            to callers with the token.
+        token_file: It holds the token that callers must send (default: the variable LOCUM_TOKEN;
+            without either, the console makes one).
+        certificate: A PEM certificate and any intermediate ones (default: one that Locum makes).
         key: The certificate's private key (default: in the certificate's file).
+        plain_http: Use no TLS, because a proxy in front of Locum does.
     """
 
     host: str = "127.0.0.1"
     token_file: Path | None = None
     certificate: Path | None = None
     key: Path | None = None
+    plain_http: bool = False
 
     def credentials(self) -> "tuple[str | None, Certificate | None]":
-        """The token and the certificate."""
+        """The token and the certificate. It prints how to know one that Locum has made."""
         from locum.common.data.text import read_text
-        from locum.common.web.certificates import Certificate
+        from locum.common.system.addresses import is_loopback
+        from locum.common.web.certificates import Certificate, fingerprint, kept_certificate
 
         token = os.environ.get("LOCUM_TOKEN") or None
         if self.token_file:
             token = read_text(self.token_file).strip()
         if self.key and not self.certificate:
             raise InputError("--key needs --certificate.")
-        chain = self.certificate
-        return token, Certificate(chain, self.key or chain) if chain else None
+        if self.certificate and self.plain_http:
+            raise InputError("--certificate and --plain-http do not go together.")
+        if self.certificate:
+            return token, Certificate(self.certificate, self.key or self.certificate)
+        if self.plain_http or is_loopback(self.host):
+            return token, None
+        made = kept_certificate(self.host)
+        print(f"Locum's own certificate, for other machines to trust, is {made.chain}")
+        print(f"A browser that warns of it must show this SHA-256: {fingerprint(made.chain)}")
+        return token, made
 
 
 @Parameter(name="*")

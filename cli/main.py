@@ -21,7 +21,7 @@ from locum.cli.serve import fetch, serve
 from locum.cli.server import members, results, setting_up
 from locum.cli.server import running as server_running
 from locum.cli.simulate import demo, flwr, simulate
-from locum.cli.site import joining, models, sharing
+from locum.cli.site import joining, keys, models, sharing
 from locum.cli.site import running as site_running
 from locum.cli.suggest import suggest
 from locum.cli.train import train
@@ -94,13 +94,13 @@ _add(app, "dicom", listen)
 
 _server = partial(_add, _family("server", "Run a study between real hospitals."), "federation")
 _server(setting_up.init, setting_up.renew)
-_server(members.invite, members.admit, members.revoke, members.peers)
+_server(members.invite, members.admit, members.rekey, members.revoke, members.peers)
 _server(members.classes, members.approve)
 _server(server_running.start, server_running.systemd, server_running.status)
 _server(server_running.dashboard, server_running.audit, results.export, results.finish)
 
 _site = partial(_add, _family("site", "Take part in a study as a hospital."), "federation")
-_site(joining.init, joining.trust, joining.check, sharing.preview)
+_site(joining.init, joining.trust, keys.rekey, joining.check, sharing.preview)
 _site(site_running.console, site_running.start, site_running.systemd)
 _site(site_running.status, site_running.audit)
 _site(models.models, models.promote, models.rollback, models.deliver)

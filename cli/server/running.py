@@ -83,15 +83,19 @@ def status(*, json: bool = False, state: ServerState = ServerState()) -> None:
 def dashboard(*, port: Port = 8100, state: ServerState = ServerState()) -> None:
     """Show the study live in a browser, on this machine alone.
 
-    It changes nothing, and works whether or not the server is running.
+    It opens only with the token in the address that it prints. It changes nothing, and works
+    whether or not the server is running.
 
     Args:
         port: The port on 127.0.0.1. 0 takes a free one.
     """
+    from locum.common.web.sign_in import new_token, printable_address
     from locum.server.deploy.dashboard import app
 
-    server = app.dashboard(state.open(), port)
-    print(f"The dashboard is at {server.url}", flush=True)
+    folder, token = state.open(), new_token()
+    server = app.dashboard(folder, port, token)
+    address = printable_address(server.url, token, folder.run / "dashboard-address")
+    print(f"The dashboard is at {address}", flush=True)
     server.run()
 
 

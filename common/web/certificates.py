@@ -77,7 +77,10 @@ def kept_certificate(host: str) -> Certificate:
     stem = user_state_path("locum") / "certificates" / quote(host.lower(), safe="")
     kept = Certificate(Path(f"{stem}.crt"), Path(f"{stem}.key"))
     if not (kept.chain.exists() and kept.key.exists()):
-        chain, key = self_signed(_names_of(host))
+        try:
+            chain, key = self_signed(_names_of(host))
+        except UnicodeError as error:
+            raise InputError(f"'{host}' is no host name or address.") from error
         write_file(kept.key, key, 0o600)
         write_file(kept.chain, chain)
     kept.check()

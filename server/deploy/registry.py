@@ -102,7 +102,8 @@ def rekey(folder: ServerFolder, name: str, out: Path) -> KeyInvitation:
     return invitation
 
 
-def admit(folder: ServerFolder, request: JoinRequest) -> None:
+def admit(folder: ServerFolder, request: JoinRequest) -> bool:
+    """Register the key of a request. Returns whether the site had been in the study before."""
     name, key = request.site, request.public_key
     with _editing(folder) as registry:
         member = registry.sites.get(name)
@@ -124,6 +125,7 @@ def admit(folder: ServerFolder, request: JoinRequest) -> None:
             raise InputError(f"The invitation of {name} has expired. {cure}")
         folder.audit.record("admitted", name, "key", key.encode())
         registry.sites[name] = Member(state="admitted", public_key=key)
+    return member.state != "invited"
 
 
 def revoke(folder: ServerFolder, name: str) -> str:

@@ -18,7 +18,7 @@ _HERE = Path(__file__).parent
 _FILES = {"/": _HERE / "page.html", "/page.js": _HERE / "page.js", "/report.css": STYLESHEET}
 
 
-def dashboard(folder: ServerFolder, port: int, token: str | None = None) -> WebServer:
+def dashboard(folder: ServerFolder, port: int, token: str) -> WebServer:
     """On loopback alone."""
     template = templates(_HERE).get_template("panel.html")
     # A look at the folder's lock takes it for a moment, so two at once would see a running server.

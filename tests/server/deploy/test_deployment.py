@@ -75,7 +75,7 @@ def test_a_study_between_hospitals_survives_two_kills(deployment, source_bundle,
         deployment.wait_for("server", "Visit 3: dim has adapted")
         assert set(proxied) == {f"CONNECT localhost:{deployment.port} HTTP/1.1"}
 
-        deployment.server("revoke", "warm")
+        deployment.server("revoke", "warm", "--yes")
         deployment.wait_for("warm", "does not accept this site's key")
         assert "shared model" in deployment.server("finish").stdout
         assert deployment.running["server"].wait(60) == 0
