@@ -192,7 +192,7 @@ def test_new_labels_wait_for_a_batch_and_a_withdrawal_drops_its_batches(labelled
     assert first.patients.isdisjoint(second.patients)
 
     server, second = ["--dir", study.server.root], study.state.batches[2]
-    locum("server", "revoke", "c", *server)
+    locum("server", "revoke", "c", "--yes", *server)
     locum("server", "export", *server, "--out", tmp_path / "out")
     for path in (tmp_path / "out", study.server.federated):
         torch.testing.assert_close(load_shared(path).pool.flat().float(), second.flat().float())
