@@ -86,7 +86,7 @@ function signIn(reason) {
       { className: "stack" },
       element("h2", {}, "Sign in"),
       complaint,
-      element("label", {}, "The token, or the whole address that the service printed when it started", field),
+      element("label", {}, "The token, from whoever runs this service, or an address that holds it", field),
       element("p", { className: "row" }, element("button", { className: "primary" }, "Continue"), cancel),
     );
     const dialog = element("dialog", { id: "sign-in", ariaLabel: "Sign in" }, form);
