@@ -17,12 +17,12 @@ from locum.client.data.given import GivenImages
 from locum.common.config import validate
 from locum.common.data.images import Images
 from locum.common.data.layout import Layout
+from locum.common.data.text import match_classes
 from locum.common.errors import InputError, LocumError
 from locum.common.model.bundle import Bundle
 from locum.common.model.shared import SharedModel
 from locum.common.model.site import SiteModel
 from locum.common.names import check_class_name
-from locum.common.scoring.metrics import match_classes
 from locum.common.study import Site
 from locum.loading import Config, on_device, recipe_from
 
@@ -97,7 +97,7 @@ def adapt(
     if outcome.model is None:
         raise RejectedError(outcome.report)
     made = _with_marks_of(bundle, outcome.model) if earlier else outcome.model
-    onward = made.onward(recipe.sap.min_guide_images)
+    onward = made.onward(recipe.sap.min_guide_images, labelled.table)
     return Adaptation(made, onward, outcome.report, own.copies, len(features.unreadable))
 
 

@@ -6,9 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, TypeGuard
 
-from locum.common.data.datasets import Dataset, open_dataset
 from locum.common.data.images import Images
 from locum.common.data.layout import Layout
+from locum.common.data.opening import from_lists, open_table
+from locum.common.data.splits import SplitRule
+from locum.common.data.table import ImageTable
 from locum.common.errors import InputError
 from locum.common.system.extras import require
 
@@ -62,21 +64,25 @@ def check_pairing(labels: Labels | None, patients: object, layout: Layout | None
         raise InputError("`layout` says how to read a label table, and `labels` is a list.")
 
 
-def named_dataset(
-    data: Images, labels: Labels | None, patients: object, layout: Layout | None
-) -> Dataset | None:
-    """The data set on disk that these name. None where there is a label for each of a list."""
+def table_of(
+    data: Images,
+    labels: Labels | None,
+    patients: Iterable[object] | None,
+    layout: Layout | None,
+    rule: SplitRule = "by patient",
+) -> ImageTable:
+    """The labelled images that these arguments name, on disk or in lists."""
     check_pairing(labels, patients, layout)
-    if labels is not None and not is_path(labels):
-        return None
+    if not (labels is None or isinstance(labels, str | os.PathLike)):
+        return from_lists(data, labels, patients)
     if not is_path(data):
         raise InputError(
             "Give the images and their `labels` as two lists or columns, or else the path of a "
             "label table."
         )
     if labels is None:
-        return open_dataset(Path(data), layout)
+        return open_table(Path(data), layout, rule)
     if not Path(data).is_dir():
         raise InputError(f"{data} is not a folder, in which to find the images of {labels}.")
     layout = layout or Layout()
-    return open_dataset(Path(labels), replace(layout, images=layout.images or Path(data)))
+    return open_table(Path(labels), replace(layout, images=layout.images or Path(data)), rule)

@@ -2,22 +2,17 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, cast
+from typing import TYPE_CHECKING, TypeAlias
 
-from locum.arguments import FilePath, Labels, is_path, named_dataset, open_bundle
+from locum.arguments import FilePath, Labels, is_path, open_bundle, table_of
 from locum.common.data.images import Images
 from locum.common.data.layout import Layout
+from locum.common.data.table import ImageTable
 from locum.common.errors import InputError
+from locum.common.model.manifest import Manifest
 from locum.common.scoring.comparison import TITLES, Comparison, Role
 from locum.export import Predictor
-from locum.export.evaluation import (
-    Model,
-    ScoredImage,
-    from_dataset,
-    from_lists,
-    is_bundle,
-    run_checked,
-)
+from locum.export.evaluation import Model, is_bundle, run_models, to_score
 
 if TYPE_CHECKING:
     from locum.common.model.bundle import Bundle
@@ -44,12 +39,12 @@ def evaluate(
     `data` is a label table or a folder of class folders, of which `split` is scored. With
     `labels`, it is instead the images themselves: paths, arrays or PIL images. Give `patients`
     too if one can have several images. Images that a model learned from are left out, with their
-    patients.
+    patients. Those that only calibrated the source model are scored if `split` is "val".
     """
     candidate = open_model(model)
-    labelled = open_labelled(data, labels, patients, split, layout)
+    labelled = open_labelled(data, labels, patients, split, layout, candidate.manifest)
     models = {"candidate": runner(candidate), **rivals(candidate, source, in_use)}
-    return titled(run_checked(models, labelled).comparison(), source)
+    return titled(run_models(models, labelled, scores_val=split == "val").comparison(), source)
 
 
 def titled(comparison: Comparison, source: "AnyModel | None") -> Comparison:
@@ -65,13 +60,13 @@ def open_labelled(
     patients: Iterable[object] | None,
     split: str | None,
     layout: Layout | None,
-) -> list[ScoredImage]:
+    manifest: Manifest,
+) -> ImageTable:
     """With no `split`, the test split of data that has splits of its own, and else all of it."""
-    if dataset := named_dataset(data, labels, patients, layout):
-        return from_dataset(dataset, split or ("test" if dataset.has_own_splits else "all"))
-    if split not in (None, "all"):
+    table = table_of(data, labels, patients, layout, manifest.split_rule)
+    if not table.origin and split not in (None, "all"):
         raise InputError("`split` chooses among a label table's rows, and `labels` is a list.")
-    return from_lists(data, cast(Iterable[object], labels), patients)
+    return to_score(table, split or ("test" if table.has_own_splits else "all"))
 
 
 def open_model(model: AnyModel) -> "Predictor | Bundle":

@@ -63,7 +63,7 @@ def export_onnx(
 
     validator = None
     if validate is not None:
-        labelled = open_labelled(validate, labels, patients, split, layout)
+        labelled = open_labelled(validate, labels, patients, split, layout, bundle.manifest)
         name = site or bundle.manifest.adapted_to or _folder_name(validate)
         validator = Validator(labelled, rivals(bundle, source, in_use), name)
     sample, unreadable = None, 0

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast, get_args
 
-from locum.arguments import FilePath, Labels, is_path, mix_of, named_dataset, paths_among
+from locum.arguments import FilePath, Labels, is_path, mix_of, paths_among, table_of
 from locum.client.data.case_mix import class_shares
 from locum.common.config import validate
 from locum.common.data.images import Images
@@ -24,7 +24,7 @@ from locum.loading import Config, recipe_from
 from locum.server.training.foreign_weights import read_weights, unwrap
 from locum.server.training.imported_model import ForeignClassifier, import_source
 from locum.server.training.preprocessing import Preprocessing, published
-from locum.training import read_source
+from locum.server.training.source_data import load_source
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def import_model(
         prepared = published(library, name)
     else:
         prepared = validate(Preprocessing, preprocessing, "the preprocessing")
-    dataset = named_dataset(data, labels, patients, layout)
+    table = table_of(data, labels, patients, layout)
     if is_path(checkpoint):
         weights = read_weights(Path(checkpoint))
     elif isinstance(checkpoint, Mapping):
@@ -86,14 +86,14 @@ def import_model(
 
     foreign = ForeignClassifier.build(library, name, weights, prepared, len(names))
     form = foreign.architecture.form
-    source, unreadable = read_source(dataset, data, labels, patients, form, names)
+    source = load_source(table, form, names)
     model, accuracy, estimated = import_source(
         foreign, source, recipe, choose_device(device), shares
     )
     if path:
         model.save(path)
     images = len(source.train.labels) + len(source.val.labels)
-    return Import(model, prepared, accuracy, images, unreadable, estimated)
+    return Import(model, prepared, accuracy, images, source.unreadable, estimated)
 
 
 def _split_name(network: str) -> tuple[Library, str]:

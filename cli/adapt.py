@@ -70,7 +70,7 @@ def adapt(
             site=site,
             layout=table.layout(),
             config=config,
-            cache=not features.no_cache and (features.cache or True),
+            cache=features.cache or False,
             seed=seed,
             device=device,
         )

@@ -24,7 +24,7 @@ def evaluate(
 ) -> int:
     """Score a model on labelled images, and say whether it is better or worse than others.
 
-    Images that gave a model a label or an example are left out, with their patients.
+    Images that a model learned from are left out, with their patients.
 
     Args:
         model: An ONNX model or a bundle.

@@ -50,7 +50,7 @@ def export(
     if written.comparison:
         print_comparison(written.comparison)
     print_lines("Alerts", [f"{manifest.title(c)}: {alert}" for c, alert in manifest.alerts.items()])
-    print_lines("Validation", [manifest.standing])
+    print_lines("Its figure", [manifest.standing])
     print(f"\nIn fp32, its probabilities are within {written.difference:.1e} of PyTorch's.")
     if agreement := manifest.agreement:
         print(f"int8 agrees with fp32 on {agreement.overall:.1f}% of {agreement.images} images.")

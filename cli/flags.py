@@ -127,8 +127,8 @@ class CacheFlags:
     """Whether the features of a site's images are kept.
 
     Args:
-        cache: The folder where features are kept (default: the user's cache folder).
-        no_cache: Keep no features on disk.
+        cache: Keep the features in this folder, for the next run. They derive from patients.
+        no_cache: Keep none, which is the default.
     """
 
     cache: Path | None = None

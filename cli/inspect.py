@@ -11,20 +11,18 @@ _SHOWN = 20
 
 def inspect(data: Data, /, *, table: TableFlags = TableFlags()) -> int:
     """Count a data set's classes and splits, and list what is wrong with it."""
-    from locum.common.data.datasets import open_dataset
     from locum.common.data.inspection import survey_images
+    from locum.common.data.opening import open_table
     from locum.common.data.splits import SPLITS
     from locum.common.system.progress import track
 
-    dataset = open_dataset(data, table.layout())
-    survey = survey_images(
-        track([sample.path for sample in dataset.samples], "Reading", len(dataset.samples))
-    )
-    counts = Counter((sample.label, sample.split) for sample in dataset.samples)
+    dataset = open_table(data, table.layout())
+    survey = survey_images(track(dataset.paths, "Reading", len(dataset)))
+    counts = Counter((row.label, row.split) for row in dataset)
     rows = {name: [counts[name, split] for split in SPLITS] for name in dataset.classes}
     totals = [sum(column) for column in zip(*rows.values(), strict=True)]
-    groups = {sample.group for sample in dataset.samples}
-    print(f"{len(dataset.samples)} images, {len(rows)} classes, {len(groups)} patients or lesions")
+    groups = set(dataset.groups)
+    print(f"{len(dataset)} images, {len(rows)} classes, {len(groups)} patients or lesions")
     print(f"{dataset.splitting}\n")
     print_table(
         ["class", *SPLITS, "all"],
@@ -33,7 +31,9 @@ def inspect(data: Data, /, *, table: TableFlags = TableFlags()) -> int:
     sizes = [f"{w} x {h}: {count} images" for (w, h), count in survey.sizes.most_common()]
     _print_list("Different sizes", sizes, shown=5)
     _print_list("Duplicates", [" = ".join(map(str, same)) for same in survey.duplicates])
-    _print_list("Patients or lesions in more than one split", dataset.straddling_groups())
+    _print_list(
+        "Patients or lesions in more than one split, who count only in the last", dataset.straddling
+    )
     _print_list("Classes that a split lacks", dataset.gaps())
     _print_list("Unreadable files", survey.unreadable, shown=len(survey.unreadable))
     return 1 if survey.unreadable else 0

@@ -50,7 +50,7 @@ def suggest(
 
     shared = on_device(bundle, device).travelling()
     given = GivenImages.collect(images, labels, layout=table.layout())
-    encoded = given.encode(shared, kept.cache, keeps=not kept.no_cache)
+    encoded = given.encode(shared, kept.cache, keeps=bool(kept.cache))
     features = encoded.of(given.unlabelled)
     model, labelled = suggestion.model_so_far(shared, features, encoded, given.labels)
     paths = features.paths

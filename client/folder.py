@@ -1,5 +1,6 @@
 """A site's state folder."""
 
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -8,11 +9,14 @@ from urllib.parse import urlsplit
 from filelock import FileLock
 from pydantic import AfterValidator, Field, NonNegativeFloat
 
-from locum.client.data.label_journal import LabelJournal
 from locum.client.federation.policy import Policy
+from locum.client.store.database import Store
+from locum.client.store.labels import LabelJournal
 from locum.common.config import read_toml, validate, write_toml
 from locum.common.data.layout import Layout
+from locum.common.data.splits import SplitRule
 from locum.common.errors import InputError
+from locum.common.migrations.site_folder import migrate_site_folder
 from locum.common.names import MAX_NEW_CLASSES, ClassName, SiteName
 from locum.common.pacs.settings import PacsSettings
 from locum.common.protocol.audit import AuditLog
@@ -39,7 +43,7 @@ class Connection(Record):
 
 
 class SiteConfig(Record):
-    format_version: int = 1
+    format_version: int = 2
     name: SiteName = Field(description="The site's name, from the invitation.")
     images: Path = Field(
         description="The folder of images, or a .txt list of them. Locum only reads it, apart "
@@ -58,6 +62,10 @@ class SiteConfig(Record):
         description="The share of patients whose labels judge the models and never teach them. "
         "It is not used where eval_labels or a split column says who they are.",
     )
+    split_rule: SplitRule = Field(
+        "by patient",
+        description="How that share is drawn. Leave it as it is, or patients change sides.",
+    )
     eval_labels: Path | None = Field(
         None, description="A table of held-out patients, on whom the models are scored."
     )
@@ -70,10 +78,13 @@ class SiteConfig(Record):
     device: str = Field("auto", description="cpu, cuda or cuda:N. With auto, CUDA when present.")
     promote: Literal["manual", "auto"] = Field(
         "manual",
-        description="With auto, a new model goes into use unless it is measurably worse.",
+        description="With auto, a new model goes into use if the held-out patients show that it is "
+        "no worse, or if it agrees with the one in use on nearly all the site's images.",
     )
     readapt_after: int = Field(
-        50, ge=1, description="The number of new images that starts another adaptation."
+        50,
+        ge=1,
+        description="So many new images start an adaptation at once. Fewer wait for a day.",
     )
     scan_seconds: float = Field(30, gt=0, description="How often the folder is looked at.")
     settle_seconds: float = Field(
@@ -92,6 +103,14 @@ class SiteConfig(Record):
         is_list = self.images.suffix.lower() == ".txt"
         return self.images.parent if is_list else self.images
 
+    @property
+    def layout(self) -> Layout:
+        """A table's images are looked for in the image folder too."""
+        layout = self.label_layout or Layout()
+        return replace(
+            layout, images=layout.images or (self.images if self.images.is_dir() else None)
+        )
+
 
 class SiteFolder:
     def __init__(self, root: Path) -> None:
@@ -101,27 +120,20 @@ class SiteFolder:
         self.key = root / "site.key"
         self.ca = root / "ca.pem"
         self.peers = root / "peers.json"
-        self.ledger = root / "ledger.json"
-        self.sums = root / "sums"  # the values that the site adds to sums, and its masks' seeds
+        self.delivery = root / "delivery.json"  # how workstations get the model in use
+        self.store = Store(root / "site.sqlite")
+        self.label_journal = LabelJournal(self.store)
         self.cache = root / "cache.sqlite"
         self.extractor = root / "extractor.safetensors"
         self.received = root / "received.safetensors"
-        self.visit = root / "visit.safetensors"  # what the unlabelled images taught
         self.adapted = root / "adapted.safetensors"
-        self.adapted_images = root / "adapted.json"
-        self.report = root / "adaptation.json"
         self.model = root / "model.onnx"
         self.models = root / "models"
-        self.delivery = root / "delivery.json"  # how workstations get the model in use
-        self.evaluation = root / "evaluation.json"
         self.audit = AuditLog(root / "audit.jsonl")
-        self.label_journal = LabelJournal(root / "labels.jsonl")
-        self.holdout = root / "held-out.json"  # the last good reading of eval_labels
-        self.survey = root / "survey.json"
-        self.arrivals = root / "arrivals.npz"
         self.log = root / "site.log"
         self.run = root / "run"  # scratch files of the running client
         self.activity = self.run / "activity.json"
+        migrate_site_folder(root)
 
     @classmethod
     def open(cls, root: Path) -> Self:

@@ -1,14 +1,11 @@
 """The base of every setting, message and stored record."""
 
 import difflib
-import logging
-from typing import Any, ClassVar
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from locum.common.migrations.records import upgrade
-
-log = logging.getLogger(__name__)  # Nothing writes to it. The simulation's engine still mutes it.
 
 
 class Record(BaseModel):
@@ -18,8 +15,6 @@ class Record(BaseModel):
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    RETIRED: ClassVar[tuple[str, ...]] = ()  # Nothing reads it. One subclass still sets it.
 
     @model_validator(mode="before")
     @classmethod

@@ -24,7 +24,7 @@ from locum.common.protocol.noise import Budget
 from locum.common.record import Record
 
 if TYPE_CHECKING:
-    from locum.common.data.datasets import Dataset
+    from locum.common.data.table import ImageTable
 
 BUILT_IN_WEIGHTS = ("pretrained", "none")
 
@@ -83,9 +83,9 @@ class TableKeys(Record):
     image_folder: str | None = None
     """Where the images are, from the table's folder."""
 
-    def open(self, data: Path, split_rule: SplitRule = "hashed") -> "Dataset":
-        from locum.common.data.datasets import open_dataset
+    def open(self, data: Path, split_rule: SplitRule = "by patient") -> "ImageTable":
         from locum.common.data.layout import Layout
+        from locum.common.data.opening import open_table
 
         columns, folder = self.label_column, data if data.is_dir() else data.parent
         layout = Layout(
@@ -97,7 +97,7 @@ class TableKeys(Record):
             classes=self.map,
             images=locate(self.image_folder, data, folder) if self.image_folder else None,
         )
-        return open_dataset(data, layout, split_rule)
+        return open_table(data, layout, split_rule)
 
 
 class Source(TableKeys):
@@ -110,7 +110,7 @@ class Source(TableKeys):
     withhold: tuple[str, ...] = ()
     """Classes to leave out, so that a site can add them."""
 
-    def open(self, data: Path, split_rule: SplitRule = "hashed") -> "Dataset":
+    def open(self, data: Path, split_rule: SplitRule = "by patient") -> "ImageTable":
         return super().open(data, split_rule).without(self.withhold)
 
 

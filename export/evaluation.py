@@ -1,28 +1,25 @@
 """Running models on labelled images, one image at a time."""
 
 import logging
-import os
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from locum.common.data.datasets import Dataset
 from locum.common.data.errors import ImageError
 from locum.common.data.form import Form
-from locum.common.data.images import ImageLike, Images, Pixels, image_name, read_image
-from locum.common.data.pairing import listed, one_for_each
+from locum.common.data.images import Pixels, read_image
+from locum.common.data.table import ImageTable, Row, image_digest
+from locum.common.data.text import match_classes
 from locum.common.data.threads import map_in_order
 from locum.common.errors import InputError
 from locum.common.model.manifest import Manifest
 from locum.common.scoring.comparison import Role
-from locum.common.scoring.figures import Answers, Case
-from locum.common.scoring.learned_from import image_digest
-from locum.common.scoring.metrics import match_classes
-from locum.common.scoring.trial import Trial
+from locum.common.scoring.evaluation import Evaluation
+from locum.common.scoring.learned_from import image_mark
+from locum.common.scoring.scores import Answers
 from locum.common.system.progress import track
 
 log = logging.getLogger(__name__)
@@ -32,7 +29,7 @@ class Model(Protocol):
     manifest: Manifest
 
     def run(self, images: Pixels) -> tuple[NDArray[np.float32], ...]:
-        """The probabilities come first."""
+        """The probabilities, and the distances."""
 
 
 @runtime_checkable
@@ -44,11 +41,6 @@ class _SharesTrunk(Protocol):
     ) -> tuple[NDArray[np.float32], ...]: ...
 
 
-class ScoredImage(NamedTuple):
-    image: ImageLike
-    case: Case
-
-
 def is_bundle(path: Path) -> bool:
     """A safetensors file has eight bytes of length, and then JSON."""
     if not path.is_file():
@@ -57,86 +49,73 @@ def is_bundle(path: Path) -> bool:
         return file.read(10)[8:] == b'{"'
 
 
-def from_dataset(dataset: Dataset, split: str) -> list[ScoredImage]:
-    """A split's images. Its patients' other images follow with no label, to be recognised."""
-    if not (patients := {sample.group for sample in dataset.split(split)}):
-        raise InputError(f"{dataset.origin} has no image in the split '{split}'.")
-    return [
-        ScoredImage(
-            s.path, Case(str(s.path), s.label if split in ("all", s.split) else "", s.group)
-        )
-        for s in dataset.samples
-        if s.group in patients
-    ]
+def to_score(table: ImageTable, split: str) -> ImageTable:
+    """A split's rows. Its patients' other images follow with no label, to be recognised."""
+    if not (groups := set(table.split(split).groups)):
+        raise InputError(f"{table.name} has no image in the split '{split}'.")
+    rows = table.where(lambda row: row.group in groups)
+    return table.having(r if split in ("all", r.split) else r._replace(label="") for r in rows)
 
 
-def from_lists(
-    images: Images, labels: Iterable[object], patients: Iterable[object] | None = None
-) -> list[ScoredImage]:
-    pictures = list(listed(images))
-    rows = enumerate(zip(pictures, *one_for_each(len(pictures), labels, patients), strict=True))
-    return [
-        ScoredImage(picture, Case(os.fspath(image_name(picture, row)), name, who or f"image {row}"))
-        for row, (picture, name, who) in rows
-    ]
+def run_models(
+    models: Mapping[Role, Model], table: ImageTable, scores_val: bool = False
+) -> Evaluation:
+    """Their answers on the images that can be read, and that taught none of them."""
+    manifests = {role: model.manifest for role, model in models.items()}
+    _check_labels(table, manifests["candidate"])
+    forms = list(dict.fromkeys(manifest.form for manifest in manifests.values()))
 
-
-def run_trial(
-    models: Mapping[Role, Model], labelled: Sequence[ScoredImage], seen: Collection[str] = ()
-) -> Trial:
-    """The models' answers on the images that can be read and that none of them learned from."""
-    forms = list(dict.fromkeys(model.manifest.form for model in models.values()))
-
-    def attempt(item: ScoredImage) -> tuple[list[str], list[NDArray[np.float32]]] | None:
+    def attempt(row: Row) -> tuple[Row, list[str], list[tuple[NDArray[np.float32], ...]]] | None:
         try:
-            pixels = {form: read_image(item.image, form) for form in forms}
+            pixels = {form: read_image(row.image, form) for form in forms}
         except ImageError as error:
-            log.warning("Left out %s", ImageError(Path(item.case.image), error.cause))
+            log.warning("Left out %s", ImageError(row.path, error.cause))
             return None
-        rows = list(_probabilities(models.values(), pixels))
-        return [image_digest(image) for image in pixels.values()], rows
+        return row, list(map(image_digest, pixels.values())), list(_run(models.values(), pixels))
 
-    results = list(track(map_in_order(attempt, labelled), "Scoring", len(labelled)))
-    cases = [item.case for item, result in zip(labelled, results, strict=True) if result]
-    read = [result for result in results if result]
-    answers = {
-        role: Answers(model.manifest, np.array([rows[index] for _, rows in read]))
-        for index, (role, model) in enumerate(models.items())
-    }
-    unreadable = sum(bool(i.case.label) for i in labelled) - sum(bool(c.label) for c in cases)
-    return Trial.fair(cases, [digests for digests, _ in read], answers, unreadable, seen)
+    read = list(filter(None, track(map_in_order(attempt, table), "Scoring", len(table))))
+    if not read:
+        raise InputError(f"{table.name} has no readable image to score.")
+    answers = {}
+    for place, (role, manifest) in enumerate(manifests.items()):
+        outputs = zip(*(found[place] for _, _, found in read), strict=True)
+        probabilities, distances = map(np.concatenate, outputs)
+        answers[role] = Answers.of(
+            manifest, probabilities, distances if role == "candidate" else None
+        )
+    # A model knows an image by its pixels at the model's own size.
+    marks = set().union(*(manifest.taught_by(scores_val) for manifest in manifests.values()))
+    seen = [image_mark(own[0]) for _, own, _ in read if not marks.isdisjoint(map(image_mark, own))]
+    rows = table.having(row._replace(digest=digests[0]) for row, digests, _ in read)
+    unreadable = sum(map(bool, table.labels)) - sum(map(bool, rows.labels))
+    found = Evaluation.fair(rows, manifests, answers, seen, unreadable)
+    if not found.table:
+        raise InputError(
+            f"No image is left to score. {found.left_out} Give readable images of patients whom "
+            "the model has not learned from."
+        )
+    return found
 
 
-def _probabilities(
+def _run(
     models: Iterable[Model], pixels: Mapping[Form, Pixels]
-) -> Iterator[NDArray[np.float32]]:
-    """Each model's, for one image."""
+) -> Iterator[tuple[NDArray[np.float32], ...]]:
+    """Each model's outputs for one image."""
     activations: dict[object, Any] = {}
     for model in models:
         batch = pixels[model.manifest.form][None]
         if isinstance(model, _SharesTrunk):
-            yield model.run_sharing(batch, activations)[0][0]
+            yield model.run_sharing(batch, activations)
         else:
-            yield model.run(batch)[0][0]
+            yield model.run(batch)
 
 
-def run_checked(models: Mapping[Role, Model], labelled: Sequence[ScoredImage]) -> Trial:
-    """As `run_trial`, for a person who waits for figures: with none to give, it raises."""
-    manifest = models["candidate"].manifest
-    labels = (item.case.label for item in labelled if item.case.label)
-    counts = Counter(match_classes(labels, manifest.classes))
-    foreign = ", ".join(f"{c} ({n})" for c, n in counts.most_common() if c not in manifest.classes)
-    if counts and counts.keys().isdisjoint(manifest.classes):
+def _check_labels(table: ImageTable, manifest: Manifest) -> None:
+    classes, foreign = manifest.classes, table.foreign_labels(manifest.classes)
+    if set(classes).isdisjoint(match_classes(table.classes, classes)):
         raise InputError(
-            f"The labels ({foreign}) are none of the model's classes "
-            f"({', '.join(manifest.classes)}). Map them with --map LABEL=CLASS."
+            f"The labels ({foreign}) are none of the model's classes ({', '.join(classes)}). "
+            "Map them with --map LABEL=CLASS."
         )
     if foreign:
         log.warning("The model lacks these classes, whose images count as errors: %s", foreign)
-    trial = run_trial(models, labelled)
-    if not trial.cases:
-        raise InputError(
-            f"No image is left to score. {trial.left_out} Give readable images of patients who "
-            "gave the model no label."
-        )
-    return trial

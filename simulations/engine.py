@@ -5,7 +5,6 @@ import os
 import sys
 from typing import Any
 
-from locum.common import record
 from locum.common.errors import report_failures
 from locum.common.flower.shared_nodes import MOST_NODES
 from locum.common.flower.simulation import joining_cluster, run_apps
@@ -20,7 +19,6 @@ _CORES_PER_WORKER = 2
 def run(simulation: Simulation, *cluster: str) -> int:
     """`cluster` is a Ray head's address and this machine's. With none, Ray starts here."""
     logging.getLogger("flwr").handlers = [logging.FileHandler(simulation.log, encoding="utf-8")]
-    record.log.disabled = True  # `launch` has already named the settings that are retired.
     init: dict[str, Any]
     if cluster:
         cores, init = _CORES_PER_WORKER, joining_cluster(*cluster)

@@ -10,16 +10,15 @@ from pathlib import Path
 from cryptography.hazmat.primitives.serialization import PrivateFormat
 
 from locum.client.adapt.unlabelled import MIN_IMAGES
-from locum.client.federation.batch_rules import names_a_patient
 from locum.client.federation.policy import Policy
 from locum.client.federation.trust import read_identity
 from locum.client.folder import SiteConfig, SiteFolder
 from locum.common.config import write_stored
-from locum.common.data.datasets import Dataset
 from locum.common.data.errors import ImageError
 from locum.common.data.form import ANY
 from locum.common.data.images import read_images
 from locum.common.data.sheets import write_sheet
+from locum.common.data.table import ImageTable
 from locum.common.data.text import class_key
 from locum.common.errors import InputError
 from locum.common.model.computing import choose_device
@@ -82,12 +81,12 @@ def introduce(sites: Mapping[str, SiteFolder]) -> None:
 
 def _prepare_site(simulation: Simulation, site: Site, classes: Sequence[str]) -> None:
     """A site is given bare lists: of its training images, and of its new classes' examples."""
-    dataset = site.open(simulation.site_data(site), simulation.split_rule)
-    if not dataset.split(simulation.plan.score_on):
-        raise InputError(f"{dataset.origin} has no {simulation.plan.score_on} split to score.")
-    if straddling := set(dataset.straddling_groups()):
+    table = site.open(simulation.site_data(site), simulation.split_rule)
+    if not table.split(simulation.plan.score_on):
+        raise InputError(f"{table.origin} has no {simulation.plan.score_on} split to score.")
+    if straddling := table.straddling:
         log.warning("%s: %d patients in two splits are not adapted on", site.name, len(straddling))
-    paths = [sample.path for sample in dataset.split("train") if sample.group not in straddling]
+    paths = table.split("train").paths
     images = track(read_images(paths, ANY), f"Checking {site.name}", len(paths))
     readable = []
     for image, path in zip(images, paths, strict=True):
@@ -97,7 +96,7 @@ def _prepare_site(simulation: Simulation, site: Site, classes: Sequence[str]) ->
             readable.append(path)
     if len(readable) < MIN_IMAGES:
         raise InputError(
-            f"{dataset.origin} has {len(readable)} readable training images, and a site needs "
+            f"{table.origin} has {len(readable)} readable training images, and a site needs "
             f"{MIN_IMAGES}."
         )
     folder = simulation.site_folder(site)
@@ -106,13 +105,13 @@ def _prepare_site(simulation: Simulation, site: Site, classes: Sequence[str]) ->
     examples = {}
     for number, (name, count) in enumerate(site.new_classes.items(), 1):
         examples[name] = listing.with_name(f"examples-{number}.txt")
-        chosen = _examples(dataset, set(readable), name, count, simulation.plan.seed)
+        chosen = _examples(table, set(readable), name, count, simulation.plan.seed)
         write_file(examples[name], "".join(f"{path}\n" for path in chosen))
     config = SiteConfig(
         name=site.name,
         images=listing,
         new_classes=examples,
-        labels=_write_labels(simulation, site, dataset, set(readable), classes),
+        labels=_write_labels(simulation, site, table, set(readable), classes),
         device=simulation.device,
         promote="auto",
         settle_seconds=0,
@@ -123,18 +122,16 @@ def _prepare_site(simulation: Simulation, site: Site, classes: Sequence[str]) ->
 
 
 def _write_labels(
-    simulation: Simulation, site: Site, dataset: Dataset, usable: set[Path], classes: Sequence[str]
+    simulation: Simulation, site: Site, table: ImageTable, usable: set[Path], classes: Sequence[str]
 ) -> Path | None:
     """The table that the site would have filled in. No other label reaches it."""
     if not site.labels:
         return None
     known = set(map(class_key, [*classes, *site.new_classes]))
-    samples = [
-        s for s in dataset.split("train") if s.path in usable and class_key(s.label) in known
-    ]
-    if site.budget and not all(names_a_patient(sample.group) for sample in samples):
+    samples = [s for s in table.split("train") if s.path in usable and class_key(s.label) in known]
+    if site.budget and not all(sample.patient for sample in samples):
         raise InputError(
-            f"{site.name} has a privacy budget, which is by patient, and {dataset.origin} does not "
+            f"{site.name} has a privacy budget, which is by patient, and {table.origin} does not "
             "name a patient for every image. Name the patients' column with group_column."
         )
     random.Random(simulation.plan.seed).shuffle(samples)
@@ -142,21 +139,19 @@ def _write_labels(
     for sample in samples:
         counts[sample.label] += 1
         if site.labels == "all" or counts[sample.label] <= site.labels:
-            rows.append((sample.path.resolve(), sample.label, sample.group, "train"))
-    table = (simulation.site_folder(site).root / "labels.csv").resolve()
-    write_sheet(table, ["image", "label", "patient", "split"], sorted(rows))
-    return table
+            rows.append(
+                (sample.path.resolve(), sample.label, sample.patient, sample.lesion, "train")
+            )
+    file = (simulation.site_folder(site).root / "labels.csv").resolve()
+    write_sheet(file, ["image", "label", "patient", "lesion", "split"], sorted(rows))
+    return file
 
 
-def _examples(dataset: Dataset, usable: set[Path], name: str, count: int, seed: int) -> list[Path]:
-    members = [
-        s.path
-        for s in dataset.samples
-        if s.path in usable and class_key(s.label) == class_key(name)
-    ]
+def _examples(table: ImageTable, usable: set[Path], name: str, count: int, seed: int) -> list[Path]:
+    members = [s.path for s in table if s.path in usable and class_key(s.label) == class_key(name)]
     if len(members) < count:
         raise InputError(
-            f"{dataset.origin} has {len(members)} training images of '{name}', and new_classes "
+            f"{table.origin} has {len(members)} training images of '{name}', and new_classes "
             f"asks for {count}."
         )
     return random.Random(seed).sample(members, count)

@@ -1,12 +1,15 @@
 """A simulation's folder resumes the same study on the same data, and nothing else."""
 
 import hashlib
+from collections.abc import Callable
 from typing import Any
 
 from pydantic_core import to_json
 
+from locum.common.data.table import ImageTable
 from locum.common.errors import InputError
 from locum.common.migrations.simulations import study_as_written
+from locum.common.migrations.splits import spelled_as_released
 from locum.common.system.files import write_file
 from locum.simulations.simulation import Simulation
 
@@ -14,26 +17,30 @@ _FREE_TO_CHANGE = {"name", "score_on"}
 
 
 def claim_folder(simulation: Simulation) -> None:
-    def digest(study: dict[str, Any]) -> str:
+    def digest(study: dict[str, Any], spell: Callable[[ImageTable], str]) -> str:
         settings = {key: value for key, value in study.items() if key not in _FREE_TO_CHANGE}
         inputs = hashlib.sha256(to_json(settings))
-        for number, (_, dataset) in enumerate(simulation.open_datasets()):
-            inputs.update(f"{', ' if number else '['}{dataset.samples!a}".encode())
+        for number, (_, table) in enumerate(simulation.open_tables()):
+            inputs.update(f"{', ' if number else '['}{spell(table)}".encode())
         inputs.update(b"]")  # as one list of them all would be spelled
         inputs.update(simulation.source.read_bytes() if simulation.source else b"")
         return inputs.hexdigest()
 
     marker, server = simulation.out / "inputs.sha256", simulation.server
-    now = digest(simulation.plan.model_dump(mode="json"))
+    now = digest(simulation.plan.model_dump(mode="json"), _spelled)
     then = marker.read_text() if marker.exists() else None
     if then != now and (server.source.exists() or server.checkpoint.exists()):
         earlier = _stored_study(simulation)
-        if not earlier or then != digest(earlier):
+        if not earlier or then != digest(earlier, spelled_as_released):
             raise InputError(
                 f"{simulation.out} holds a run with other settings or data. Choose another --out. "
                 f"To keep its source model, add --source {server.source}."
             )
     write_file(marker, now)
+
+
+def _spelled(table: ImageTable) -> str:
+    return ascii([(str(row.path), row.label, row.group, row.split) for row in table])
 
 
 def _stored_study(simulation: Simulation) -> dict[str, Any] | None:

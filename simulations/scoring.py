@@ -13,20 +13,22 @@ import torch
 from sklearn.manifold import TSNE
 from torch import Tensor
 
-from locum.common.data.labelled import read_labelled
+from locum.client.store.adaptation import last_adaptation
+from locum.client.store.models import ModelStore
+from locum.common.data.table import ImageTable
 from locum.common.errors import InputError
 from locum.common.model.activations import trunk_activations
 from locum.common.model.bundle import Bundle
 from locum.common.model.computing import choose_device, in_batches
 from locum.common.model.loading import load_bundle, load_shared
+from locum.common.model.network import holds_no_picture, outputs_of
 from locum.common.model.shared import SharedModel
 from locum.common.model.site import SiteModel
 from locum.common.model.tensors import read_tensors
 from locum.common.protocol.history import VisitRecord
 from locum.common.report.results import Embedding, Results, SiteResult, Travel
 from locum.common.scoring.comparison import Gain
-from locum.common.scoring.figures import Answers, Case
-from locum.common.scoring.metrics import Metrics, match_classes, score, score_majority
+from locum.common.scoring.scores import Answers, Metrics, score
 from locum.common.study import Site
 from locum.server.study.checkpoint import Checkpoint
 from locum.simulations.simulation import Simulation
@@ -41,19 +43,16 @@ class _HeldOut:
     """A site's scored images, as the extractor sees them before and after RAP."""
 
     name: str
-    labels: list[str]
-    patients: list[str]
+    table: ImageTable
+    is_blank: Tensor
     before: Tensor
     after: Tensor
 
-    def score(self, bundle: Bundle, features: Tensor) -> Metrics:
-        return score(self.labels, bundle.probabilities(features).numpy(), bundle.manifest)
+    def at_workstation(self, own: Bundle) -> Answers:
+        return Answers.of(own.manifest, *outputs_of(own, [self.after], self.is_blank))
 
-    def gain(self, own: Bundle, source: Bundle) -> Gain:
-        cases = [Case("", *case) for case in zip(self.labels, self.patients, strict=True)]
-        new = Answers(own.manifest, own.probabilities(self.after).numpy())
-        old = Answers(source.manifest, source.probabilities(self.before).numpy())
-        return Gain.between(cases, new, old)
+    def score(self, answers: Answers) -> Metrics:
+        return score(self.table.labels, answers, self.table.groups).metrics
 
 
 @dataclass(frozen=True)
@@ -89,12 +88,15 @@ def score_simulation(simulation: Simulation) -> Results:
         sites.append(_site_result(site, images, source, later, own))
         for visit in {0, visits.get(images.name, 0), len(order)}:
             passing = _with_head_after(visit, federated, simulation)
-            travel[visit][images.name] = images.score(passing, images.after).balanced_accuracy
+            metrics = images.score(_guesses(passing, images.after))
+            travel[visit][images.name] = metrics.balanced_accuracy
         adapted = images.after - own.offset if isinstance(own, SiteModel) else images.after
         before, after = source.head(images.before).embedding, final.bundle.head(adapted).embedding
         points += [
-            _Point(images.name, images.labels[row], before[row].tolist(), after[row].tolist())
-            for row in random.permutation(len(images.labels))[:points_each]
+            _Point(
+                images.name, images.table.rows[row].label, before[row].tolist(), after[row].tolist()
+            )
+            for row in random.permutation(len(images.table))[:points_each]
         ]
 
     training = simulation.training_losses
@@ -111,12 +113,23 @@ def score_simulation(simulation: Simulation) -> Results:
     )
 
 
+def _guesses(model: Bundle, features: Tensor) -> Answers:
+    return Answers.of(model.manifest, model.probabilities(features).numpy())
+
+
 def _own_model(simulation: Simulation, site: Site) -> Bundle:
-    folder = simulation.site_folder(site)
-    own = load_bundle(folder.adapted)
-    if not own.manifest.adapted_to:
-        log.warning("%s kept the model that it got: see %s", site.name, folder.report)
-    return own
+    """Its newest. Here nobody is at the site to promote that, so the simulation does."""
+    store = ModelStore(folder := simulation.site_folder(site))
+    index, last = store.index(), last_adaptation(folder)
+    if not index.newest:
+        raise InputError(
+            f"{site.name} made no model. `locum site check --dir {folder.root}` says why."
+        )
+    if last and last.rejected:
+        log.warning("The adaptation at %s was rejected: %s.", site.name, last.rejected)
+    if index.newest != index.in_use and not index.version(index.newest).warning:
+        store.promote()
+    return load_bundle(folder.adapted)
 
 
 def _hold_out(
@@ -126,33 +139,36 @@ def _hold_out(
     manifest, split = source.manifest, simulation.plan.score_on
     owner = site or simulation.plan.source
     data = simulation.site_data(site) if site else simulation.source_data
-    name, dataset = owner.name, owner.open(data, simulation.split_rule)
-    found = read_labelled(dataset.split(split), manifest.form, f"Reading {name}")
-    if not found.labels:
-        raise InputError(f"{dataset.origin} has no readable image in its {split} split.")
-    labels = match_classes(found.labels, manifest.classes)
-
-    pixels, cache = torch.from_numpy(found.pixels), simulation.server.cache
+    name, whole = owner.name, owner.open(data, simulation.split_rule)
+    table, images = (
+        whole.split(split).spelled_as(manifest.classes).read(manifest.form, f"Reading {name}")
+    )
+    if not table:
+        raise InputError(f"{whole.origin} has no readable image in its {split} split.")
+    pixels, cache = torch.from_numpy(images), simulation.server.cache
     activations = trunk_activations(source.extractor, pixels, cache, f"Scoring {name}")
     before, after = (in_batches(model.extractor.late, activations) for model in (source, federated))
-    return _HeldOut(name, labels, [sample.group for sample in found.samples], before, after)
+    return _HeldOut(name, table, in_batches(holds_no_picture, pixels), before, after)
 
 
 def _site_result(
     site: Site | None, images: _HeldOut, source: Bundle, later: Mapping[str, Bundle], own: Bundle
 ) -> SiteResult:
     """`later` holds the shared models by stage, all on the extractor as RAP left it."""
-    if foreign := sorted(set(match_classes(images.labels, own.classes)) - set(own.classes)):
-        names = ", ".join(foreign)
-        log.warning("%s has classes that its model lacks, scored as errors: %s", images.name, names)
-    stages = {
-        "always_majority": score_majority(images.labels),
-        "source_only": images.score(source, images.before),
-        **{stage: images.score(model, images.after) for stage, model in later.items()},
-        "after_sap": images.score(own, images.after),
+    if foreign := images.table.foreign_labels(own.classes):
+        log.warning(
+            "%s has classes that its model lacks, scored as errors: %s", images.name, foreign
+        )
+    answers = {
+        "always_majority": Answers.commonest(images.table.labels),
+        "source_only": _guesses(source, images.before),
+        **{stage: _guesses(model, images.after) for stage, model in later.items()},
+        "after_sap": images.at_workstation(own),
     }
+    stages = {stage: images.score(found) for stage, found in answers.items()}
+    gain = Gain.between(images.table, answers["after_sap"], answers["source_only"])
     role = "source" if site is None else "meta-training" if site.rap else "joins later"
-    return SiteResult(name=images.name, role=role, stages=stages, gain=images.gain(own, source))
+    return SiteResult(name=images.name, role=role, stages=stages, gain=gain)
 
 
 def _with_head_after(visit: int, federated: SharedModel, simulation: Simulation) -> SharedModel:

@@ -7,8 +7,8 @@ from typing import Self
 
 from locum.client.folder import SiteFolder
 from locum.common.config import validate
-from locum.common.data.datasets import Dataset
 from locum.common.data.splits import SplitRule
+from locum.common.data.table import ImageTable
 from locum.common.names import Seed
 from locum.common.record import Record
 from locum.common.study import Site, Study, locate, read_study
@@ -49,7 +49,7 @@ class Simulation(Record):
         from locum.common.model.loading import load_shared
 
         model = self.source or self.server.source
-        return load_shared(model).manifest.split_rule if model.exists() else "hashed"
+        return load_shared(model).manifest.split_rule if model.exists() else "by patient"
 
     @property
     def server(self) -> ServerFolder:
@@ -67,7 +67,7 @@ class Simulation(Record):
     def log(self) -> Path:
         return self.out / "engine.log"
 
-    def open_datasets(self) -> Iterator[tuple[str, Dataset]]:
+    def open_tables(self) -> Iterator[tuple[str, ImageTable]]:
         """By name and one at a time: the source's first, and then each site's."""
         source, rule = self.plan.source, self.split_rule
         yield source.name, source.open(self.source_data, rule)

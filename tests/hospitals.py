@@ -12,7 +12,7 @@ from locum.client.federation.answers import answer
 from locum.client.federation.policy import Policy
 from locum.client.folder import SiteConfig, SiteFolder
 from locum.common.config import override, write_stored
-from locum.common.data.datasets import open_dataset
+from locum.common.data.opening import open_table
 from locum.common.flower.envelope import seal, unseal
 from locum.common.protocol.messages import SumRequest
 from locum.common.protocol.peers import read_peers
@@ -81,13 +81,13 @@ class Hospitals:
         TlsFiles(self.server.tls).make_authority()
         TlsFiles(self.server.tls).issue(endpoint.hosts)
 
-        self.sites, self.samples = {name: SiteFolder(root / name) for name in names}, {}
+        self.sites, self.rows = {name: SiteFolder(root / name) for name in names}, {}
         for number, (name, folder) in enumerate(self.sites.items()):
             camera, start = ("warm", "cool", "dim")[number % 3], 60 * (number // 3)
-            self.samples[name] = open_dataset(data / camera).samples[start : start + 60]
+            self.rows[name] = open_table(data / camera).rows[start : start + 60]
             config = SiteConfig(name=name, images=folder.root / "images.txt", settle_seconds=0)
             folder.write_settings(config, Policy.sharing(["all"]))
-            config.images.write_text("\n".join(str(sample.path) for sample in self.samples[name]))
+            config.images.write_text("\n".join(str(sample.path) for sample in self.rows[name]))
         introduce(self.sites)
         self._keys = read_peers(folder.peers).keys
         members = {name: Member(state="admitted", public_key=k) for name, k in self._keys.items()}
@@ -104,7 +104,7 @@ class Hospitals:
     def label(self, name, count=60, classes=None, **policy):
         rows = [
             f"{sample.path},{sample.label},Zoltan{number // 2},train"
-            for number, sample in enumerate(self.samples[name][:count])
+            for number, sample in enumerate(self.rows[name][:count])
             if sample.label in (classes or [sample.label])
         ]
         table = self.sites[name].root / "labels.csv"

@@ -7,12 +7,12 @@ from locum.cli.flags import SiteState
 from locum.cli.printing import print_lines, print_table
 
 if TYPE_CHECKING:
-    from locum.client.daemon.model_store import ModelStore
+    from locum.client.store.models import ModelStore
 
 
 def models(*, state: SiteState = SiteState()) -> None:
     """List the site's models, with what is known of each."""
-    from locum.client.daemon.model_store import ModelStore
+    from locum.client.store.models import ModelStore
 
     store = ModelStore(state.open())
     index = store.index()
@@ -40,7 +40,7 @@ def promote(number: int | None = None, /, *, state: SiteState = SiteState()) -> 
     Args:
         number: The model's number (default: the newest).
     """
-    from locum.client.daemon.model_store import ModelStore
+    from locum.client.store.models import ModelStore
 
     store = ModelStore(state.open())
     _print_in_use(store, store.promote(number))
@@ -48,7 +48,7 @@ def promote(number: int | None = None, /, *, state: SiteState = SiteState()) -> 
 
 def rollback(*, state: SiteState = SiteState()) -> None:
     """Go back to the model that was in use before."""
-    from locum.client.daemon.model_store import ModelStore
+    from locum.client.store.models import ModelStore
 
     store = ModelStore(state.open())
     _print_in_use(store, store.rollback())

@@ -107,7 +107,7 @@ def _guides_to_start_from(model: SharedModel) -> SourceGuides:
 
 def _labelled(knowledge: Knowledge, classes: tuple[str, ...], images: Tensor) -> Labelled:
     """Of an earlier class only the mean is left, and as many copies of it give the same sums."""
-    given, shown = knowledge.labelled, set(knowledge.labelled.names)
+    given, shown = knowledge.labelled, set(knowledge.labelled.table.labels)
     features, labels = [given.values if given else images[:0]], [given.indices(classes)]
     for name, (count, mean) in knowledge.earlier_classes.items():
         if name not in shown:
@@ -123,10 +123,10 @@ def _learned_from(pooled: SharedModel, images: int, knowledge: Knowledge) -> Lea
         source_images=round(float(pooled.guides.counts.sum())),
         unlabelled_images=images,
         case_mix=dict(knowledge.case_mix) if knowledge.case_mix else None,
-        labels=Counter(labelled.names),
+        labels=Counter(labelled.table.labels),
         pool_sites=max(0, pooled.manifest.pool_sites - bool(knowledge.contributed)),
         pool_labels=pool_labels,
-    ).remembering(labelled.digests, labelled.patients)
+    ).remembering(labelled.table)
 
 
 def _with_increment(own: SiteModel, labelled: Labelled, images: Tensor, seed: int) -> SiteModel:

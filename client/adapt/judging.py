@@ -1,199 +1,204 @@
-"""A site's models on its held-out patients: each is judged, given a card, and stored.
+"""A site's models on its held-out patients: each is stored, judged and perhaps put into use."""
 
-Half of those patients choose between the models. The other half give a model its quoted figure.
-"""
-
-import hashlib
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 
-from locum.client.adapt.material import Material, gather
+from locum.client.adapt import stored_answers
+from locum.client.adapt.inputs import Inputs, gather
+from locum.client.adapt.received import recall_received, recall_source
 from locum.client.adapt.report import AdaptationReport
-from locum.client.adapt.stored_answers import store_answers, stored_answers
-from locum.client.daemon.model_store import UNCHECKED, Findings, ModelStore
 from locum.client.data import image_folder
-from locum.client.data.identity import file_digest
-from locum.client.data.labels import read_site_labels
 from locum.client.folder import SiteFolder
+from locum.client.store.ledger import read_ledger
+from locum.client.store.models import Findings, ModelStore
+from locum.common.data.table import ImageTable
 from locum.common.errors import InputError, LocumError
 from locum.common.model.bundle import Bundle
-from locum.common.model.loading import load_shared
 from locum.common.model.manifest import Manifest
-from locum.common.model.tensors import serialise
-from locum.common.scoring.comparison import Comparison, Role, chooses
-from locum.common.scoring.figures import Answers, Case
-from locum.common.scoring.metrics import MIN_IMAGES_PER_CLASS
-from locum.common.scoring.trial import Trial
-from locum.common.system.files import write_file
+from locum.common.model.network import outputs_of
+from locum.common.model.shared import SharedModel
+from locum.common.protocol.summands import digest
+from locum.common.scoring.comparison import TITLES, Comparison, Role
+from locum.common.scoring.evaluation import Evaluation
+from locum.common.scoring.learned_from import image_marks
+from locum.common.scoring.scores import Answers, score
+from locum.common.scoring.validation import MIN_IMAGES, NOT_MEASURED, Validation
 from locum.common.system.processes import release_memory
-from locum.export.evaluation import ScoredImage
-from locum.export.writing.card import card_path, model_card
 from locum.export.writing.onnx_file import export_onnx
 
 log = logging.getLogger(__name__)
 
-_HALVES = (
-    "The comparison below is on one half of the site's held-out patients, who choose between its "
-    "models. A validated figure is on the other half."
-)
-_TWICE = "Only half of the held-out patients are compared, so label twice as many as are needed."
-_ENOUGH_LABELS = 30  # A class of one image in ten is then missed about one time in twenty-five.
-_TOO_FEW = (
-    "Not validated. That takes held-out labels of about "
-    f"{2 * MIN_IMAGES_PER_CLASS} images in each of two classes."
-)
-
-
-def held_out(folder: SiteFolder) -> list[ScoredImage]:
-    """There are none while a table is wrong, since nobody can then say who is held out."""
-    try:
-        labels = read_site_labels(folder)
-    except InputError as error:
-        log.error("No held-out patient is scored: %s", error)
-        return []
-    return [
-        ScoredImage(
-            label.image, Case(str(label.image), label.name, labels.patients.group(label.image))
-        )
-        for label in labels.held_out
-    ]
+NEARLY_ALL = 95  # per cent of the site's images, overall and in the mean over the classes
+_AGREEMENT_SAMPLE = 2000
+_TOO_FEW = f"For a figure that it can carry, label {MIN_IMAGES} held-out images of two classes."
+_REUSED = "The same patients judge all this site's models, which flatters the best of them."
 
 
 def publish(
-    folder: SiteFolder, own: Bundle, received: Bundle, material: Material, report: AdaptationReport
+    folder: SiteFolder, own: Bundle, received: SharedModel, inputs: Inputs, report: AdaptationReport
 ) -> Bundle:
-    """Judge a new model and store it. It is given back with the alerts that were set for it."""
-    store, comparison, validation = ModelStore(folder), None, None
-    in_use, rejected = store.index().in_use, report.rejected
-    weights = _digest(own, material, rejected)
-    if material.held_out:
-        trial = _trial(store, _answers(own, material), received, in_use, material)
-        comparison = _choose(trial, folder, in_use)
-        if trial.cases:
-            quoting = trial.where(lambda case: not chooses(case.patient))
-            validation = quoting.validation(folder.config.name)
-            own = own.described(alerts=trial.alerts())
-    judged = own.described(validation=validation)
-    caution = _caution(own.manifest, material) if in_use else None
-    made = Findings(rejected=rejected, caution=caution, doubts=report.warnings)
-    findings = _findings(made, judged.manifest, comparison, in_use)
+    """Store and judge a model. It is given back with the alerts that were set for it."""
+    store, held_out, figure = ModelStore(folder), inputs.held_out, None
+    if held_out:
+        answers = Answers.of(own.manifest, *outputs_of(own, [held_out.values]))
+        alone = _fair(folder, inputs, {"candidate": (own.manifest, answers)}, set())
+        own, figure = own.described(alerts=alone.alerts()), alone.validation(folder.config.name)
 
     def write(path: Path) -> None:
         release_memory()  # The export is when a site needs most.
-        digest = export_onnx(judged, path)[0].digest
-        write_file(card_path(path), _card(judged.manifest, path, digest, findings, comparison))
-        store_answers(path, judged, material)
+        export_onnx(own.described(validation=figure), path)
 
-    seen = [] if rejected else [*material.images.digests, *material.teaching.digests]
-    images = 0 if rejected else len(material.images.digests)
-    index = store.add(write, weights, images, findings, comparison, seen)
-    newest = index.versions[-1]
-    level = logging.WARNING if newest.warning else logging.INFO
-    log.log(level, "%s", " ".join(index.describe(newest.number)))
+    images = 0 if report.rejected else len(inputs.images)
+    facts = {"images": images, "rejected": report.rejected, "doubts": report.warnings}
+    known = {version.number for version in store.index().versions}
+    number = store.add(write, _identity(own), **facts)
+    stored_answers.keep_outputs(folder, number, own, inputs)
+    earlier = store.manifest(number).validation if number in known else figure
+    judge(folder, number, received, inputs, own.manifest.described(validation=earlier))
+    if (in_use := store.index().in_use) and in_use != number:
+        try:
+            judge(folder, in_use, received, inputs)
+        except LocumError as error:
+            log.warning("The model in use cannot be scored: %s", error)
+    if folder.config.promote == "auto":
+        store.promote_if_safe(number)
+    index = store.index()
+    level = logging.WARNING if index.version(number).warning else logging.INFO
+    log.log(level, "%s", " ".join(index.describe(number)))
     return own
+
+
+def current_inputs(folder: SiteFolder) -> tuple[SharedModel, Inputs]:
+    """With the model whose features they are. The caller holds `folder.adapting()`."""
+    if not (received := recall_received(folder)):
+        raise InputError("This site has no model yet.")
+    images = list(image_folder.scan(folder, waits=False))
+    return received.model, gather(folder, received.model, images)
 
 
 def compare_stored(folder: SiteFolder, number: int) -> Comparison | None:
     """Score a stored model afresh, against the one now in use. None without held-out labels."""
     with folder.adapting():
-        store, received = ModelStore(folder), load_shared(folder.received)
-        images = image_folder.scan(folder, waits=False)
-        if (material := gather(folder, received, list(images))).fault:
-            raise InputError(material.fault)
-        if not material.held_out:
-            return None
-        index = store.index()
-        made, in_use = index.version(number), None if index.in_use == number else index.in_use
-        model = stored_answers(store, number, material.held_out)
-        if comparison := _choose(_trial(store, model, received, in_use, material), folder, in_use):
-            findings = _findings(made, model.manifest, comparison, in_use)
-            path = store.path(number)
-            card = _card(model.manifest, path, file_digest(path), findings, comparison)
-            store.note(number, findings, comparison, card)
-    return comparison
+        received, inputs = current_inputs(folder)
+        if inputs.fault:
+            raise InputError(inputs.fault)
+        judge(folder, number, received, inputs)
+    return ModelStore(folder).comparison(number)
 
 
-def _digest(model: Bundle, material: Material, rejected: str | None) -> str:
-    """The same weights are another model on other held-out labels, which set its alerts."""
-    own = {name: t for name, t in model.tensors().items() if not name.startswith("extractor/")}
-    circumstances = f"{material.stamp()} {rejected}".encode()
-    return hashlib.sha256(serialise(own, model.manifest) + circumstances).hexdigest()
+def judge(
+    folder: SiteFolder,
+    number: int,
+    received: SharedModel,
+    inputs: Inputs,
+    given: Manifest | None = None,
+    more: Mapping[Role, tuple[Manifest, Answers]] = {},
+) -> Evaluation | None:
+    """Compare a stored model with the source and the one in use, and note what that shows.
+
+    The answers of `more` models are kept in step, and have no say.
+    """
+    store, table = ModelStore(folder), inputs.held_out.table
+    index, manifest = store.index(), given or store.manifest(number)
+    against, titles = None if index.in_use == number else index.in_use, dict[str, str]()
+
+    def answers(of: int, rows: ImageTable) -> tuple[Manifest, Answers]:
+        own = manifest if of == number else store.manifest(of)
+        return own, Answers.of(own, *stored_answers.model_outputs(folder, of, rows, inputs))
+
+    models, agrees, evaluation, comparison = dict(more), False, None, None
+    try:
+        if against:
+            sample = inputs.images.table.at(range(min(_AGREEMENT_SAMPLE, len(inputs.images))))
+            agrees = _agree(answers(number, sample)[1], answers(against, sample)[1])
+            if table:
+                guesses, _ = stored_answers.model_outputs(folder, against, table, inputs)
+                models["in_use"] = (rival := store.manifest(against)), Answers.of(rival, guesses)
+    except LocumError as error:
+        log.warning("The model in use cannot be compared with: %s", error)
+        against, agrees = None, False
+    if table:
+        if source := recall_source(folder, received):
+            guesses, _ = stored_answers.source_outputs(folder, source, table, inputs)
+        else:
+            source, titles = received, {"source": "the model as it arrived"}
+            guesses, _ = stored_answers.shared_outputs(folder, source, table, inputs)
+        models["source"] = source.manifest, Answers.of(source.manifest, guesses)
+        # The images of `eval_labels` are to be wholly unseen, but the table may have grown since.
+        seen = stored_answers.adapted_on(folder, number) if folder.config.eval_labels else set()
+        evaluation = _fair(folder, inputs, {"candidate": answers(number, table), **models}, seen)
+    if evaluation and evaluation.table:
+        site, rivals = folder.config.name, [role for role in TITLES if role not in more]
+        comparison = evaluation.of(rivals).comparison(site, in_use=f"model {against}", **titles)
+        manifest = manifest.described(validation=_validation(evaluation, manifest, site))
+    findings = _findings(manifest, comparison, against, agrees, len(index.versions) > 1)
+    store.note(number, manifest, findings, comparison)
+    return evaluation if comparison else None
 
 
-def _answers(model: Bundle, material: Material) -> Answers:
-    return Answers(model.manifest, model.probabilities(material.held_out.values).numpy())
+def _fair(
+    folder: SiteFolder,
+    inputs: Inputs,
+    models: Mapping[Role, tuple[Manifest, Answers]],
+    seen: set[str],
+) -> Evaluation:
+    """Through the pool, labels that have left the site have taught every later model."""
+    manifests = {role: manifest for role, (manifest, _) in models.items()}
+    pooled = (image for part in read_ledger(folder.store).contributions for image in part.images)
+    seen = seen.union(image_marks(pooled), *(m.taught_by() for m in manifests.values()))
+    answers = {role: answers for role, (_, answers) in models.items()}
+    return Evaluation.fair(inputs.held_out.table, manifests, answers, seen, inputs.unreadable)
 
 
-def _trial(
-    store: ModelStore, candidate: Answers, received: Bundle, in_use: int | None, material: Material
-) -> Trial:
-    labelled, patients = material.held_out, material.labels.patients
-    answers: dict[Role, Answers] = {"candidate": candidate, "source": _answers(received, material)}
-    if in_use:
-        try:
-            answers["in_use"] = stored_answers(store, in_use, labelled)
-        except LocumError as error:
-            log.warning("The model in use cannot be compared with: %s", error)
-    cases = [Case(str(one.image), one.name, patients.group(one.image)) for one in labelled.labels]
-    return Trial.fair(
-        cases, [[digest] for digest in labelled.digests], answers, material.unreadable
-    )
+def _validation(evaluation: Evaluation, manifest: Manifest, site: str) -> Validation | None:
+    """A figure that has not changed keeps its date, and so the model's file stays as it is."""
+    old, new = manifest.validation, evaluation.validation(site)
+    return old if old and new and new.model_copy(update={"date": old.date}) == old else new
 
 
-def _choose(trial: Trial, folder: SiteFolder, in_use: int | None) -> Comparison | None:
-    choosing = trial.where(lambda case: chooses(case.patient))
-    if not choosing.cases:
-        return None
-    return choosing.comparison(
-        folder.config.name, source="the model as it arrived", in_use=f"model {in_use}"
-    )
+def _identity(model: Bundle) -> str:
+    """A digest of all that decides a model's answers."""
+    manifest, weights = model.manifest, dict(model.classifier().state_dict())
+    thresholds = {name: alert.threshold for name, alert in manifest.alerts.items()}
+    rules = manifest.model_dump(mode="json", include={"classes", "calibration", "extractor_hash"})
+    return digest(weights, rules, thresholds)
 
 
-def _caution(manifest: Manifest, material: Material) -> str | None:
-    """Labels of two classes make a model seldom name the others. A person may just have begun."""
-    labelled, source = set(material.teaching.names), manifest.source_classes
-    missing = [name for name in source if name not in labelled]
-    is_early = len(material.teaching) < _ENOUGH_LABELS and len(source) - len(missing) > 1
-    if missing and is_early and not material.case_mix:
-        return f"its {len(material.teaching)} labels include no {', '.join(missing)}"
-    return None
+def _agree(new: Answers, old: Answers) -> bool:
+    """The mean over the classes keeps a rare one from vanishing unnoticed."""
+    before, named = old.predictions(), old.is_classified.nonzero()[0]
+    if not len(named) or 100 * (new.predictions(before) == before).mean() < NEARLY_ALL:
+        return False
+    names = before[named].tolist()
+    return score(names, new.at(named), names).balanced_accuracy.value >= NEARLY_ALL
 
 
 def _findings(
-    made: Findings, manifest: Manifest, comparison: Comparison | None, in_use: int | None
+    manifest: Manifest,
+    comparison: Comparison | None,
+    against: int | None,
+    agrees: bool,
+    has_others: bool,
 ) -> Findings:
-    """`made` holds what was found when the model was made, which no comparison changes."""
-    findings = Findings(
-        rejected=made.rejected,
-        caution=made.caution,
-        doubts=made.doubts,
-        standing=_TOO_FEW if comparison and not manifest.validation else manifest.standing,
+    sentences = comparison.sentences() if comparison else []
+    if comparison:
+        sentences += [
+            f"It has no class '{name}', so the held-out images with that label count as errors. "
+            "Check the label's spelling."
+            for name in comparison.candidate.metrics.counts
+            if name not in manifest.classes
+        ]
+        sentences += [_REUSED] * has_others
+    gain = comparison.gains.get("in_use") if comparison else None
+    is_measured = manifest.validation or not comparison
+    return Findings(
+        standing=manifest.standing if is_measured else f"{NOT_MEASURED} {_TOO_FEW}",
         alerts=tuple(f"Its alert for {name}: {alert}" for name, alert in manifest.alerts.items()),
+        verdict=comparison.verdict if comparison else None,
+        objection=comparison.objection if comparison else None,
+        sentences=tuple(sentences),
+        against=against,
+        agrees=agrees,
+        is_no_worse=bool(gain and gain.is_no_worse),
     )
-    if not comparison:
-        return findings
-    sentences = comparison.sentences()
-    if any(gain.more_patients for gain in comparison.gains.values()):
-        sentences.append(_TWICE)
-    sentences += [
-        f"It has no class '{name}', so the held-out images with that label count as errors. "
-        "Check the label's spelling."
-        for name in comparison.candidate.metrics.counts
-        if name not in manifest.classes
-    ]
-    compared = {
-        "verdict": comparison.verdict,
-        "objection": comparison.objection,
-        "sentences": tuple(sentences),
-        "against": in_use if "in_use" in comparison.gains else None,
-    }
-    return findings.model_copy(update=compared)
-
-
-def _card(
-    manifest: Manifest, path: Path, digest: str, findings: Findings, comparison: Comparison | None
-) -> str:
-    remarks = [_HALVES if comparison else UNCHECKED]
-    if findings.rejected:
-        remarks.insert(0, f"Its adaptation to this site was rejected: {findings.rejected}.")
-    return model_card(manifest, f"model {path.stem}", digest, comparison, remarks)

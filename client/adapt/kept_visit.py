@@ -1,42 +1,38 @@
 """What the site last learned from its unlabelled images. A new label changes none of it."""
 
-from pathlib import Path
-
+from locum.client.adapt import unlabelled
+from locum.client.adapt.inputs import Inputs, key_of
+from locum.client.adapt.received import Received
 from locum.client.adapt.unlabelled import Visit
-from locum.common.errors import InputError
+from locum.client.folder import SiteFolder
 from locum.common.method.shift import Shift
-from locum.common.model.shared import SharedModel
-from locum.common.model.tensors import (
-    TensorError,
-    guide_tensors,
-    nest,
-    read_tensors,
-    unnest,
-    write_tensors,
-)
+from locum.common.model.tensors import as_arrays, from_arrays, guide_tensors, nest, unnest
 from locum.common.record import Record
 
 
 class _Header(Record):
     format_version: int = 1
+    key: str
     shift: Shift
+    losses: dict[str, list[float]]
 
 
-def keep(path: Path, visit: Visit) -> None:
-    """A visit that the guard stopped is not kept, so the next adaptation looks again."""
-    if visit.guides is None:
-        path.unlink(missing_ok=True)
-        return
-    parts = {"head": visit.model.head.state_dict(), "guides": guide_tensors(visit.guides)}
-    write_tensors(path, _Header(shift=visit.shift), nest(parts))
-
-
-def recall(path: Path, received: SharedModel, site: str) -> Visit | None:
-    try:
-        header, tensors = read_tensors(path, _Header)
-        parts = unnest(tensors)
-        head = received.head_from(parts.get("head", {}))
-        guides = received.site_guides_from(parts.get("guides", {}))
-        return Visit(site, received.after_visit(site, head, guides), header.shift, guides=guides)
-    except (InputError, TensorError):
-        return None  # Missing or damaged, and so to be learned again.
+def visit_to(folder: SiteFolder, received: Received, inputs: Inputs) -> Visit:
+    """It is the same whatever the labels are, and even where they cannot be read."""
+    site, model, store = folder.config.name, received.model, folder.store
+    key = key_of(received.key, site, inputs.images.sample_digests)
+    if (kept := store.get("visit", _Header)) and kept.key == key:
+        parts = unnest(from_arrays(store.arrays("visit")))
+        head, guides = model.head_from(parts["head"]), model.site_guides_from(parts["guides"])
+        after = model.after_visit(site, head, guides)
+        return Visit(site, after, kept.shift, guides=guides, losses=kept.losses)
+    orders = received.orders
+    visit = unlabelled.visit(model, inputs.images.sample, site, orders.sap, orders.seed)
+    if visit.guides:  # One that the guard stopped took little time.
+        learned = nest(
+            {"head": visit.model.head.state_dict(), "guides": guide_tensors(visit.guides)}
+        )
+        store.put(
+            "visit", _Header(key=key, shift=visit.shift, losses=visit.losses), as_arrays(learned)
+        )
+    return visit

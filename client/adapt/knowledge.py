@@ -22,7 +22,7 @@ class Knowledge:
 
     def new_classes(self, model: SharedModel) -> tuple[str, ...]:
         """Those that the site has shown, and the source lacks."""
-        shown = dict.fromkeys([*self.earlier_classes, *self.labelled.names])
+        shown = dict.fromkeys([*self.earlier_classes, *self.labelled.table.labels])
         return tuple(name for name in shown if name not in model.manifest.source_classes)
 
     def classes(self, model: SharedModel) -> tuple[str, ...]:

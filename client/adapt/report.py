@@ -100,21 +100,25 @@ def labels_used(learned: LearnedFrom, declines_pool: bool) -> Iterator[str]:
 def doubts(model: SiteModel, knowledge: Knowledge, features: Tensor) -> Iterator[str]:
     labelled, classes = knowledge.labelled, model.classes
     for name in model.manifest.added_here:
-        if not (shown := labelled.at(i for i, own in enumerate(labelled.names) if own == name)):
+        if not (
+            shown := labelled.at(i for i, own in enumerate(labelled.table.labels) if own == name)
+        ):
             continue
         if (row := odd_example(shown.values, features)) is not None:
             yield (
                 f"The examples of '{name}' disagree with each other, most of all "
-                f"{shown.labels[row].image}. Check them, or add more."
+                f"{shown.table.rows[row].path}. Check them, or add more."
             )
         if (other := enclosing_class(shown.values, model.guides, classes.index(name))) is not None:
             yield (
                 f"The examples of '{name}' sit inside the class '{classes[other]}', so the model "
                 "will confuse the two."
             )
-    seen = {*labelled.names, *model.manifest.added_here, *model.manifest.alerts}
+    seen = {*labelled.table.labels, *model.manifest.added_here, *model.manifest.alerts}
     unseen = [name for name in classes if name not in seen]
-    told = sum(labelled.names.count(n) >= TELLING_LABELS for n in model.manifest.source_classes)
+    told = sum(
+        labelled.table.labels.count(n) >= TELLING_LABELS for n in model.manifest.source_classes
+    )
     if unseen and told > 1 and not knowledge.case_mix:
         yield (
             f"No image is labelled {', '.join(unseen)}, so the model will seldom name these. If "

@@ -16,6 +16,7 @@ from locum.common.method.site_fit import MOST_IMAGES
 from locum.common.model.bundle import Bundle
 from locum.common.model.site import SiteModel
 from locum.common.scoring.intervals import paired_difference
+from locum.common.scoring.scores import Answers
 
 _FOLDS = 4
 
@@ -64,11 +65,11 @@ def _labels_are_learnable(
 ) -> bool:
     """By cross-validation, with each patient in one fold. Its figure flatters, so none is shown."""
     labelled = knowledge.labelled
-    if len(set(labelled.names)) < 2 or len(set(labelled.patients)) < 2 * _FOLDS:
+    if len(set(labelled.table.labels)) < 2 or len(set(labelled.table.groups)) < 2 * _FOLDS:
         return False
-    class_of = dict(zip(labelled.patients, labelled.names, strict=True))
+    class_of = dict(zip(labelled.table.groups, labelled.table.labels, strict=True))
     turns = {patient: n for n, patient in enumerate(sorted(class_of, key=class_of.__getitem__))}
-    folds = np.array([turns[patient] % _FOLDS for patient in labelled.patients])
+    folds = np.array([turns[patient] % _FOLDS for patient in labelled.table.groups])
     right = np.empty(len(labelled), bool)
     for fold in range(_FOLDS):
         rest = replace(
@@ -76,14 +77,14 @@ def _labels_are_learnable(
         )
         model = fit_site_model(visit, visit.model, features, rest, orders)
         right[folds == fold] = _hits(model, labelled.at(np.flatnonzero(folds == fold)))
-    return guard.beats_chance(right.tolist(), labelled.names, labelled.patients)
+    return guard.beats_chance(right.tolist(), labelled.table.labels, labelled.table.groups)
 
 
 def _is_worse(model: Bundle, other: Bundle, held_out: LabelledFeatures) -> bool:
     hits = _hits(model, held_out), _hits(other, held_out)
-    return paired_difference(*hits, held_out.patients, held_out.names).high < 0
+    return paired_difference(*hits, held_out.table.groups, held_out.table.labels).high < 0
 
 
 def _hits(model: Bundle, labelled: LabelledFeatures) -> list[bool]:
-    rows = zip(model.predictions(labelled.values).tolist(), labelled.names, strict=True)
-    return [model.classes[index] == name for index, name in rows]
+    answers = Answers.of(model.manifest, model.probabilities(labelled.values).numpy())
+    return answers.hits(labelled.table.labels).tolist()

@@ -1,61 +1,115 @@
-"""What each stored model says of the site's images, so that a comparison need not run it."""
+"""What each model says of the site's images, kept so that it need not see any of them twice."""
 
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
-import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from locum.client.adapt.material import Material
-from locum.client.daemon.model_store import ModelStore
-from locum.client.data.features import LabelledFeatures
+from locum.client.adapt.inputs import Inputs
+from locum.client.data.feature_cache import Encoder, FeatureCache, encode_in_memory
+from locum.client.folder import SiteFolder
+from locum.client.store.models import ModelStore
 from locum.common.data.images import read_image
-from locum.common.errors import InputError
+from locum.common.data.table import ImageTable
+from locum.common.data.threads import map_in_order
 from locum.common.model.bundle import Bundle
-from locum.common.model.manifest import Manifest
-from locum.common.model.tensors import read_tensors, write_tensors
-from locum.common.scoring.figures import Answers
+from locum.common.model.network import outputs_of
+from locum.common.model.shared import SharedModel
+from locum.common.record import Record
+from locum.common.scoring.learned_from import image_mark
 from locum.common.system.progress import track
 
-_PIECE = 2048
+Outputs = tuple[NDArray[np.floating], NDArray[np.floating]]  # probabilities, and distances
 
 
-def store_answers(path: Path, model: Bundle, material: Material) -> None:
-    """Beside the ONNX file `path`, which holds `model`."""
-    images, held_out = material.images, material.held_out
-    pieces = [*images.sample.split(_PIECE), *(held_out.values.split(_PIECE) if held_out else ())]
-    keys = _keys([*images.sample_digests, *held_out.digests])
-    _write(path, model.manifest, keys, torch.cat(list(map(model.probabilities, pieces))))
+class _Header(Record):
+    format_version: int = 1
 
 
-def stored_answers(store: ModelStore, number: int, images: LabelledFeatures) -> Answers:
-    """The model runs only on images whose answers were not stored with it, and only once."""
-    path, wanted = store.path(number), _keys(images.digests)
-    manifest, keys, rows = None, list[int](), torch.empty(0)
-    with suppress(InputError):  # Locum 0.1 kept none.
-        manifest, tensors = read_tensors(_beside(path), Manifest)
-        keys, rows = tensors["images"].tolist(), tensors["probabilities"]
-    known = set(keys)
-    new = {k: label.image for k, label in zip(wanted, images.labels, strict=True) if k not in known}
-    if new or not manifest:
-        model = store.open(number)
-        manifest, files = manifest or model.manifest, track(new.values(), "Scoring", len(new))
-        found = [model.run(read_image(file, manifest.form)[None])[0][0] for file in files]
-        keys, rows = [*keys, *new], torch.cat([rows, torch.tensor(np.array(found, np.float32))])
-        _write(path, manifest, keys, rows)
-    places = {key: place for place, key in enumerate(keys)}
-    return Answers(manifest, rows[[places[key] for key in wanted]].numpy())
+def keep_outputs(folder: SiteFolder, number: int, model: Bundle, inputs: Inputs) -> None:
+    """Of a new model, on all the site's images. The cached features spare it the pictures."""
+    images, held_out = inputs.images, inputs.held_out
+    pieces: list[Iterable[Tensor]] = [images.pieces(), [held_out.values] if held_out else []]
+    digests, blanks = (
+        [*images.digests, *held_out.table.digests],
+        FeatureCache(folder.cache).blanks(),
+    )
+    features = (piece for some in pieces for piece in some)
+    outputs = outputs_of(model, features, [digest in blanks for digest in digests])
+    _keep(folder, f"model {number} answers", as_numbers(digests), outputs)
+    folder.store.put(f"model {number} saw", _Header(), {"images": as_numbers(images.digests)})
 
 
-def _keys(digests: Iterable[str]) -> list[int]:
-    return [int(digest[:15], 16) for digest in digests]
+def model_outputs(folder: SiteFolder, number: int, table: ImageTable, inputs: Inputs) -> Outputs:
+    """A stored model's. Its file runs only on images that came after it."""
+
+    def run(new: ImageTable) -> Outputs:
+        model = ModelStore(folder).open(number)
+
+        def one(path: Path) -> Outputs:
+            return model.run(read_image(path, model.manifest.form)[None])
+
+        found = list(track(map_in_order(one, new.paths), "Scoring", len(new)))
+        return np.concatenate([p for p, _ in found]), np.concatenate([d for _, d in found])
+
+    return _remembered(folder, f"model {number} answers", table, inputs, run)
 
 
-def _beside(model: Path) -> Path:
-    return model.with_suffix(".answers.safetensors")
+def source_outputs(
+    folder: SiteFolder, source: SharedModel, table: ImageTable, inputs: Inputs
+) -> Outputs:
+    def run(new: ImageTable) -> Outputs:
+        return shared_outputs(folder, source, new, inputs)
+
+    return _remembered(folder, "source answers", table, inputs, run)
 
 
-def _write(model: Path, manifest: Manifest, keys: list[int], rows: Tensor) -> None:
-    write_tensors(_beside(model), manifest, {"images": torch.tensor(keys), "probabilities": rows})
+def shared_outputs(
+    folder: SiteFolder, model: SharedModel, table: ImageTable, inputs: Inputs
+) -> Outputs:
+    """From the cache, if that holds this model's features."""
+    encoder, cache = Encoder.of(model), FeatureCache(folder.cache)
+    if encoder.key == inputs.encoder.key:
+        features = cache.read(table.digests, encoder)
+    else:
+        found = encode_in_memory({path: path for path in table.paths}, encoder)
+        features = found.values[[found.rows[path] for path in table.paths]]
+    return outputs_of(model, [features])
+
+
+def adapted_on(folder: SiteFolder, number: int) -> set[str]:
+    """The marks of the unlabelled images that a model saw."""
+    numbers = folder.store.arrays(f"model {number} saw").get("images", np.empty(0))
+    return {f"{number:016x}" for number in numbers.tolist()}
+
+
+def as_numbers(digests: Iterable[str]) -> NDArray[np.uint64]:
+    return np.array([int(image_mark(digest), 16) for digest in digests], np.uint64)
+
+
+def _remembered(
+    folder: SiteFolder,
+    name: str,
+    table: ImageTable,
+    inputs: Inputs,
+    run: Callable[[ImageTable], Outputs],
+) -> Outputs:
+    kept, wanted = folder.store.arrays(name), as_numbers(table.digests)
+    keys = kept["images"] if kept else wanted[:0]
+    parts = [(kept["probabilities"], kept["distances"])] if kept else []
+    if len(new := np.flatnonzero(~np.isin(wanted, keys))):
+        keys, parts = np.concatenate([keys, wanted[new]]), [*parts, run(table.at(new))]
+    probabilities, distances = map(np.concatenate, zip(*parts, strict=True))
+    if len(new):
+        stay = np.isin(keys, as_numbers([*inputs.images.digests, *inputs.held_out.table.digests]))
+        _keep(folder, name, keys[stay], (probabilities[stay], distances[stay]))
+    order = np.argsort(keys)
+    rows = order[np.searchsorted(keys, wanted, sorter=order)]
+    return probabilities[rows], distances[rows]
+
+
+def _keep(folder: SiteFolder, name: str, keys: NDArray[np.uint64], outputs: Outputs) -> None:
+    arrays = {"images": keys, "probabilities": outputs[0], "distances": outputs[1]}
+    folder.store.put(name, _Header(), arrays)

@@ -16,7 +16,7 @@ from locum.client.adapt.fitting import Orders, fit_site_model
 from locum.client.adapt.knowledge import Knowledge
 from locum.client.adapt.unlabelled import visit
 from locum.client.data.features import LabelledFeatures, SiteFeatures
-from locum.common.data.labelled import Label
+from locum.common.data.table import Row
 from locum.common.method.seeding import evenly, seeded
 from locum.common.method.settings import SapSettings
 from locum.common.model.bundle import Bundle
@@ -36,14 +36,14 @@ class Suggestion(NamedTuple):
 
 
 def model_so_far(
-    shared: SharedModel, images: SiteFeatures, encoded: SiteFeatures, labels: Iterable[Label]
+    shared: SharedModel, images: SiteFeatures, encoded: SiteFeatures, labels: Iterable[Row]
 ) -> tuple[SiteModel, dict[int, str]]:
     """The model moved to the site, whatever the guard would say, and the rows that have a label."""
     labelled = LabelledFeatures.among(encoded, labels, shared.classes)
     first = visit(shared, images.values, "site", SapSettings(steps=0), seed=0)
     model = fit_site_model(first, shared, images.values, Knowledge(labelled=labelled), Orders())
     rows = {digest: row for row, digest in enumerate(images.digests)}
-    pairs = zip(labelled.digests, labelled.names, strict=True)
+    pairs = zip(labelled.table.digests, labelled.table.labels, strict=True)
     return model, {rows[digest]: name for digest, name in pairs if digest in rows}
 
 

@@ -62,8 +62,9 @@ class LabelPage:
 
     def desk(self, who: str, undone: str | None = None) -> Desk:
         if not (survey := read_survey(self._folder)):
-            return Desk(is_ready=False, is_coming=self._folder.adapted_images.exists())
-        entries = self._folder.label_journal.standing().values()
+            return Desk(is_ready=False, is_coming=self._folder.received.exists())
+        journal = self._folder.label_journal
+        entries = journal.latest([*survey.to_teach, *survey.to_check]).values()
         answered = {entry.image: entry.content for entry in entries}
 
         def waiting(names: tuple[str, ...]) -> list[Card]:
@@ -76,7 +77,7 @@ class LabelPage:
             return cards
 
         titles = dict(survey.classes)
-        for name in [*survey.teaching, *survey.held_out, *(e.label for e in entries if e.label)]:
+        for name in [*survey.teaching, *survey.held_out, *journal.classes()]:
             if name not in titles and class_key(name) not in map(class_key, titles):
                 titles[name] = name
         teaching, held_out = map(_by_key, (survey.teaching, survey.held_out))
@@ -97,7 +98,7 @@ class LabelPage:
             ],
             to_teach=waiting(survey.to_teach),
             to_check=waiting(survey.to_check),
-            given=sum(entry.who == who and entry.action == "label" for entry in entries),
+            given=journal.given_by(who),
             undone=self._card(undone) if undone else None,
         )
 

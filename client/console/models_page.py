@@ -1,9 +1,12 @@
 """The Models page: whether a model may be switched on, and where it goes wrong."""
 
+from contextlib import suppress
+
 from locum.client.console.pictures import Pictures
 from locum.client.console.rendering import render
-from locum.client.daemon.model_store import ModelStore
 from locum.client.folder import SiteFolder
+from locum.client.store.models import ModelStore
+from locum.common.errors import LocumError
 
 _MISTAKES_SHOWN = 48
 
@@ -13,11 +16,13 @@ def models_page(folder: SiteFolder, pictures: Pictures, number: int | None) -> s
     store = ModelStore(folder)
     index = store.index()
     versions = {version.number: version for version in reversed(index.versions)}
-    chosen = versions.get(number or 0) or next(iter(versions.values()), None)
+    chosen = versions.get(number or 0) or versions.get(index.newest or 0)
     comparison = store.comparison(chosen.number) if chosen else None
     mistakes = sorted(comparison.mistakes, key=lambda m: not m.is_new) if comparison else []
     confusion = comparison.candidate.confusion if comparison else {}
-    card = store.card(chosen.number) if chosen else None
+    card = None
+    with suppress(LocumError):  # A damaged file has none, and is named when it is promoted.
+        card = store.card(chosen.number) if chosen else None
     return render(
         "models.html",
         index=index,
@@ -26,6 +31,6 @@ def models_page(folder: SiteFolder, pictures: Pictures, number: int | None) -> s
         comparison=comparison,
         classes=list(dict.fromkeys([*confusion, *(c for row in confusion.values() for c in row)])),
         mistakes=mistakes[:_MISTAKES_SHOWN],
-        card=card.read_text("utf-8") if card and card.exists() else None,
+        card=card,
         offer=pictures.offer,
     )

@@ -15,10 +15,10 @@ from locum.client.console.monitor_page import monitor_page
 from locum.client.console.pictures import LARGE, SMALL, Pictures
 from locum.client.console.rendering import PAGES
 from locum.client.console.sharing_page import sharing_page
-from locum.client.daemon.model_store import ModelStore
 from locum.client.daemon.status import Activity, latest_rejection
 from locum.client.folder import SiteFolder
 from locum.client.monitor.survey import read_survey
+from locum.client.store.models import ModelStore
 from locum.common.config import validate
 from locum.common.errors import InputError, LocumError
 from locum.common.model.manifest import NOTICE

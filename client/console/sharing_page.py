@@ -7,9 +7,9 @@ from locum.client.console.rendering import PAGES, render
 from locum.client.federation.disclosure import FIELDS, PATIENT_FILES, is_allowed
 from locum.client.federation.policy import KINDS, Policy
 from locum.client.folder import SiteFolder
+from locum.client.store.ledger import read_ledger
 from locum.common.errors import LocumError
 from locum.common.model.manifest import NOTICE
-from locum.common.protocol.ledger import read_ledger
 from locum.common.web.assets import STYLESHEET
 
 _EVERYONE = "The server, and through it the other hospitals"
@@ -81,7 +81,7 @@ def _facts(policy: Policy, folder: SiteFolder | None) -> dict[str, object]:
         "is_allowed": is_allowed,
         "sent": sent,
         "damage": damage,
-        "ledger": read_ledger(folder.ledger) if folder else None,
+        "ledger": read_ledger(folder.store) if folder else None,
         "files": PATIENT_FILES,
     }
 

@@ -13,24 +13,24 @@ import httpx
 
 from locum.client.adapt.unlabelled import MIN_IMAGES
 from locum.client.daemon.link import Link, check_protocol
-from locum.client.daemon.model_store import ModelStore
 from locum.client.data import image_folder
 from locum.client.data.case_mix import class_shares
 from locum.client.data.holdout import check_holdout
 from locum.client.data.identity import file_digest
 from locum.client.data.labels import read_site_labels
-from locum.client.data.pacs_feed import receiving_images
+from locum.client.data.pacs_feed import check_inbox, receiving_images
 from locum.client.federation.policy import in_words
 from locum.client.federation.trust import check_peers
 from locum.client.folder import SiteFolder
+from locum.client.store.models import ModelStore
 from locum.common.data.errors import ImageError
 from locum.common.data.form import ANY
 from locum.common.data.images import read_images
+from locum.common.data.text import match_classes
 from locum.common.errors import LocumError
 from locum.common.model.computing import choose_device
 from locum.common.model.loading import load_shared
 from locum.common.protocol.version import FLOWER_HEADER, PROTOCOL
-from locum.common.scoring.metrics import match_classes
 from locum.common.system.progress import track
 from locum.common.system.state_folders import FolderInUseError, exclusive
 
@@ -110,23 +110,26 @@ def _pacs(folder: SiteFolder) -> str:
     # A client that is running holds the port, and has thereby passed this test.
     with suppress(FolderInUseError), exclusive(folder.root, wait=0), receiving_images(folder):
         pass
+    check_inbox(folder)
     kinds, senders = ", ".join(pacs.modalities), ", ".join(pacs.senders)
     return f"{pacs.title} on {pacs.host}, port {pacs.port}, takes {kinds} from {senders}"
 
 
 def _labels(folder: SiteFolder) -> str:
     config, labels = folder.config, read_site_labels(folder)
-    check_holdout(config)
+    check_holdout(folder)
+    patients = len({*labels.teaching.groups, *labels.held_out.groups})
     found = f"{len(labels.teaching)} to learn from and {len(labels.held_out)} held out"
+    found += f", of {patients} patients" if patients else ""
     if labels.missing:
         found += f"; {len(labels.missing)} match no image, such as {labels.missing[0].name}"
     if folder.received.exists():
         model = load_shared(folder.received)
-        labels.check_classes([*model.classes, *config.new_classes])
+        labels.check_classes([*model.classes, *config.new_classes], config.labels)
         if config.case_mix:
-            classes = [*model.classes, *config.new_classes, *(one.name for one in labels.teaching)]
+            classes = [*model.classes, *config.new_classes, *labels.teaching.classes]
             class_shares(config.case_mix, list(dict.fromkeys(match_classes(classes, classes))))
-    elif classes := sorted({label.name for label in (*labels.teaching, *labels.held_out)}):
+    elif classes := list(labels.table.classes):
         found += f"; spell these classes as the study does: {', '.join(classes)}"
     return found if labels.held_out else f"{found}. With none held out, models stay unchecked."
 

@@ -7,12 +7,12 @@ from typing import NoReturn
 from locum.client.daemon.delivery import delivering
 from locum.client.daemon.follower import POLL_SECONDS, Follower
 from locum.client.daemon.link import Link, LinkError, check_protocol
-from locum.client.daemon.model_store import ModelStore
 from locum.client.daemon.status import PROBLEM, Reporter
 from locum.client.daemon.supernode import SuperNode
 from locum.client.data.pacs_feed import receiving_images
 from locum.client.federation.news import News
 from locum.client.folder import SiteFolder
+from locum.client.store.models import ModelStore
 from locum.common.system.processes import require_linux, supervising
 from locum.common.system.progress import logging_to
 from locum.common.system.state_folders import exclusive, remove_leftovers
@@ -61,6 +61,7 @@ class _Edge:
                 time.sleep(POLL_SECONDS)
         except Exception as error:
             log.exception("%s", error)
+            self._reporter.tell("connection", f"Interrupted, and trying again: {error}")
             # A SuperNode whose task was dropped would wait for its reply for ever.
             self._disconnect()
             time.sleep(_KNOCK_SECONDS)

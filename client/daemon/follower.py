@@ -1,11 +1,10 @@
 """Following a site's images, labels and settings, so that its model stays up to date."""
 
 import logging
-import math
 import time
 from pathlib import Path
 
-from locum.client.adapt import refresh
+from locum.client.adapt.reconcile import reconcile
 from locum.client.daemon.status import PROBLEM, Reporter
 from locum.client.data import image_folder
 from locum.client.data.holdout import check_holdout
@@ -18,7 +17,7 @@ from locum.common.system.digests import files_stamp
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.25
-_LONGEST_RETRY_SECONDS = 900
+_LONGEST_RETRY_SECONDS, _IDLE_SECONDS = 900, 3600
 
 
 class Follower:
@@ -32,7 +31,7 @@ class Follower:
         self._seen: object = None  # all that the last attempt was made from
         self._next_scan = 0.0
         self._failure: str | None = None
-        self._failures, self._next_retry = 0, math.inf
+        self._failures, self._next_retry = 0, 0.0
 
     def step(self) -> bool:
         """Whether it looked. A file that is still being saved waits for the next step."""
@@ -56,11 +55,11 @@ class Follower:
             self._next_scan = time.monotonic() + self._folder.config.scan_seconds
         return True
 
-    def _stamps(self) -> tuple[str, str]:
+    def _stamps(self) -> tuple[str, object]:
         """Of what decides which images may be used, and of all else that a model is made from."""
         folder = self._folder
         settings = files_stamp(folder.config_file, folder.config.eval_labels)
-        return settings, labels_stamp(folder) + files_stamp(folder.received)
+        return settings, (labels_stamp(folder), files_stamp(folder.received, folder.model))
 
     def _reopen(self) -> None:
         """Faulty settings raise, and do not take the place of the last good ones."""
@@ -87,16 +86,16 @@ class Follower:
 
     def _held_out_fault(self) -> str | None:
         try:
-            check_holdout(self._folder.config)
+            check_holdout(self._folder)
         except InputError as error:
-            return f"Some patients may not be held out, and can then train a model. {error}"
+            return str(error)
         return None
 
     def _refresh(self) -> None:
         """A failure may pass, as a full disk does. It is tried again, ever more seldom."""
         self._reporter.tell("is_working", True)
         try:
-            refresh.refresh(self._folder, list(self._images))
+            self._reconcile()
         except Exception as error:
             if not isinstance(error, LocumError | OSError):
                 log.exception("%s", error)
@@ -104,5 +103,18 @@ class Follower:
             self._next_retry = time.monotonic() + min(pause, _LONGEST_RETRY_SECONDS)
             self._failure, self._failures = str(error) or repr(error), self._failures + 1
         else:
-            self._failure, self._failures, self._next_retry = None, 0, math.inf
+            self._failure, self._failures, self._next_retry = (
+                None,
+                0,
+                time.monotonic() + _IDLE_SECONDS,
+            )
         self._reporter.tell("is_working", False)
+
+    def _reconcile(self) -> None:
+        from locum.client.monitor.readings import survey_site  # scikit-learn is slow to import.
+
+        with self._folder.adapting():
+            if state := reconcile(self._folder, list(self._images)):
+                survey_site(self._folder, state.model, state.inputs)
+        if state and state.inputs.fault:
+            raise InputError(state.inputs.fault)

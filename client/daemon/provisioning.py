@@ -6,12 +6,11 @@ from pathlib import Path
 from cryptography.hazmat.primitives.serialization import PrivateFormat
 
 from locum.client.data.holdout import read_holdout
-from locum.client.data.identity import dicom_patient
-from locum.client.data.label_table import read_label_table
-from locum.client.federation.batch_rules import names_a_patient
 from locum.client.federation.policy import Policy
 from locum.client.folder import SiteConfig, SiteFolder
 from locum.common.config import write_stored
+from locum.common.data.opening import read_rows
+from locum.common.data.patients import with_patients
 from locum.common.errors import InputError
 from locum.common.protocol.enrolment import (
     Invitation,
@@ -37,11 +36,9 @@ def provision(
         raise InputError(f"{config.images} does not exist. Give the folder of the site's images.")
     if root.resolve().is_relative_to(config.images.resolve()):
         raise InputError("Locum only reads the image folder. Put --dir outside it.")
-    table = config.eval_labels
-    holdout = read_holdout(table, config.images, config.label_layout) if table else None
-    rows = read_label_table(config).items()
-    patients = (row.group_key or dicom_patient(image) for image, (row, _) in rows)
-    if policy.budget and rows and not any(map(names_a_patient, patients)):
+    holdout = read_holdout(config) if config.eval_labels else None
+    rows = with_patients(read_rows(config.labels, config.layout)) if config.labels else []
+    if policy.budget and rows and not any(row.patient for row in rows):
         raise InputError(
             f"A privacy budget is by patient, and {config.labels} names none. Add a column called "
             "patient, or name the patients' column with --group-column."
@@ -59,6 +56,6 @@ def provision(
         write_file(folder.ca, invitation.ca)
         folder.write_settings(config, policy)
         if holdout:
-            write_stored(folder.holdout, holdout, 0o600)
+            folder.store.put("held out", holdout)
     write_stored(request_file, request)
     return request

@@ -1,15 +1,17 @@
 """What `site status` shows."""
 
-import json
 import logging
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from locum.client.daemon.model_store import ModelStore
 from locum.client.folder import SiteFolder
+from locum.client.store.adaptation import last_adaptation
+from locum.client.store.models import ModelStore
 from locum.common.config import read_stored, write_stored
 from locum.common.errors import LocumError
 from locum.common.record import Record
+from locum.common.system.files import write_file
 from locum.common.system.progress import last_warnings
 from locum.common.system.state_folders import is_in_use
 
@@ -37,6 +39,7 @@ class Reporter:
 
     def __init__(self, file: Path | None = None) -> None:
         self._file, self.activity = file, Activity()
+        self._written: Activity | None = None
         self._write()
 
     def tell(self, subject: str, text: str | bool | None, level: int = logging.DEBUG) -> None:
@@ -45,12 +48,13 @@ class Reporter:
                 log.log(level, "%s", text)
                 text = text.encode(errors="replace").decode()  # A file's name need not be text.
             self.activity = self.activity.model_copy(update={subject: text})
-            self._write()
+        self._write()
 
     def _write(self) -> None:
-        if self._file:
-            with suppress(LocumError):  # A full disk must not stop the client.
+        if self._file and self._written is not self.activity:
+            with suppress(LocumError):  # `site_status` sees a full disk for itself.
                 write_stored(self._file, self.activity)
+                self._written = self.activity
 
 
 class SiteStatus(Record):
@@ -78,7 +82,7 @@ def site_status(folder: SiteFolder) -> SiteStatus:
         running=running,
         connection=activity.connection if activity else None,
         images=activity.images if activity else None,
-        problem=activity.problem if activity else None,
+        problem=disk_fault(folder) or (activity.problem if activity else None),
         warning=activity.warning if activity else None,
         shares=folder.policy().shared,
         model=folder.model if index.in_use else None,
@@ -95,8 +99,20 @@ def client_activity(folder: SiteFolder) -> Activity | None:
 
 
 def latest_rejection(folder: SiteFolder) -> str | None:
-    """The report's own record would import torch, which takes seconds."""
+    return last.rejected if (last := last_adaptation(folder)) else None
+
+
+def disk_fault(folder: SiteFolder) -> str | None:
+    """A client that cannot write cannot say so either, so this tries for itself."""
+    probe, cure = folder.root / ".probe", "Make room. A running client keeps trying."
     try:
-        return json.loads(folder.report.read_bytes()).get("rejected")
-    except (FileNotFoundError, ValueError):
-        return None
+        write_file(probe, bytes(2**16))
+        probe.unlink(missing_ok=True)
+    except LocumError as error:
+        return f"The disk of {folder.root} is full, or cannot be written to. {error} {cure}"
+    free = shutil.disk_usage(folder.root).free
+    if folder.received.exists() and free < folder.received.stat().st_size:
+        return (
+            f"The disk of {folder.root} is too full for a model: {free >> 20} MB are free. {cure}"
+        )
+    return None

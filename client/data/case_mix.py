@@ -4,8 +4,8 @@ import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 
+from locum.common.data.text import match_classes
 from locum.common.errors import InputError
-from locum.common.scoring.metrics import match_classes
 
 _ENTRY = re.compile(r"\s*([^=:,;]+?)\s*[=:]\s*(\d+(?:\.\d*)?|\.\d+)\s*%?\s*")
 

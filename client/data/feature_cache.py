@@ -19,10 +19,11 @@ from locum.client.data.features import SiteFeatures
 from locum.common.data.errors import ImageError
 from locum.common.data.form import Form
 from locum.common.data.images import ImageLike, Pixels, read_images
+from locum.common.data.table import image_digest
 from locum.common.errors import LocumError
 from locum.common.model.computing import INFERENCE_BATCH, in_batches
+from locum.common.model.network import holds_no_picture
 from locum.common.model.shared import SharedModel
-from locum.common.scoring.learned_from import image_digest
 from locum.common.system.progress import track
 
 log = logging.getLogger(__name__)
@@ -32,6 +33,7 @@ _SCHEMA = """
 PRAGMA auto_vacuum = FULL;
 PRAGMA secure_delete = ON;
 CREATE TABLE IF NOT EXISTS files (stamp TEXT PRIMARY KEY, image TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS blanks (image TEXT PRIMARY KEY);
 CREATE TABLE IF NOT EXISTS features (
     kind TEXT, network TEXT, image TEXT, value BLOB NOT NULL, PRIMARY KEY (kind, network, image)
 );
@@ -111,12 +113,15 @@ class FeatureCache:
                 for (digest,) in database.execute(_DIGEST, [stamp, *encoder.key])
             }
             new = {path: path for path, stamp in stamps.items() if stamp not in digests}
-            for count, (path, digest, value) in enumerate(_encoded(new, encoder, unreadable), 1):
+            encoded = _encoded(new, encoder, unreadable)
+            for count, (path, digest, value, is_blank) in enumerate(encoded, 1):
                 digests[stamps[path]], blob = digest, value.numpy().tobytes()
                 database.execute("REPLACE INTO files VALUES (?, ?)", (stamps[path], digest))
                 row = (*encoder.key, digest, blob)
                 # A copy's features, from another batch, would differ in their last bits.
                 database.execute("INSERT OR IGNORE INTO features VALUES (?, ?, ?, ?)", row)
+                if is_blank:
+                    database.execute("REPLACE INTO blanks VALUES (?)", [digest])
                 if count % _IMAGES_PER_COMMIT == 0:  # so that an interruption loses little
                     database.commit()
             if new:
@@ -133,6 +138,11 @@ class FeatureCache:
                 return torch.frombuffer(bytearray(row[0]), dtype=encoder.dtype)
 
             return _finished(digests, kept, encoder)
+
+    def blanks(self) -> set[str]:
+        """The digests of the images that hold no picture, which their features do not show."""
+        with self._database() as database:
+            return {digest for (digest,) in database.execute("SELECT image FROM blanks")}
 
     def keep_only(self, paths: Sequence[Path]) -> None:
         """Forget every image that is not in `paths`."""
@@ -161,9 +171,9 @@ def encode_in_memory(images: Mapping[Path, ImageLike], encoder: Encoder) -> Site
     """For images that need not be files. Nothing is kept."""
     unreadable: list[ImageError] = []
     rows = list(_encoded(images, encoder, unreadable))
-    values = {digest: value for _, digest, value in rows}
+    values = {digest: value for _, digest, value, _ in rows}
     features = _finished(order := sorted(values), values.__getitem__, encoder)
-    return _gathered({name: digest for name, digest, _ in rows}, order, features, unreadable)
+    return _gathered({name: digest for name, digest, *_ in rows}, order, features, unreadable)
 
 
 def _stamp(path: Path) -> str:
@@ -180,7 +190,7 @@ def _stamp(path: Path) -> str:
 
 def _encoded(
     images: Mapping[Path, ImageLike], encoder: Encoder, unreadable: list[ImageError]
-) -> Iterator[tuple[Path, str, Tensor]]:
+) -> Iterator[tuple[Path, str, Tensor, bool]]:
     def readable() -> Iterator[tuple[Path, Pixels]]:
         read = track(read_images(images.values(), encoder.form), "Computing features", len(images))
         for image, name in zip(read, images, strict=True):
@@ -192,9 +202,10 @@ def _encoded(
 
     waiting = readable()
     while batch := dict(islice(waiting, INFERENCE_BATCH)):
-        values = in_batches(encoder.function, torch.from_numpy(np.stack(list(batch.values()))))
-        for (name, pixels), value in zip(batch.items(), values.to(encoder.dtype), strict=True):
-            yield name, image_digest(pixels), value
+        stacked = torch.from_numpy(np.stack(list(batch.values())))
+        values = in_batches(encoder.function, stacked).to(encoder.dtype)
+        digests, blanks = map(image_digest, batch.values()), holds_no_picture(stacked).bool()
+        yield from zip(batch, digests, values, blanks.tolist(), strict=True)
 
 
 @torch.no_grad()
@@ -222,4 +233,5 @@ def _forget(database: sqlite3.Connection, present: set[str]) -> None:
 
 
 def _drop_orphans(database: sqlite3.Connection) -> None:
-    database.execute("DELETE FROM features WHERE image NOT IN (SELECT image FROM files)")
+    for table in ("features", "blanks"):
+        database.execute(f"DELETE FROM {table} WHERE image NOT IN (SELECT image FROM files)")

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from locum.common.data.errors import ImageError
-from locum.common.data.labelled import Label
+from locum.common.data.table import ImageTable, Row
+from locum.common.data.text import match_classes
 from locum.common.errors import InputError
 from locum.common.method.statistics import Statistics, statistics_of
 from locum.common.model.shared import SharedModel
-from locum.common.scoring.metrics import match_classes
 
 
 @dataclass(frozen=True)
@@ -49,48 +49,35 @@ class LabelledFeatures:
     """One row for each distinct labelled image."""
 
     values: Tensor = field(default_factory=lambda: torch.empty(0, 0))
-    labels: Sequence[Label] = ()
-    digests: Sequence[str] = ()
+    table: ImageTable = field(default_factory=ImageTable)
 
     @classmethod
-    def among(cls, features: SiteFeatures, labels: Iterable[Label], classes: Sequence[str]) -> Self:
+    def among(cls, features: SiteFeatures, rows: Iterable[Row], classes: Sequence[str]) -> Self:
         """Names are spelled as in `classes`, and names that differ only in case are one class."""
-        by_row: dict[int, Label] = {}
+        found: dict[int, Row] = {}
         spelled = {name: name for name in classes}
-        for label in labels:
-            if label.name not in spelled:
-                [spelled[label.name]] = match_classes([label.name], list(spelled.values()))
-            if (row := features.rows.get(label.image)) is None:
+        for row in rows:
+            if row.label not in spelled:
+                [spelled[row.label]] = match_classes([row.label], list(spelled.values()))
+            if (place := features.rows.get(row.path)) is None:
                 continue
-            name = spelled[label.name]
-            if (first := by_row.setdefault(row, label._replace(name=name))).name != name:
-                raise InputError(f"{label.image} is labelled both '{first.name}' and '{name}'.")
-        digests = [features.digests[row] for row in by_row]
-        return cls(features.values[list(by_row)], list(by_row.values()), digests)
+            row = row._replace(label=spelled[row.label], digest=features.digests[place])
+            if (first := found.setdefault(place, row)).label != row.label:
+                raise InputError(f"{row.path} is labelled both '{first.label}' and '{row.label}'.")
+        return cls(features.values[list(found)], ImageTable(list(found.values())))
 
     def __len__(self) -> int:
-        return len(self.labels)
-
-    @property
-    def names(self) -> list[str]:
-        return [label.name for label in self.labels]
-
-    @property
-    def patients(self) -> list[str]:
-        """An image whose patient is unknown is a patient of its own."""
-        pairs = zip(self.labels, self.digests, strict=True)
-        return [label.patient or f"image {digest}" for label, digest in pairs]
+        return len(self.table)
 
     def indices(self, classes: Sequence[str]) -> Tensor:
         places = {name: place for place, name in enumerate(classes)}
-        return torch.tensor([places[name] for name in self.names], dtype=torch.long)
+        return torch.tensor([places[name] for name in self.table.labels], dtype=torch.long)
 
     def at(self, rows: Iterable[int]) -> Self:
         rows = list(rows)
-        labels, digests = [self.labels[row] for row in rows], [self.digests[row] for row in rows]
-        return type(self)(self.values[rows], labels, digests)
+        return type(self)(self.values[rows], self.table.at(rows))
 
     def statistics(self, model: SharedModel) -> Statistics:
         """What these images would add to the pool."""
-        classes = tuple(dict.fromkeys([*model.manifest.source_classes, *self.names]))
+        classes = tuple(dict.fromkeys([*model.manifest.source_classes, *self.table.labels]))
         return statistics_of(model.guides, self.values, self.indices(classes), classes)

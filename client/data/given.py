@@ -1,23 +1,22 @@
 """The images and labels that one call of `adapt` or `suggest` is given, as files or in memory."""
 
 import os
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
 from locum.client.data.feature_cache import Encoder, FeatureCache, encode_in_memory
 from locum.client.data.features import SiteFeatures
-from locum.common.data.datasets import read_labels
 from locum.common.data.images import ImageLike, Images, image_name
-from locum.common.data.labelled import Label
 from locum.common.data.layout import Layout
-from locum.common.data.pairing import check_ordered, one_for_each, unpacked
+from locum.common.data.opening import from_lists, open_table
+from locum.common.data.pairing import texts, unpacked
+from locum.common.data.patients import with_patients
+from locum.common.data.splits import parse_split
+from locum.common.data.table import ImageTable, Row
 from locum.common.errors import InputError
 from locum.common.model.shared import SharedModel
-from locum.common.scoring.learned_from import is_named
-from locum.common.scoring.metrics import match_classes
 
 
 @dataclass
@@ -25,8 +24,9 @@ class GivenImages:
     root: Path | None  # the folder or the list that holds the site's images
     images: dict[Path, ImageLike] = field(default_factory=dict)  # all of them, by name
     unlabelled: list[Path] = field(default_factory=list)
-    labels: list[Label] = field(default_factory=list)
-    examples: list[Label] = field(default_factory=list)  # of new classes
+    labels: ImageTable = field(default_factory=ImageTable)
+    examples: list[Row] = field(default_factory=list)  # of new classes
+    _count: int = 0  # of the images so far, by which those in memory are named
 
     @classmethod
     def collect(
@@ -38,52 +38,62 @@ class GivenImages:
         layout: Layout | None = None,
     ) -> Self:
         given = cls(Path(images) if isinstance(images, str | os.PathLike) else None)
-        given.unlabelled = given._add(images)
-        if isinstance(labels, str | os.PathLike):
-            for sample in read_labels(Path(labels), given.root or Path(), layout or Layout()):
-                given.images.setdefault(sample.path, sample.path)
-                patient = sample.group if is_named(sample.group) else ""
-                given.labels.append(Label(sample.path, sample.label, patient))
-            if not given.labels:
-                raise InputError(f"{labels} has no labelled image outside its val and test splits.")
-        elif labels is not None:
-            check_ordered(images)
-            columns = one_for_each(len(given.unlabelled), labels, patients, may_lack=True)
-            rows = zip(given.unlabelled, *columns, strict=True)
-            given.labels = [Label(image, name, who) for image, name, who in rows if name]
+        if labels is None or isinstance(labels, str | os.PathLike):
+            given.unlabelled = given._add(images)
+            given.labels = _teaching(Path(labels), given.root, layout) if labels else ImageTable()
+        else:
+            labels = texts(labels, "labels")
+            table = from_lists(images, labels, patients, may_lack=True)
+            given.unlabelled, given.labels = table.paths, table.where(lambda row: row.label)
+            given.images = {row.path: row.image for row in table}
+            given._count = len(labels)
+        given.images |= {path: path for path in given.labels.paths if path not in given.images}
         for name, examples in new_classes.items():
             if not (found := given._add(examples)):
                 raise InputError(f"The class '{name}' has no example. Check its folder.")
-            given.examples += [Label(image, name) for image in found]
+            given.examples += with_patients([Row(image, name) for image in found])
         return given
 
     def check_labels(self, classes: Sequence[str]) -> None:
         """A label that the model lacks is likelier a slip than a new class."""
-        counts = Counter(match_classes((label.name for label in self.labels), classes))
-        if foreign := [f"{name} ({n})" for name, n in counts.most_common() if name not in classes]:
+        if foreign := self.labels.foreign_labels(classes):
             raise InputError(
-                f"The model lacks the labels {', '.join(foreign)}. It has {', '.join(classes)}. "
+                f"The model lacks the labels {foreign}. It has {', '.join(classes)}. "
                 "Map them with --map LABEL=CLASS, or add a class with --new-class."
             )
 
     def encode(self, model: SharedModel, cache: Path | None, keeps: bool) -> SiteFeatures:
-        if keeps and self.root and all(image is name for name, image in self.images.items()):
+        if keeps and self.root and all(isinstance(image, Path) for image in self.images.values()):
             return FeatureCache.of(self.root, cache).encode(list(self.images), Encoder.of(model))
         return encode_in_memory(self.images, Encoder.of(model))
 
-    def readable_labels(self, features: SiteFeatures) -> list[Label]:
+    def readable_labels(self, features: SiteFeatures) -> list[Row]:
         """The table's come first, since they name the patients."""
-        labels = [label for label in self.labels if label.image in features.rows]
-        examples = [label for label in self.examples if label.image in features.rows]
-        if lost := {label.name for label in self.examples} - {label.name for label in examples}:
+        labels = [row for row in self.labels if row.path in features.rows]
+        examples = [row for row in self.examples if row.path in features.rows]
+        if lost := {row.label for row in self.examples} - {row.label for row in examples}:
             raise InputError(f"The class '{min(lost)}' has no readable example. Check its folder.")
-        if self.labels and len({label.name for label in (*labels, *examples)}) < 2:
+        if self.labels and len({row.label for row in (*labels, *examples)}) < 2:
             raise InputError("Labels help only with readable images of at least two classes.")
         return labels + examples
 
     def _add(self, images: Images) -> list[Path]:
-        names = []
+        names = list[Path]()
         for image in unpacked(images):
-            names.append(name := image_name(image, len(self.images)))
+            names.append(name := image_name(image, self._count + len(names)))
             self.images.setdefault(name, name if isinstance(image, str | os.PathLike) else image)
+        self._count += len(names)
         return names
+
+
+def _teaching(file: Path, images: Path | None, layout: Layout | None) -> ImageTable:
+    """Of a table with splits, only the patients who are in `train` alone."""
+    layout, folder = layout or Layout(), images if images and images.is_dir() else None
+    table = open_table(file, replace(layout, images=layout.images or folder))
+    if table.has_own_splits:
+        table = table.where(
+            lambda row: row.split and row.line and parse_split(row.line.split) == "train"
+        )
+    if not table:
+        raise InputError(f"{file} has no labelled image outside its val and test splits.")
+    return table

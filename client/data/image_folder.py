@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from locum.client.data.holdout import site_holdout
+from locum.client.data.image_names import normalised
 from locum.client.folder import SiteFolder
 from locum.common.data.folders import list_images
 from locum.common.errors import InputError, LocumError
@@ -26,9 +27,9 @@ def scan(
     """
     config = folder.config
     try:
-        stamps = _stamps(list_images(config.images))
-        if stamps and (holdout := site_holdout(folder)):
-            stamps = {path: stamps[path] for path in holdout.remove_from(list(stamps))}
+        stamps = _stamps(list(map(normalised, list_images(config.images))))
+        if stamps:
+            stamps = {path: stamps[path] for path in site_holdout(folder).remove_from(list(stamps))}
         fresh = [path for path, stamp in stamps.items() if settled.get(path) != stamp]
         newest = max((stamps[path][1] for path in fresh), default=0)
         # A share's clock may be an hour behind ours, so only a second look decides.
@@ -48,7 +49,7 @@ def scan_examples(folder: SiteFolder) -> dict[str, list[Path]]:
     """Each new class's examples. A held-out patient's image is never one."""
     try:
         found = {name: list_images(path) for name, path in folder.config.new_classes.items()}
-        if found and (holdout := site_holdout(folder)):
+        if found and (holdout := site_holdout(folder)).rows:
             found = {name: holdout.remove_from(paths) for name, paths in found.items()}
     except (InputError, OSError) as error:
         raise ImagesUnavailableError(str(error)) from error

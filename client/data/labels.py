@@ -1,129 +1,138 @@
-"""A site's labels, from its tables and its console, and which of its patients are held out.
+"""A site's `ImageTable`: its images, with what its tables and its console say of them.
 
-A held-out patient's labels judge the models, so they never teach one.
+A row in `train` may teach. The others are held out: their labels judge the models, and never
+teach one.
 """
 
-import hashlib
-import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from locum.client.data.holdout import Holdout, site_holdout
-from locum.client.data.identity import dicom_patient, file_digest
+from locum.client.data.holdout import Holdout, site_holdout, unmatched_rows
+from locum.client.data.identity import file_digest
 from locum.client.data.image_names import image_at, normalised, stored_name
-from locum.client.data.label_table import read_label_table
 from locum.client.folder import SiteConfig, SiteFolder
 from locum.common.data.errors import DataError
-from locum.common.data.labelled import Label
-from locum.common.data.splits import Split
-from locum.common.data.tables import Row
+from locum.common.data.opening import read_rows, with_one_spelling
+from locum.common.data.patients import with_patients
+from locum.common.data.splits import Split, draw_split
+from locum.common.data.splitting import names_to_draw
+from locum.common.data.table import ImageTable, Row
 from locum.common.data.text import class_key
+from locum.common.migrations.splits import held_out_as_released
 from locum.common.system.digests import files_stamp
 
 
 @dataclass(frozen=True)
-class Patients:
-    """Whose each image is, and who is held out: those whom a table says, and a share by hash."""
-
-    root: Path
-    share: float
-    named: Mapping[Path, str] = field(default_factory=dict)  # by the tables
-    decided: Mapping[str, bool] = field(default_factory=dict)  # whether a group is held out
-
-    def of(self, image: Path) -> str:
-        return self.named.get(image) or dicom_patient(image)
-
-    def group(self, image: Path) -> str:
-        """An image whose patient is unknown is a group of its own."""
-        return self.of(image) or f"image {stored_name(image, self.root)}"
-
-    def is_held_out(self, image: Path) -> bool:
-        group = self.group(image)
-        drawn = int.from_bytes(hashlib.sha256(os.fsencode(group)).digest()[:8]) / 2**64
-        return self.decided.get(group, drawn < self.share)
-
-
-@dataclass(frozen=True)
 class SiteLabels:
-    patients: Patients
-    teaching: tuple[Label, ...] = ()
-    held_out: tuple[Label, ...] = ()
+    table: ImageTable = field(default_factory=ImageTable)
     skipped: frozenset[Path] = frozenset()  # in the console
     missing: tuple[Path, ...] = ()  # labelled, but gone or replaced by another picture
-    tabled: Mapping[str, str] = field(default_factory=dict)  # where the table first has each class
     made: frozenset[str] = frozenset()  # the classes that the console's labels name
 
-    def check_classes(self, classes: Sequence[str]) -> None:
+    @property
+    def teaching(self) -> ImageTable:
+        return self.table.where(lambda row: row.label and row.split == "train")
+
+    @property
+    def held_out(self) -> ImageTable:
+        return self.table.where(lambda row: row.label and row.split in ("val", "test"))
+
+    def check_classes(self, classes: Sequence[str], table: Path | None) -> None:
         """A table adds no class by itself, or every misspelling would."""
         known = {class_key(name) for name in (*classes, *self.made)}
-        for name, place in self.tabled.items():
-            if class_key(name) not in known:
-                raise DataError(
-                    f"{place}: '{name}' is not one of the model's classes, which are "
-                    f"{', '.join(classes)}. Mend the label or leave it blank. To add the class, "
-                    "give it to an image in the console, or name it under new_classes in site.toml."
-                )
+        lines = sorted(row.line for row in self.table if row.line and row.line.label)
+        odd = {name for name in {line.label for line in lines} if class_key(name) not in known}
+        if line := next((line for line in lines if line.label in odd), None):
+            raise DataError(
+                f"{table}, line {line.number}: '{line.label}' is not one of the model's classes, "
+                f"which are {', '.join(classes)}. Mend the label or leave it blank. To add the "
+                "class, give it to an image in the console, or name it under new_classes in "
+                "site.toml."
+            )
 
 
-def read_site_labels(folder: SiteFolder) -> SiteLabels:
-    """Raises an InputError that names the table's fault. A table overrules the console."""
-    config = folder.config
-    rows = read_label_table(config)
-    holdout = site_holdout(folder)
-    patients = _patients(config, rows, holdout)
+def read_site_labels(
+    folder: SiteFolder, images: Iterable[Path] = (), examples: Mapping[str, list[Path]] = {}
+) -> SiteLabels:
+    """With a row for each of the `images`, and for each new class's `examples`.
 
-    names, skipped, replaced = dict[Path, str](), set(), set()
-    entries = folder.label_journal.standing().values()
-    for entry in entries:
-        image = image_at(entry.image, config.image_root)
-        if file_digest(image) != entry.content:
-            replaced |= {image} if entry.label else set()
+    Raises an InputError that names a table's fault. A table overrules the console.
+    """
+    config, holdout = folder.config, site_holdout(folder)
+    rows = {path: Row(path) for path in images}
+
+    def add(new: Row) -> None:
+        """What the new row leaves blank stays as it was."""
+        old = rows.get(new.path)
+        rows[new.path] = Row._make(a or b for a, b in zip(new, old, strict=True)) if old else new
+
+    skipped, replaced = set[Path](), set[Path]()
+    for entry in folder.label_journal.standing():
+        path = image_at(entry.image, config.image_root)
+        if file_digest(path) != entry.content:
+            replaced |= {path} if entry.label else set()
         elif entry.label:
-            names[image] = entry.label
+            add(Row(path, entry.label))
         else:
-            skipped.add(image)
-    names |= {image: row.label for image, (row, _) in rows.items() if row.label}
-    names |= {normalised(image): name for image, name in holdout.scored.items()} if holdout else {}
-
-    spelling = {class_key(name): " ".join(name.split()) for name in reversed(names.values())}
-    labels = {
-        image: Label(image, spelling[class_key(name)], patients.of(image))
-        for image, name in sorted(names.items())
-        if image.is_file()
-    }
-    held = [image for image in labels if patients.is_held_out(image)]
-    apart = Holdout(withheld=[*held, *(holdout.withheld if holdout else ())])
-    firsts = {row.label: row.line for row, _ in reversed(rows.values()) if row.label}
-    return SiteLabels(
-        patients,
-        teaching=tuple(labels[image] for image in apart.remove_from(list(labels))),
-        held_out=tuple(labels[image] for image in held),
-        skipped=frozenset(skipped),
-        missing=tuple(sorted({*names, *replaced} - set(labels))),
-        tabled={name: f"{config.labels}, line {line}" for name, line in firsts.items()},
-        made=frozenset(entry.label for entry in entries if entry.label),
+            skipped.add(path)
+    for row in read_rows(config.labels, config.layout) if config.labels else ():
+        add(row._replace(path=normalised(row.path)))
+    for listed in holdout.rows:
+        add(listed.row)
+    shown = [Row(path, name) for name, paths in examples.items() for path in paths]
+    found = with_patients(with_one_spelling([*rows.values(), *shown]))
+    found = _with_splits(folder, holdout, found[: len(rows)], found[len(rows) :])
+    gone = {row.path for row in found if row.label and not row.path.is_file()}
+    found = [row for row in found if row.path not in gone]
+    labels = SiteLabels(
+        ImageTable(sorted(found, key=lambda row: row.path.parts)),
+        frozenset(skipped),
+        tuple(sorted(gone | (replaced - {row.path for row in found if row.label}))),
+        frozenset(folder.label_journal.classes()),
     )
+    _check_unmatched(holdout, labels.teaching, config)
+    return labels
 
 
-def labels_stamp(folder: SiteFolder) -> str:
+def labels_stamp(folder: SiteFolder) -> tuple[str, int]:
     """It changes when a table or the console's journal does, and reads neither."""
-    return files_stamp(folder.config.labels, folder.config.eval_labels, folder.label_journal.path)
+    config = folder.config
+    return files_stamp(config.labels, config.eval_labels), folder.label_journal.changes()
 
 
-def _patients(
-    config: SiteConfig, rows: Mapping[Path, tuple[Row, Split | None]], holdout: Holdout | None
-) -> Patients:
-    named = {image: row.group_key for image, (row, _) in rows.items() if row.group}
-    splits = {image: split != "train" for image, (_, split) in rows.items() if split}
-    if holdout:
-        named = {normalised(image): name for image, name in holdout.patients.items()} | named
-        splits |= dict.fromkeys(map(normalised, holdout.withheld), True)
-    patients = Patients(config.image_root, 0 if holdout else config.held_out_share, named)
-    # One held-out image holds its patient out, so those come last.
-    decided = {
-        patients.group(image): splits[image] for image in sorted(splits, key=splits.__getitem__)
-    }
-    if holdout:
-        decided |= {holdout.patients[i]: True for i in holdout.withheld if i in holdout.patients}
-    return replace(patients, decided=decided)
+def _with_splits(
+    folder: SiteFolder, holdout: Holdout, rows: list[Row], examples: list[Row]
+) -> list[Row]:
+    """The tables decide first, and one held-out image holds its patient out. A hash draws the rest.
+
+    Someone chose the examples, so no hash holds them out. A table or a held-out label does.
+    """
+    decided: dict[str, Split] = {row.group: "train" for row in rows if row.split}
+    decided |= {row.group: "test" for row in rows if row.split in ("val", "test")}
+    share = 0 if holdout.rows else folder.config.held_out_share
+    drawn: list[Split] = ["test" if held else "train" for held in _draw(folder, rows, share)]
+    rows = [r._replace(split=decided.get(r.group, s)) for r, s in zip(rows, drawn, strict=True)]
+    apart = {r.group for r in rows if r.split == "test" and (r.label or r.group in decided)}
+    rows += [row._replace(split="train") for row in examples if row.group not in apart]
+    taught = [row.path for row in rows if row.label and row.split == "train"]
+    copies = set(taught).difference(holdout.remove_from(taught))
+    return [row._replace(split=None) if row.path in copies else row for row in rows]
+
+
+def _draw(folder: SiteFolder, rows: list[Row], share: float) -> list[bool]:
+    root = folder.config.image_root
+    if folder.config.split_rule != "by patient":
+        return held_out_as_released(rows, (stored_name(row.path, root) for row in rows), share)
+    return [draw_split(name, {"val": share}) == "val" for name in names_to_draw(rows, [root])]
+
+
+def _check_unmatched(holdout: Holdout, teaching: ImageTable, config: SiteConfig) -> None:
+    """A mistyped row's image may be any whose patient is not known to be somebody else."""
+    unmatched = holdout.unmatched
+    is_named = all(row.patient or row.lesion for rows in (unmatched, teaching) for row in rows)
+    if unmatched and teaching and not is_named:
+        raise DataError(
+            f"{unmatched_rows(unmatched, config.eval_labels)} Until then no label teaches, since "
+            "it may be of such a patient."
+        )

@@ -6,6 +6,7 @@ from pathlib import Path
 from torch import Tensor
 
 from locum.client.data.feature_cache import Encoder, FeatureCache
+from locum.common.data.table import ImageTable, Row
 
 IN_MEMORY = 16_000  # images. Adaptation itself looks at fewer.
 _PIECE = 2048
@@ -19,7 +20,7 @@ class SiteImages:
         self.digest_of, _ = cache.fill(files, encoder)  # each readable file
         first = {digest: path for path, digest in reversed(self.digest_of.items())}
         self.digests = sorted(first)
-        self.paths = [first[digest] for digest in self.digests]
+        self.table = ImageTable([Row(first[digest], digest=digest) for digest in self.digests])
         self.sample_digests = self.digests[:: max(1, -(-len(first) // IN_MEMORY))]
         self.sample = cache.read(self.sample_digests, encoder)
 

@@ -4,11 +4,11 @@ import logging
 
 import numpy as np
 
-from locum.client.adapt import refresh
 from locum.client.adapt.fitting import Orders
-from locum.client.adapt.own_part import keep_own_part
+from locum.client.adapt.kept_visit import visit_to
+from locum.client.adapt.received import keep_received, keep_source
+from locum.client.adapt.reconcile import reconcile
 from locum.client.adapt.unlabelled import TooFewImagesError
-from locum.client.daemon.model_store import ModelStore
 from locum.client.data import image_folder
 from locum.client.federation import news, secure_sums
 from locum.client.federation.contributions import contribute, own_part
@@ -19,7 +19,10 @@ from locum.client.federation.policy import Policy
 from locum.client.federation.rap_round import take_round
 from locum.client.federation.refusals import RefusedError
 from locum.client.folder import SiteFolder
+from locum.client.store.adaptation import last_adaptation
+from locum.client.store.models import ModelStore
 from locum.common.method.settings import SapSettings
+from locum.common.model.site import SiteModel
 from locum.common.model.tensors import class_means_tensors, guide_tensors
 from locum.common.protocol.messages import (
     Content,
@@ -86,16 +89,23 @@ def _work(folder: SiteFolder, request: Content, policy: Policy) -> Reply:
             log.info("Adapting the shared model (visit %d)", request.visit)
             return _take_visit(folder, request, policy.within(request.sap))
         case ScoreRequest():
-            return score_models(folder, request, policy.min_scored_images)
+            return score_models(folder, request, policy)
     raise MessageError("the message is not a request")
 
 
 def _take_visit(folder: SiteFolder, request: VisitRequest, sap: SapSettings) -> VisitReply:
     bundle = take_delivery(folder, request)
-    keep_own_part(folder, bundle, own_part(folder, request, bundle))
     orders = Orders(sap=sap, increment=request.increment, seed=request.seed)
-    visit, outcome = refresh.receive(folder, bundle, list(image_folder.scan(folder)), orders)
-    reply = VisitReply(visit=request.visit, rejected=outcome.model is None)
+    images = list(image_folder.scan(folder))
+    with folder.adapting():
+        keep_source(folder, request.source_manifest, request.source)
+        keep_received(folder, bundle, orders, own_part(folder, request, bundle))
+        state = reconcile(folder, images)
+        assert state
+        visit, last = visit_to(folder, state.received, state.inputs), last_adaptation(folder)
+    if fault := state.inputs.fault:
+        log.error("No model is made until this is mended: %s", fault)
+    reply = VisitReply(visit=request.visit, rejected=bool(fault or (last and last.rejected)))
     if visit.guides:  # Otherwise the head travels on as it came.
         learned = {
             "head": visit.model.head.state_dict(),
@@ -103,8 +113,8 @@ def _take_visit(folder: SiteFolder, request: VisitRequest, sap: SapSettings) -> 
             "losses": {term: _thin(curve) for term, curve in visit.losses.items()},
         }
         reply = reply.model_copy(update=learned)
-    if outcome.model:
-        offered = outcome.model.offered(sap.min_guide_images)
+    if not reply.rejected and isinstance(state.model, SiteModel):
+        offered = state.model.offered(sap.min_guide_images)
         classes = {"classes": tuple(offered), "class_guides": class_means_tensors(offered)}
         reply = reply.model_copy(update=classes)
     return reply

@@ -10,11 +10,6 @@ from locum.client.federation.policy import Policy
 MIN_PATIENTS = 3
 
 
-def names_a_patient(group: str) -> bool:
-    """One patient may have many lesions, so a lesion's ID cannot bound what they add."""
-    return group.startswith(("patient ", "group "))
-
-
 def choose(
     labelled: LabelledFeatures,
     classes: Collection[str],
@@ -27,13 +22,14 @@ def choose(
     `taken` holds the patients and the images' digests that may not enter. `is_hidden` says that
     the values go into a secure sum with hospitals whose keys the site has pinned.
     """
-    patients, by_class = labelled.patients, defaultdict(list)
-    pairs = zip(patients, labelled.digests, strict=True)
-    barred = {patient for patient, image in pairs if patient in taken or image in taken}
-    for row, (name, patient) in enumerate(zip(labelled.names, patients, strict=True)):
-        is_known = names_a_patient(patient) or not policy.budget
-        if name in classes and patient not in barred and is_known:
-            by_class[name].append(row)
+    table, by_class = labelled.table, defaultdict(list)
+    patients = table.groups
+    barred = {row.group for row in table if row.group in taken or row.digest in taken}
+    for place, row in enumerate(table):
+        # One patient may have many lesions, so a lesion's ID cannot bound what they add.
+        is_bounded = row.patient or not policy.budget
+        if row.label in classes and row.group not in barred and is_bounded:
+            by_class[row.label].append(place)
 
     def is_enough(rows: list[int]) -> bool:
         if policy.budget:  # With a floor, one patient could move a whole class in or out.

@@ -8,10 +8,10 @@ from operator import add
 
 import torch
 
-from locum.client.adapt.material import gather
+from locum.client.adapt.inputs import gather
 from locum.client.data import image_folder
 from locum.client.data.features import LabelledFeatures
-from locum.client.federation.batch_rules import choose, names_a_patient
+from locum.client.federation.batch_rules import choose
 from locum.client.federation.kept_extractor import take_delivery
 from locum.client.federation.noisy_statistics import noisy_statistics
 from locum.client.federation.policy import Policy
@@ -19,18 +19,13 @@ from locum.client.federation.refusals import RefusedError
 from locum.client.federation.summand import Summand
 from locum.client.federation.trust import check_peers
 from locum.client.folder import SiteFolder
+from locum.client.store.ledger import Contribution, read_ledger
 from locum.common.data.text import class_key
 from locum.common.method.statistics import Statistics, statistics_of, statistics_of_means
 from locum.common.model.shared import SharedModel
-from locum.common.model.tensors import class_means_from, guide_tensors
-from locum.common.protocol.ledger import Contribution, read_ledger
+from locum.common.model.tensors import class_means_from, from_arrays, guide_tensors
 from locum.common.protocol.messages import PoolReply, PoolRequest, VisitRequest
-from locum.common.protocol.summands import (
-    as_tensors,
-    digest,
-    statistics_of_words,
-    statistics_words,
-)
+from locum.common.protocol.summands import digest, statistics_of_words, statistics_words
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +40,7 @@ def contribute(folder: SiteFolder, request: PoolRequest, policy: Policy) -> Pool
     subject = digest(guide_tensors(model.guides), model.manifest.model.model_dump_json(), classes)
     unsettled = (
         Summand.contributed(folder, entry)
-        for entry in read_ledger(folder.ledger).contributions
+        for entry in read_ledger(folder.store).contributions
         if entry.subject == subject and entry.id not in request.settled
     )
     summand = next((one for one in unsettled if one.may_leave(policy)), None)
@@ -55,13 +50,13 @@ def contribute(folder: SiteFolder, request: PoolRequest, policy: Policy) -> Pool
     if summand.contribution.secure:
         return PoolReply(offer=summand.offer())
     summand.note_leaving()
-    return PoolReply(offer=summand.offer(), statistics=as_tensors(summand.words))
+    return PoolReply(offer=summand.offer(), statistics=from_arrays(summand.words))
 
 
 def own_part(folder: SiteFolder, request: VisitRequest, model: SharedModel) -> Statistics | None:
     """What the server says that the model's pool holds from this site."""
     width, parts = model.extractor.width, []
-    for entry in filter(None, map(read_ledger(folder.ledger).find, request.parts)):
+    for entry in filter(None, map(read_ledger(folder.store).find, request.parts)):
         words = Summand.contributed(folder, entry).words
         parts.append(statistics_of_words(words, _classes(model, entry.new_class), width))
     if offered := class_means_from(request.classes, request.class_guides, width):
@@ -73,14 +68,14 @@ def _fresh(
     folder: SiteFolder, model: SharedModel, request: PoolRequest, policy: Policy, subject: str
 ) -> Summand | None:
     secure, classes = request.secure or policy.secure, _classes(model, request.new_class)
-    labelled, taken = _teaching(folder, model), read_ledger(folder.ledger).taken
+    labelled, taken = _teaching(folder, model), read_ledger(folder.store).taken
     keys = set(map(class_key, [request.new_class] if request.new_class else classes))
-    wanted = {name for name in labelled.names if class_key(name) in keys}
+    wanted = {name for name in labelled.table.labels if class_key(name) in keys}
     if policy.sums_classes and not request.new_class:
         # A patient enters one batch only, and a rare new class needs them more.
-        pairs = zip(labelled.patients, labelled.names, strict=True)
+        pairs = zip(labelled.table.groups, labelled.table.labels, strict=True)
         taken |= {patient for patient, name in pairs if name not in wanted}
-    if policy.budget and (unknown := sum(not names_a_patient(p) for p in labelled.patients)):
+    if policy.budget and (unknown := sum(not row.patient for row in labelled.table)):
         log.warning("%d labelled images name no patient, so the budget keeps them here", unknown)
     chosen = choose(labelled, wanted, taken, policy, secure and folder.peers.exists())
     if not chosen:
@@ -88,9 +83,9 @@ def _fresh(
         return None
 
     places = {class_key(name): place for place, name in enumerate(classes)}
-    labels = torch.tensor([places[class_key(name)] for name in chosen.names])
+    labels = torch.tensor([places[class_key(name)] for name in chosen.table.labels])
     if policy.budget:
-        given = chosen.values, labels, chosen.patients
+        given = chosen.values, labels, chosen.table.groups
         statistics = noisy_statistics(model.guides, *given, classes, policy.budget)
     else:
         statistics = statistics_of(model.guides, chosen.values, labels, classes)
@@ -99,8 +94,8 @@ def _fresh(
         time=datetime.now(UTC),
         subject=subject,
         new_class=request.new_class,
-        patients=frozenset(chosen.patients),
-        images=frozenset(chosen.digests),
+        patients=frozenset(chosen.table.groups),
+        images=frozenset(chosen.table.digests),
         secure=secure,
         noise=policy.budget,
     )
@@ -111,10 +106,10 @@ def _fresh(
 
 def _teaching(folder: SiteFolder, model: SharedModel) -> LabelledFeatures:
     with folder.adapting():
-        material = gather(folder, model, list(image_folder.scan(folder)))
-    if material.fault:  # The server asks again after a failure, and not after an empty offer.
-        raise RefusedError("failed", material.fault)
-    return material.teaching
+        inputs = gather(folder, model, list(image_folder.scan(folder)))
+    if inputs.fault:  # The server asks again after a failure, and not after an empty offer.
+        raise RefusedError("failed", inputs.fault)
+    return inputs.teaching
 
 
 def _classes(model: SharedModel, new_class: str | None) -> tuple[str, ...]:

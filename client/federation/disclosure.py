@@ -115,22 +115,13 @@ FIELDS: dict[type[Reply], dict[str, Disclosure]] = {
 
 # The files in a site's folder that derive from patients.
 PATIENT_FILES = {
+    "site.sqlite": "the console's labels and who gave them; the IDs of held-out patients and of "
+    "those whose statistics have left; those statistics, unmasked; each model's answers, figures "
+    "and mistakes; when each image arrived",
     "cache.sqlite": "the features and digests of single images",
-    "adapted.safetensors": "the site's model, fitted to the images",
-    "model.onnx, models/": "the same, for workstations",
-    "visit.safetensors": "what the last adaptation learned without labels",
-    "models/*.safetensors": "each model's answers on each image",
-    "adaptation.json": "the last adaptation's report, with the predicted class shares",
-    "adapted.json": "digests of the images of the last adaptation",
-    "models/*.json, *.txt, *.md": "each model's figures, its mistakes' file names, images' digests",
-    "ledger.json": "the IDs of the patients whose statistics have left, and their images' digests",
-    "sums/": "the site's own statistics and last update, unmasked, and its masks' secrets",
-    "labels.jsonl": "each label from the console, with its file's name, and who gave it when",
-    "held-out.json": "the held-out patients' IDs, file names and labels",
-    "survey.json": "daily counts of predictions, and the names of the files to label",
-    "arrivals.npz": "when each image arrived, by its digest",
+    "adapted.safetensors": "the site's model, fitted to the images, with hashes of patients' IDs",
+    "model.onnx, models/": "the same for workstations, without those hashes",
     "site.toml": "the case mix and the new classes, if any are given",
-    "evaluation.json": "figures on the held-out patients, with no count suppressed",
     "site.log, run/": "the paths of unreadable files, and error texts",
 }
 

@@ -2,9 +2,9 @@
 
 from contextlib import suppress
 
-from locum.client.adapt.refresh import last_adaptation
 from locum.client.data.labels import labels_stamp, read_site_labels
 from locum.client.folder import SiteFolder
+from locum.client.store.adaptation import last_adaptation
 from locum.common.errors import InputError
 from locum.common.protocol.peers import read_peers
 from locum.common.system.digests import files_stamp
@@ -14,7 +14,7 @@ def has_labels(folder: SiteFolder) -> bool:
     """It reads no label, so it says nothing of any patient."""
     config = folder.config
     has_examples = bool(config.new_classes) and folder.policy().sums_classes
-    return bool(config.labels) or folder.label_journal.path.exists() or has_examples
+    return bool(config.labels or folder.label_journal.changes()) or has_examples
 
 
 def offered_classes(folder: SiteFolder) -> str | None:
@@ -26,7 +26,8 @@ def offered_classes(folder: SiteFolder) -> str | None:
 class News:
     def __init__(self, folder: SiteFolder) -> None:
         self._folder = folder
-        self._stamp, self._labels, self._visited = "", 0, self._visited_now()
+        self._stamp: object = None
+        self._labels, self._visited = 0, self._visited_now()
         self._settings, self._classes = self._settings_now(), self._classes_now()
 
     def note_answer(self) -> None:
@@ -58,7 +59,7 @@ class News:
     def _count_labels(self) -> None:
         """An image may come after its label, and the site has then adapted again."""
         folder = SiteFolder(self._folder.root)  # Each one reads site.toml only once.
-        stamp = labels_stamp(folder) + files_stamp(folder.config_file, folder.adapted_images)
+        stamp = labels_stamp(folder), files_stamp(folder.config_file), last_adaptation(folder)
         if stamp != self._stamp:
             self._stamp = stamp
             self._labels = len(read_site_labels(folder).teaching)

@@ -7,11 +7,10 @@ from locum.client.federation.refusals import RefusedError
 from locum.client.federation.summand import Summand
 from locum.client.federation.trust import check_peers, read_identity
 from locum.client.folder import SiteFolder
-from locum.common.config import read_stored, write_stored
+from locum.common.model.tensors import from_arrays
 from locum.common.protocol.messages import SumReply, SumRequest
 from locum.common.protocol.secure_sum.participant import Participant
 from locum.common.protocol.secure_sum.terms import SumError
-from locum.common.protocol.summands import as_tensors
 
 
 def take_step(folder: SiteFolder, request: SumRequest, policy: Policy) -> SumReply:
@@ -23,8 +22,7 @@ def take_step(folder: SiteFolder, request: SumRequest, policy: Policy) -> SumRep
     if not summand.may_leave(policy):
         raise RefusedError("not_shared", "The policy no longer lets these values leave.")
 
-    path, identity = summand.attempt_file, read_identity(folder)
-    me = read_stored(Participant, path) if path.exists() else None
+    me, identity = folder.store.get("attempt", Participant), read_identity(folder)
     if me is None or me.terms != terms:
         if request.step != "advertise":
             raise SumError("this site is not in that attempt")
@@ -40,7 +38,7 @@ def take_step(folder: SiteFolder, request: SumRequest, policy: Policy) -> SumRep
             _check_only_sum(summand, terms.parts)
             me, masked = me.mask(request.sealed, summand.words)
             summand.note_leaving()
-            reply = SumReply(masked=as_tensors(masked))
+            reply = SumReply(masked=from_arrays(masked))
         case "confirm":
             me, signature = me.confirm(request.survivors, identity)
             survivors = {name: terms.parts[name] for name in me.survivors}
@@ -49,7 +47,7 @@ def take_step(folder: SiteFolder, request: SumRequest, policy: Policy) -> SumRep
             reply = SumReply(signature=signature)
         case "reveal":
             reply = SumReply(shares=me.reveal(request.signatures))
-    write_stored(path, me, 0o600)
+    folder.store.put("attempt", me)
     return reply
 
 

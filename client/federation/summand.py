@@ -6,18 +6,15 @@ rounds can be nearly the same too, which is why a site that demands secure sums 
 """
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 from locum.client.federation.policy import Policy
 from locum.client.folder import SiteFolder
-from locum.common.config import read_stored, write_stored
-from locum.common.model.tensors import read_tensors, write_tensors
-from locum.common.protocol.ledger import Contribution, read_ledger
+from locum.client.store.ledger import Contribution, read_ledger
+from locum.common.errors import LocumError
 from locum.common.protocol.messages import Offer
 from locum.common.protocol.secure_sum.grid import Words
 from locum.common.protocol.secure_sum.terms import Hex32, Parts
-from locum.common.protocol.summands import as_tensors, as_words
 from locum.common.record import Record
 
 _UPDATE = "0" * 32  # A site offers one update at a time, so it needs no name.
@@ -73,7 +70,7 @@ class Summand:
     def summed_with(self) -> Parts:
         """The only sum that these values may join. It is empty while they are free."""
         if isinstance(self.origin, Contribution):
-            entry = read_ledger(self.folder.ledger).find(self.part)
+            entry = read_ledger(self.folder.store).find(self.part)
             return entry.summed_with if entry else {}
         if not (last := self._last_round()):
             return {}
@@ -89,46 +86,36 @@ class Summand:
         is_allowed = policy.sums_classes if entry.new_class else "statistics" in policy.shared
         return is_allowed and (entry.secure or not policy.secure)
 
-    @property
-    def attempt_file(self) -> Path:
-        return self.folder.sums / "attempt.json"
-
-    @property
-    def _last_round_file(self) -> Path:
-        return self.folder.sums / "last-round.json"
-
     def offer(self) -> Offer:
-        self.attempt_file.unlink(missing_ok=True)  # It was for the values that these replace.
-        self._write("offered")
+        with self.folder.store.transaction():
+            self.folder.store.delete("attempt")  # It was for the values that these replace.
+            self._write("offered")
         return Offer(subject=self.subject, part=self.part, summed_with=self.summed_with)
 
     def note_leaving(self) -> None:
         """From now on these patients are spent, and a retry sends these very values."""
         if self.contribution:
-            ledger = read_ledger(self.folder.ledger).entering(self.contribution)
-            self._write(self.part)
-            write_stored(self.folder.ledger, ledger)
+            with (store := self.folder.store).transaction():
+                store.put("ledger", read_ledger(store).entering(self.contribution))
+                self._write(self.part)
 
     def note_confirmed(self, parts: Parts) -> None:
-        if isinstance(self.origin, Contribution):
-            ledger = read_ledger(self.folder.ledger)
-            write_stored(self.folder.ledger, ledger.confirming(self.part, parts))
-        elif not ((last := self._last_round()) and last.round.same_sites):  # That one is for good.
-            write_stored(self._last_round_file, _LastRound(round=self.origin, parts=parts))
+        with (store := self.folder.store).transaction():
+            if isinstance(self.origin, Contribution):
+                store.put("ledger", read_ledger(store).confirming(self.part, parts))
+            elif not ((last := self._last_round()) and last.round.same_sites):  # That is for good.
+                store.put("last round", _LastRound(round=self.origin, parts=parts))
 
     def _last_round(self) -> _LastRound | None:
-        path = self._last_round_file
-        return read_stored(_LastRound, path) if path.exists() else None
+        return self.folder.store.get("last round", _LastRound)
 
     def _write(self, name: str) -> None:
         header = _Header(subject=self.subject, origin=self.origin)
-        write_tensors(_path(self.folder, name), header, as_tensors(self.words))
+        self.folder.store.put(f"summand {name}", header, self.words)
 
     @classmethod
     def _read(cls, folder: SiteFolder, name: str) -> Self:
-        header, tensors = read_tensors(_path(folder, name), _Header)
-        return cls(folder, header.subject, as_words(tensors), header.origin)
-
-
-def _path(folder: SiteFolder, name: str) -> Path:
-    return folder.sums / f"{name}.safetensors"
+        if not (header := folder.store.get(f"summand {name}", _Header)):
+            raise LocumError(f"{folder.store.path} lacks the values that the site offered.")
+        words = dict(folder.store.arrays(f"summand {name}"))
+        return cls(folder, header.subject, words, header.origin)

@@ -1,56 +1,69 @@
-"""What a model makes of a site's cached features, for the survey."""
+"""What the model in use makes of a site's images, for the survey."""
 
 from pathlib import Path
 
 import torch
 
-from locum.client.adapt.material import Material
+from locum.client.adapt.inputs import Inputs
+from locum.client.adapt.stored_answers import model_outputs
 from locum.client.adapt.suggestion import suggest
 from locum.client.folder import SiteFolder
 from locum.client.monitor.surveying import Readings, take_survey
+from locum.client.store.models import ModelStore
+from locum.common.data.table import ImageTable
+from locum.common.data.text import match_classes
 from locum.common.method.seeding import evenly
 from locum.common.model.bundle import Bundle
+from locum.common.model.network import outputs_of
 from locum.common.scoring.alerts import raised
-from locum.common.scoring.metrics import match_classes
-from locum.export.predictor import FOREIGN_DISTANCE
+from locum.common.scoring.scores import Answers
 
 _CANDIDATES = 4000  # so that a large site takes no longer than a small one
 _SUGGESTED = 50  # Every label brings new suggestions, so these only have to last until then.
 
 
 @torch.no_grad()
-def survey_site(folder: SiteFolder, model: Bundle, material: Material) -> None:
-    images, manifest, classifier = material.images, model.manifest, model.classifier()
-    outputs = zip(*map(classifier, images.pieces()), strict=True)
-    probabilities, distances = (torch.cat(pieces).numpy() for pieces in outputs)
+def survey_site(folder: SiteFolder, newest: Bundle, inputs: Inputs) -> None:
+    """With none in use, it takes the newest model, which also chooses the images to label."""
+    images, store = inputs.images, ModelStore(folder)
+    index, known = store.index(), {row.path: row for row in inputs.labels.table}
+    table = ImageTable([known.get(r.path, r)._replace(digest=r.digest) for r in images.table])
+    if number := index.in_use or index.newest:
+        manifest = store.manifest(number)
+        probabilities, distances = model_outputs(folder, number, table, inputs)
+    else:
+        manifest, (probabilities, distances) = newest.manifest, outputs_of(newest, images.pieces())
+    answers = Answers.of(manifest, probabilities, distances)
     readings = Readings(
-        paths=images.paths,
-        digests=images.digests,
+        table=table,
         features=lambda rows: images.at(rows).numpy(),
-        classes={name: manifest.title(name) for name in model.classes},
-        predicted=manifest.calibration.decide(probabilities),
+        classes={name: m.title(name) for m in (manifest, newest.manifest) for name in m.classes},
+        predicted=answers.predictions(),
         unfamiliar=~(distances <= 1),
-        foreign=~(distances <= FOREIGN_DISTANCE),
-        alerts={name: raised(manifest, name, probabilities) for name in manifest.alerts},
+        foreign=~answers.is_classified,
+        alerts={
+            name: raised(manifest, name, probabilities) & answers.is_classified
+            for name in manifest.alerts
+        },
     )
-    take_survey(folder, readings, material.labels, _worth_labelling(model, material))
+    take_survey(folder, readings, inputs.labels, _worth_labelling(newest, table, inputs))
 
 
-def _worth_labelling(model: Bundle, material: Material) -> list[Path]:
+def _worth_labelling(model: Bundle, table: ImageTable, inputs: Inputs) -> list[Path]:
     """No held-out patient's image is chosen, and no held-out label has a say."""
-    images, labels, teaching = material.images, material.labels, material.teaching
-    names = dict(zip(teaching.digests, match_classes(teaching.names, model.classes), strict=True))
-    done = {*names, *material.held_out.digests}
-    done |= {images.digest_of[path] for path in labels.skipped if path in images.digest_of}
+    images, teaching = inputs.images, inputs.teaching.table
+    names = dict(zip(teaching.digests, match_classes(teaching.labels, model.classes), strict=True))
+    done = {*names, *inputs.held_out.table.digests}
+    done |= {images.digest_of[path] for path in inputs.labels.skipped if path in images.digest_of}
 
-    def sample(rows: list[int]) -> list[int]:
-        return evenly(torch.tensor(rows), _CANDIDATES).tolist()
+    def sample(places: list[int]) -> list[int]:
+        return evenly(torch.tensor(places), _CANDIDATES).tolist()
 
-    paths, digests = images.paths, list(enumerate(images.digests))
-    taught = sample([row for row, digest in digests if digest in names])
-    waiting = sample([row for row, digest in digests if digest not in done])
-    if not (waiting := [row for row in waiting if not labels.patients.is_held_out(paths[row])]):
+    taught = sample([place for place, row in enumerate(table) if row.digest in names])
+    waiting = [p for p, row in enumerate(table) if row.split == "train" and row.digest not in done]
+    if not waiting:
         return []
-    rows, labelled = taught + waiting, dict(enumerate(names[images.digests[r]] for r in taught))
-    chosen = suggest(model, images.at(rows), _SUGGESTED, 0, labelled)
-    return [paths[rows[suggestion.row]] for suggestion in chosen]
+    places = taught + sample(waiting)
+    labelled = dict(enumerate(names[digest] for digest in table.at(taught).digests))
+    chosen = suggest(model, images.at(places), _SUGGESTED, 0, labelled)
+    return table.at(places[suggestion.row] for suggestion in chosen).paths

@@ -3,14 +3,13 @@
 import datetime
 
 from locum.client.folder import SiteFolder
-from locum.common.config import read_stored
 from locum.common.record import Record
 
 NOTICE_DAYS = 30  # for which a notice is shown on every page
 
 
 class Day(Record):
-    """The images that arrived on one day, as the newest model sees them."""
+    """The images that arrived on one day, as the model in use sees them, or else the newest."""
 
     date: datetime.date
     images: int
@@ -65,4 +64,4 @@ class Survey(Record):
 
 
 def read_survey(folder: SiteFolder) -> Survey | None:
-    return read_stored(Survey, folder.survey) if folder.survey.exists() else None
+    return folder.store.get("survey", Survey)

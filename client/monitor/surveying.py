@@ -4,7 +4,8 @@ import datetime
 import logging
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -13,13 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from locum.client.data.image_names import stored_name
-from locum.client.data.labels import Patients, SiteLabels
+from locum.client.data.labels import SiteLabels
 from locum.client.folder import SiteFolder
 from locum.client.monitor import change
-from locum.client.monitor.arrivals import arrival_times
 from locum.client.monitor.change import FeaturesAt, Floats, Rows
 from locum.client.monitor.survey import Day, Notice, Survey, Watch, read_survey
-from locum.common.config import write_stored
+from locum.client.store.database import Arrays
+from locum.common.data.table import ImageTable
 
 log = logging.getLogger(__name__)
 
@@ -31,11 +32,10 @@ _EXAMPLES, _SAMPLE = 4, 2000  # of a notice, and the images that they are chosen
 class Readings:
     """One row for each distinct image, with what a model says of it."""
 
-    paths: Sequence[Path]
-    digests: Sequence[str]
+    table: ImageTable
     features: FeaturesAt
     classes: Mapping[str, str]  # each one's title
-    predicted: Rows
+    predicted: NDArray[np.str_]
     unfamiliar: NDArray[np.bool_]
     foreign: NDArray[np.bool_]
     alerts: Mapping[str, NDArray[np.bool_]]
@@ -45,26 +45,43 @@ def take_survey(
     folder: SiteFolder, images: Readings, labels: SiteLabels, suggested: Iterable[Path]
 ) -> Survey:
     last, now, root = read_survey(folder), time.time(), folder.config.image_root
-    times = arrival_times(
-        folder.arrivals, images.digests, images.paths, last.taken if last else 0, now
-    )
-    watch = _watch(last.watch if last else Watch(), images, times, labels.patients)
+    keys = np.array([int(row.digest[:16], 16) for row in images.table], np.uint64)
+    times = _arrivals(folder.store.arrays("survey"), keys, images.table, last, now)
+    watch = _watch(last.watch if last else Watch(), images, times, root)
     survey = Survey(
         taken=now,
         classes=dict(images.classes),
         days=tuple(_days(images, times)),
         watch=watch,
-        teaching=Counter(label.name for label in labels.teaching),
-        held_out=Counter(label.name for label in labels.held_out),
+        teaching=Counter(labels.teaching.labels),
+        held_out=Counter(labels.held_out.labels),
         to_teach=tuple(stored_name(path, root) for path in islice(suggested, QUEUE)),
         to_check=tuple(stored_name(path, root) for path in islice(_checks(images, labels), QUEUE)),
     )
-    write_stored(folder.survey, survey)
+    folder.store.put("survey", survey, {"images": keys, "arrivals": times})
     return survey
 
 
+def _arrivals(
+    kept: Arrays, keys: NDArray[np.uint64], table: ImageTable, last: Survey | None, now: float
+) -> Floats:
+    """A new image's is its file's date, but not before our last look: copies keep old dates."""
+    known = (
+        dict(zip(kept["images"].tolist(), kept["arrivals"].tolist(), strict=True)) if kept else {}
+    )
+    earliest = last.taken if last and known else 0
+
+    def dated(path: Path) -> float:
+        with suppress(OSError):
+            return min(max(path.stat().st_mtime, earliest), now)
+        return now
+
+    pairs = zip(keys.tolist(), table.paths, strict=True)
+    return np.array([known[key] if key in known else dated(path) for key, path in pairs])
+
+
 def _days(images: Readings, times: Floats) -> Iterator[Day]:
-    by_date, classes = defaultdict(list), list(images.classes)
+    by_date = defaultdict(list)
     for row, moment in enumerate(times.tolist()):
         by_date[datetime.date.fromtimestamp(moment)].append(row)
     for date, rows in sorted(by_date.items()):
@@ -74,20 +91,20 @@ def _days(images: Readings, times: Floats) -> Iterator[Day]:
             images=len(rows),
             unfamiliar=images.unfamiliar[rows].sum(),
             foreign=images.foreign[rows].sum(),
-            predicted=Counter(classes[index] for index in named.tolist()),
+            predicted=Counter(named.tolist()),
             alerts={name: raised[rows].sum() for name, raised in images.alerts.items()},
         )
 
 
-def _watch(watch: Watch, images: Readings, times: Floats, patients: Patients) -> Watch:
+def _watch(watch: Watch, images: Readings, times: Floats, root: Path) -> Watch:
     """Compare each new batch with all that came before it, since the last notice."""
     until, comparisons, notices = watch.until, watch.comparisons, list(watch.notices)
 
     def patient(row: int) -> str:
-        return patients.group(images.paths[row])
+        return images.table.rows[row].group
 
     def name(row: int) -> str:
-        return stored_name(images.paths[row], patients.root)
+        return stored_name(images.table.rows[row].path, root)
 
     for batch in change.batches(times, -np.inf if until is None else until):
         first, until = times[batch[0]], times[batch[-1]]
@@ -119,17 +136,15 @@ def _notice(
 
 def _checks(images: Readings, labels: SiteLabels) -> Iterator[Path]:
     """Held-out images in the order of their digests, and one of each patient before any second."""
-    patients = labels.patients
-    if not (patients.share or any(patients.decided.values())):
-        return
-    done = {label.image for label in (*labels.teaching, *labels.held_out)} | labels.skipped
-    met, later = {patients.group(label.image) for label in labels.held_out}, []
-    for _, path in sorted(zip(images.digests, images.paths, strict=True)):
-        if path in done or not patients.is_held_out(path):
+    done = {row.path for row in labels.table if row.label} | labels.skipped
+    met, later = set(labels.held_out.groups), []
+    groups = {row.path: row.group for row in labels.table if row.split == "test"}
+    for _, path in sorted((row.digest, row.path) for row in images.table):
+        if path in done or path not in groups:
             continue
-        if (group := patients.group(path)) in met:
+        if groups[path] in met:
             later.append(path)
         else:
-            met.add(group)
+            met.add(groups[path])
             yield path
     yield from later

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path, PureWindowsPath
@@ -10,6 +11,7 @@ from locum.common.data.errors import DataError
 from locum.common.data.images import is_dicom
 from locum.common.data.text import read_text
 
+_ABSOLUTE = re.compile(r"([A-Za-z]:)?[/\\]")
 HEAT_MAP_SUFFIX = ".heat-map.png"
 DICOM_SUFFIXES = frozenset({".dcm", ".dicom"})
 VOLUME_SUFFIXES = frozenset({".nii", ".nii.gz"})
@@ -24,7 +26,13 @@ IMAGE_SUFFIXES = frozenset(
 
 def image_suffix(name: str) -> str:
     """In lower case. A DICOM file's name may be a UID, whose last part is no suffix."""
-    return next((suffix for suffix in IMAGE_SUFFIXES if name.lower().endswith(suffix)), "")
+    name = name.lower()
+    suffix = ".nii.gz" if name.endswith(".nii.gz") else name[name.rfind(".") :]
+    return suffix if suffix in IMAGE_SUFFIXES else ""
+
+
+def may_be_dicom(name: str) -> bool:
+    return image_suffix(name) in ("", *DICOM_SUFFIXES)
 
 
 def image_stem(name: str) -> str:
@@ -40,7 +48,7 @@ def is_image(path: Path) -> bool:
     """By its suffix, except for DICOM, which often has none and often holds no image."""
     if is_hidden(path.name) or path.name.endswith(HEAT_MAP_SUFFIX):
         return False
-    if image_suffix(path.name) in IMAGE_SUFFIXES - DICOM_SUFFIXES:
+    if not may_be_dicom(path.name):
         return True
     try:
         return path.is_file() and _is_dicom_image(path, path.stat().st_ctime_ns)
@@ -128,7 +136,7 @@ def _below(folder: Path, parts: tuple[str, ...]) -> Iterator[Path]:
 
 def is_absolute(written: str) -> bool:
     """On Windows or elsewhere, whichever this machine is."""
-    return bool(PureWindowsPath(written).root)
+    return bool(_ABSOLUTE.match(written))
 
 
 def list_images(images: Path) -> list[Path]:

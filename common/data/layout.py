@@ -23,6 +23,21 @@ class Layout:
     classes: Mapping[str, str] = field(default_factory=dict)  # by label; "" leaves the label out
     images: Path | None = None  # where the files are, if not below the table
 
+    def __post_init__(self) -> None:
+        """Python callers give numbers for labels, text for a path, and one name for a list."""
+        columns = (
+            [self.label_columns] if isinstance(self.label_columns, str) else self.label_columns
+        )
+        values = {
+            "label_columns": tuple(map(str, columns)),
+            "unmarked": None if self.unmarked is None else str(self.unmarked),
+            "where": {str(column): str(value) for column, value in self.where.items()},
+            "classes": {str(k): "" if v is None else str(v) for k, v in self.classes.items()},
+            "images": self.images and Path(self.images),
+        }
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
+
     def names(self, label: str) -> bool:
         """Whether the map has this very label, or a class of its name."""
         return bool(label) and fold(label) in map(fold, (*self.classes, *self.classes.values()))
@@ -50,6 +65,7 @@ class Layout:
             [name for key, name in rules if key == fold(label)],
             [name for key, name in rules if id_key(key) == id_key(label)],
             [name for _, name in rules if id_key(name) == id_key(label)],
+            [label] if label == self.unmarked else [],
             [name for key, name in patterns if key != ".*" and re.fullmatch(key, fold(label))],
             [name for key, name in rules if key == "*"],
         ):

@@ -25,11 +25,10 @@ _RESERVED = {
     | {"finished", "finish-requested", "results.json", "report.html"}
     | {f"{name}.safetensors" for name in ("source", "federated", "checkpoint")},
     "site.toml": _IN_BOTH
-    | {"policy.toml", "site.key", "ca.pem", "cache.sqlite", "site.log", "sums", "models"}
-    | {"model.onnx", "model.card.md", "labels.jsonl", "arrivals.npz", "held-out.json"}
-    | {f"{name}.json" for name in ("evaluation", "adapted", "adaptation", "survey")}
-    | {f"{name}.json" for name in ("peers", "ledger", "delivery")}
-    | {f"{name}.safetensors" for name in ("extractor", "received", "visit", "adapted")},
+    | {"policy.toml", "site.key", "ca.pem", "peers.json", "delivery.json", "site.log"}
+    | {"site.sqlite", "site.sqlite-journal", "cache.sqlite", "models", "model.onnx"}
+    | {"model.card.md", "extractor.safetensors", "received.safetensors", "adapted.safetensors"}
+    | {"migrating"},
 }
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _OLDER_TORCH = b"\x80\x02\x8a\x0al\xfc\x9c"  # how its files began before version 1.6

@@ -11,7 +11,6 @@ from PIL import Image
 from locum.common.data.errors import DataError
 from locum.common.data.folders import list_images
 from locum.common.data.images import ImageLike, Images, each_image
-from locum.common.data.text import class_key, id_key
 
 
 def unpacked(images: Images) -> Iterable[ImageLike]:
@@ -47,7 +46,7 @@ def check_ordered(images: Images) -> None:
 def one_for_each(
     count: int, labels: Iterable[object], patients: Iterable[object] | None, may_lack: bool = False
 ) -> tuple[list[str], list[str]]:
-    """The labels and the patients of `count` images, each spelled one way. Unknown ones are ''."""
+    """The labels and the patients of `count` images. Unknown ones are ''."""
     names = texts(labels, "labels")
     people = [""] * count if patients is None else texts(patients, "patients")
     hint = " A stack of grey images needs a last axis: images[..., None]." if count == 1 else ""
@@ -56,11 +55,7 @@ def one_for_each(
             raise DataError(f"There are {count} images and {len(given)} {kind}.{hint}")
     if "" in names and not may_lack:
         raise DataError(f"Image {names.index('')} has no label. Leave it out.")
-    spelling = {class_key(name): name for name in reversed(names)}
-    return (
-        [spelling[class_key(name)] for name in names],
-        [person and f"patient {id_key(person)}" for person in people],
-    )
+    return names, people
 
 
 def texts(values: Iterable[object], kind: str) -> list[str]:

@@ -2,13 +2,15 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 
 from locum.common.data.errors import DataError
 
 MAX_TEXT_BYTES = 256 * 2**20
 MAX_CELLS = 20_000_000  # of a table
-_WHOLE_NUMBER = re.compile(r"(\d+)([.,]00?)?")
+_WHOLE_NUMBER = re.compile(r"(-?)(\d+)([.,]00?)?")
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
@@ -36,9 +38,20 @@ def fold(name: str) -> str:
 def id_key(name: str) -> str:
     """The same, for what a spreadsheet may have taken for a number: '007' and '7.0' are '7'."""
     number = _WHOLE_NUMBER.fullmatch(name := fold(name))
-    return number[1].lstrip("0") or "0" if number else name
+    return number[1] + (number[2].lstrip("0") or "0") if number else name
 
 
 def class_key(name: str) -> str:
     """The same, with no spaces at all: 'Basal cell' and 'basalcell' are one class."""
     return id_key(name).replace(" ", "")
+
+
+def match_classes(labels: Iterable[str], classes: Sequence[str]) -> list[str]:
+    """Spell each label as the model does. A label that the model lacks stays as it is."""
+    spelling = {key(name): name for key in (class_key, fold) for name in classes}
+
+    @cache
+    def matched(label: str) -> str:
+        return spelling.get(fold(label)) or spelling.get(class_key(label), label)
+
+    return list(map(matched, labels))

@@ -13,6 +13,9 @@ Step = Callable[[Values], Values]
 # A checkpoint of 0.1.0 kept the source bundle's own new classes among the sites' offers.
 INHERITED = "(the source bundle)"
 
+# Up to 0.2.0, balanced accuracy left out the classes with fewer images than this.
+EARLIER_FLOOR = 10
+
 # The settings of 0.1.0 that no longer exist, by table.
 _REMOVED_SETTINGS = {
     "train": "weight_decay separability negatives radius_quantile prior_power site_bias",
@@ -48,7 +51,7 @@ def _without(values: Values, *keys: str) -> Values:
     return {key: value for key, value in values.items() if key not in keys}
 
 
-def _without_removed_settings(tables: Values) -> Values:
+def without_removed_settings(tables: Values) -> Values:
     return tables | {
         name: _without(tables[name], *keys.split())
         for name, keys in _REMOVED_SETTINGS.items()
@@ -88,19 +91,39 @@ def _visit_2(old: Values) -> Values:
 
 
 def _server_config_2(old: Values) -> Values:
-    return old | {"study": _without_removed_settings(_without(old["study"], "labels"))}
+    return old | {"study": without_removed_settings(_without(old["study"], "labels"))}
 
 
-def _last_adaptation_2(old: Values) -> Values:
-    """It keeps its number, by which the site knows that its models have no list of their images."""
-    kept = _without(old, "examples", "labels", "offer", "sent")
-    return kept | {"orders": _without_removed_settings(old["orders"]), "format_version": 1}
+def _manifest_3(old: Values) -> Values:
+    """Its figure left out the classes with few images."""
+    if figure := old.get("validation"):
+        rare = set(figure["counts"]) - set(_counted(figure["counts"]))
+        return old | {"validation": figure | {"left_out": sorted(rare)}}
+    return old
+
+
+def _results_2(old: Values) -> Values:
+    """Each balanced accuracy is the one that the report showed, over the classes of the gain."""
+
+    def stage(metrics: Values) -> Values:
+        found = [metrics["sensitivity"][name] for name in _counted(metrics["counts"])]
+        return metrics | {"balanced_accuracy": sum(found) / len(found)}
+
+    def site(result: Values) -> Values:
+        return result | {"stages": {name: stage(s) for name, s in result["stages"].items()}}
+
+    return old | {"sites": list(map(site, old["sites"]))}
+
+
+def _counted(counts: Values) -> list[str]:
+    common = [name for name, count in counts.items() if count >= EARLIER_FLOOR]
+    return common if len(common) > 1 else list(counts)
 
 
 # By the record's class. Its first step leads from version 1 to 2, its second from 2 to 3.
 STEPS: Mapping[str, Sequence[Step]] = {
-    "locum.client.adapt.refresh.LastAdaptation": [_last_adaptation_2],
-    "locum.common.model.manifest.Manifest": [_manifest_2],
+    "locum.common.report.results.Results": [_results_2],
+    "locum.common.model.manifest.Manifest": [_manifest_2, _manifest_3],
     "locum.common.protocol.history.History": [_history_2],
     "locum.common.protocol.history.VisitRecord": [_visit_2],
     "locum.server.folder.ServerConfig": [_server_config_2],

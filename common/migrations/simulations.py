@@ -8,13 +8,13 @@ from typing import Any
 def study_as_written(
     config_file: Path, upgraded: dict[str, Any], given: dict[str, Any]
 ) -> dict[str, Any] | None:
-    """The study in `config_file`, if another Locum stored it, and it has all that is `given`.
+    """The study in `config_file`, if it has all that is `given`.
 
     Each release has other keys and defaults, and so another digest of the same study file.
     `upgraded` is the stored study as it reads today.
     """
     written = json.loads(config_file.read_bytes())["study"]
-    return written if written != upgraded and _is_within(given, upgraded) else None
+    return written if _is_within(given, upgraded) else None
 
 
 def _is_within(part: object, whole: object) -> bool:

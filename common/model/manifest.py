@@ -16,10 +16,13 @@ from locum.common.names import SiteName
 from locum.common.record import Record
 from locum.common.scoring.alerts import Alert, raised
 from locum.common.scoring.learned_from import LearnedFrom
-from locum.common.scoring.validation import NOT_VALIDATED, Validation
+from locum.common.scoring.validation import NOT_MEASURED, Validation
 
 MANIFEST_KEY = "locum"
 MAX_CLASSES = 1000
+# A distance of 1 holds 95% of the site's own images. Beyond this lie blanks, noise and pictures
+# of another kind.
+FOREIGN_DISTANCE = 1.5
 NOTICE = "Research software, not a certified medical device. Do not base a diagnosis on it."
 
 Preprocessing = Literal["upright-rgb-stretch-bilinear", "upright-rgb-framed"]
@@ -61,12 +64,12 @@ def _preprocessing(fields: dict[str, Any]) -> Preprocessing:
 
 
 class Manifest(Record):
-    format_version: int = 2
+    format_version: int = 3
     classes: tuple[str, ...] = Field(min_length=2, max_length=MAX_CLASSES)
     model: Architecture
     preprocessing: Preprocessing = Field(default_factory=_preprocessing)
     # How the source was split and varied. RAP goes on in the same way.
-    split_rule: SplitRule = "hashed"
+    split_rule: SplitRule = "by patient"
     augmentation: Augmentation | None = None  # if it was recorded
     head_share: Share = 1  # of the evidence, beside the guides'
     extractor_hash: str
@@ -84,6 +87,9 @@ class Manifest(Record):
     uncertain_margin: Share = 0.1  # the lead below which a prediction is too close to call
     source_validation: float | None = None  # balanced accuracy, before any adaptation
     learned_from: LearnedFrom | None = None  # of a site's own model, never of a shared one
+    # The marks of the images behind the shared model, which no score may count.
+    trained_on: tuple[str, ...] = ()
+    calibrated_on: tuple[str, ...] = ()
     # The rest are set by export.
     intended_use: str | None = None
     validation: Validation | None = None
@@ -116,6 +122,18 @@ class Manifest(Record):
         entries = {"classes": source + added, "added": added, "added_here": ()}
         return self.model_copy(update={**entries, "calibration": calibration})
 
+    def described(self, **entries: object) -> Self:
+        return self.model_copy(update=entries)
+
+    def taught_by(self, but_for_calibration: bool = False) -> set[str]:
+        """The marks of the labelled images that it learned from."""
+        own = self.learned_from.image_marks if self.learned_from else ()
+        return {*self.trained_on, *(() if but_for_calibration else self.calibrated_on), *own}
+
+    def is_foreign(self, distances: NDArray[np.floating]) -> NDArray[np.bool_]:
+        """Whether each image lies so far off as to be a picture of another kind."""
+        return ~(distances <= FOREIGN_DISTANCE)
+
     def for_workstations(self) -> Self:
         learned_from = self.learned_from and self.learned_from.for_workstations()
         return self.model_copy(update={"shared_manifest": None, "learned_from": learned_from})
@@ -138,8 +156,8 @@ class Manifest(Record):
 
     @property
     def standing(self) -> str:
-        """Where and when it was validated and with what figure, or that it was not."""
-        return str(self.validation or NOT_VALIDATED)
+        """What was measured of it at a site, where and when, or that nothing was."""
+        return str(self.validation or NOT_MEASURED)
 
     def alerting(self, probabilities: NDArray[np.floating]) -> tuple[str, ...]:
         """The classes whose alert one image raises."""

@@ -1,5 +1,7 @@
 """A bundle as one network, from pixels to calibrated probabilities."""
 
+from collections.abc import Iterable, Sequence
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -32,6 +34,18 @@ class Network(nn.Module):
         if self._checks_pixels:
             distances = distances.maximum(_FOREIGN * holds_no_picture(images))
         return probabilities, distances
+
+
+@torch.no_grad()
+def outputs_of(
+    bundle: Bundle, pieces: Iterable[Tensor], is_blank: Sequence[bool] | Tensor = ()
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """What its `Network` gives, from pieces of features, and from `holds_no_picture` if known."""
+    outputs = zip(*map(bundle.classifier(), pieces), strict=True)
+    probabilities, distances = map(torch.cat, outputs)
+    if bundle.CHECKS_PIXELS and len(is_blank):
+        distances = distances.maximum(_FOREIGN * torch.as_tensor(is_blank))
+    return probabilities.numpy(), distances.numpy()
 
 
 def holds_no_picture(images: Tensor) -> Tensor:

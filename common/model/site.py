@@ -1,12 +1,13 @@
 """A hospital's own model. It stays there, and goes only to its workstations."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
 import torch
 from torch import Tensor
 
+from locum.common.data.table import Row
 from locum.common.method.familiarity import HABITS
 from locum.common.method.guides import SourceGuides
 from locum.common.method.linear import Linear
@@ -16,6 +17,7 @@ from locum.common.model.classifier import Classifier
 from locum.common.model.manifest import Manifest
 from locum.common.model.shared import SharedModel
 from locum.common.model.tensors import TensorError, Tensors, check_like, linear_from, nest, unnest
+from locum.common.scoring.learned_from import image_marks
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,9 +53,15 @@ class SiteModel(Bundle):
         """The classes added here that rest on enough images to leave."""
         return {name: own for name, own in self.own_classes().items() if own[0] >= min_images}
 
-    def onward(self, min_images: int = 10) -> SharedModel:
-        """The model for the next site, where no server stands between."""
-        return self.shared.with_classes(self.offered(min_images))
+    def onward(self, min_images: int = 10, examples: Iterable[Row] = ()) -> SharedModel:
+        """The model for the next site, where no server stands between.
+
+        It remembers those of the `examples` whose class it takes along.
+        """
+        offered = self.offered(min_images)
+        taught = (row.digest for row in examples if row.label in offered)
+        marks = image_marks([*self.shared.manifest.trained_on, *taught])
+        return self.shared.with_classes(offered).described(trained_on=marks)
 
     def tensors(self) -> Tensors:
         own = {name: getattr(self, name) for name in _own_shapes(self.manifest, len(self.offset))}

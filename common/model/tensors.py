@@ -4,9 +4,10 @@ from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import fields
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
+from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
@@ -39,6 +40,14 @@ def unnest(tensors: Mapping[str, Tensor]) -> dict[str, Tensors]:
         group, _, name = key.partition("/")
         groups.setdefault(group, {})[name] = tensor
     return groups
+
+
+def as_arrays(tensors: Mapping[str, Tensor]) -> dict[str, NDArray[Any]]:
+    return {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
+
+
+def from_arrays(arrays: Mapping[str, NDArray[Any]]) -> Tensors:
+    return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
 
 def serialise(tensors: Mapping[str, Tensor], header: Record | None = None) -> bytes:

@@ -52,11 +52,6 @@ class History(Record):
     batches: tuple[Batch, ...] = ()
     inherited_sites: int = 0  # behind the source bundle's own pool
 
-    @property
-    def federated_validation(self) -> float:
-        accepted = [record.validation for record in self.rounds if record.accepted]
-        return next((v for v in reversed(accepted) if v is not None), self.source_validation)
-
     def parts_of(self, site: str) -> dict[str, Batch]:
         """The site's contributions that it need not offer again, whatever became of them."""
         return {batch.parts[site]: batch for batch in self.batches if site in batch.parts}

@@ -17,7 +17,7 @@ from locum.common.protocol.secure_sum.terms import MAX_SITES, Blob, Hex16, Keys,
 from locum.common.protocol.version import PROTOCOL
 from locum.common.record import Record
 from locum.common.scoring.comparison import Gain
-from locum.common.scoring.metrics import Metrics
+from locum.common.scoring.scores import Metrics
 
 SapTerm = Literal["replay", "alignment", "quantizer", "distillation"]
 BoundTerm = Literal["source", "distance", "earlier", "neighbour"]
@@ -163,6 +163,9 @@ class VisitRequest(Delivery):
     seed: Seed
     sap: SapSettings
     increment: IncrementSettings
+    # The model before the study, which the site compares its own with, less the frozen weights.
+    source_manifest: Manifest
+    source: Tensors
     # What the bundle's pool holds from this very site, whose own labels must count once.
     parts: tuple[Hex16, ...] = ()
     classes: tuple[str, ...] = ()

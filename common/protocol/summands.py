@@ -77,14 +77,6 @@ def classes_digest(offered: ClassMeans) -> str:
     return digest(class_means_tensors(offered), [class_key(name) for name in offered])
 
 
-def as_tensors(words: Words) -> Tensors:
-    return {name: torch.from_numpy(array) for name, array in words.items()}
-
-
-def as_words(tensors: Mapping[str, Tensor]) -> Words:
-    return {name: tensor.numpy() for name, tensor in tensors.items()}
-
-
 def _flatten(tensors: Mapping[str, Tensor], like: Mapping[str, Tensor]) -> Tensor:
     return torch.cat([tensors[name].detach().cpu().flatten() for name in like])
 

@@ -7,7 +7,6 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from locum.common.model.manifest import NOTICE
 from locum.common.report import verdicts
 from locum.common.report.results import FIGURE_TITLES, STAGE_TITLES, Results
-from locum.common.scoring.metrics import MIN_IMAGES_PER_CLASS
 from locum.common.system.files import write_file
 from locum.common.web import assets
 
@@ -36,7 +35,6 @@ def render(results: Results) -> str:
         styles="".join(sheet.read_text(encoding="utf-8") for sheet in sheets),
         stage_titles=STAGE_TITLES,
         figure_titles=FIGURE_TITLES,
-        min_images=MIN_IMAGES_PER_CLASS,
         loss_charts=charts.loss_charts(results),
         embedding_charts=charts.embedding_charts(results.embedding) if results.embedding else {},
     )

@@ -15,7 +15,7 @@ from locum.common.protocol.history import History
 from locum.common.record import Record
 from locum.common.scoring.comparison import Gain
 from locum.common.scoring.intervals import Estimate
-from locum.common.scoring.metrics import Metrics, counted_classes
+from locum.common.scoring.scores import Metrics
 
 # In the order shown. The result comes first, so that a narrow page never loses it.
 STAGE_TITLES = {
@@ -47,15 +47,11 @@ class SiteResult(Record):
     @property
     def is_guessing(self) -> bool:
         """Whether its own model does no better than always naming one class."""
-        own, counted = self.shown("after_sap"), len(counted_classes(self.counts))
-        return own is not None and counted > 1 and own <= 100 / counted
+        classes = len(self.counts)
+        return classes > 1 and self.stages["after_sap"].balanced_accuracy <= 100 / classes
 
     def shown(self, stage: str, figure: str = "balanced_accuracy") -> float | None:
-        """As the tables give it. Balanced accuracy there covers the same classes as the gain."""
-        metrics = self.stages[stage]
-        if figure != "balanced_accuracy":
-            return getattr(metrics, figure)
-        return _mean(map(metrics.sensitivity.get, counted_classes(metrics.counts)))
+        return getattr(self.stages[stage], figure)
 
 
 class Travel(Record):
@@ -86,7 +82,7 @@ class Embedding(Record):
 
 
 class Results(Record):
-    format_version: int = 1
+    format_version: int = 2
     study: str
     synthetic: bool = False
     split: str
@@ -134,14 +130,7 @@ class Results(Record):
     @property
     def mean(self) -> dict[str, dict[str, float | None]]:
         """Over the target sites, by stage and then by figure."""
-        counted = [site for site in self.sites if site.in_means]
-        return {
-            stage: {
-                figure: _mean(getattr(site.stages[stage], figure) for site in counted)
-                for figure in FIGURE_TITLES
-            }
-            for stage in self.stages
-        }
+        return {s: {figure: self.shown(s, figure) for figure in FIGURE_TITLES} for s in self.stages}
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -2,19 +2,16 @@
 
 import datetime
 import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from statistics import NormalDist
 from typing import Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
+from locum.common.data.table import ImageTable
 from locum.common.record import Record
-from locum.common.scoring.figures import Answers, Case, Figures
 from locum.common.scoring.intervals import Estimate, Z, paired_difference
-from locum.common.scoring.learned_from import is_named, patient_mark
-from locum.common.scoring.metrics import counted_classes
+from locum.common.scoring.scores import NOT_CLASSIFIED, Answers, Figures, score
 
 Role = Literal["candidate", "source", "in_use", "shared"]
 Verdict = Literal["better", "worse", "too few to tell"]
@@ -39,18 +36,17 @@ class Gain(Record):
     is_same: bool = False  # whether both have just the same images right
 
     @classmethod
-    def between(cls, cases: Sequence[Case], new: Answers, old: Answers) -> Self:
-        labels = [case.label for case in cases]
-        truth, patients = np.array(labels), np.array([case.patient for case in cases])
-        hits, old_hits = (answers.predictions(labels) == truth for answers in (new, old))
-
-        def on(rows: NDArray[np.bool_]) -> Estimate:
-            return paired_difference(hits[rows], old_hits[rows], patients[rows], truth[rows])
-
+    def between(cls, table: ImageTable, new: Answers, old: Answers) -> Self:
+        labels, patients = np.array(table.labels), np.array(table.groups)
+        hits, old_hits = new.hits(table.labels), old.hits(table.labels)
+        by_class = {name: labels == name for name in sorted(set(table.labels))}
         return cls(
-            difference=on(np.isin(truth, counted_classes(Counter(labels)))),
+            difference=paired_difference(hits, old_hits, patients, labels),
             patients=len(np.unique(patients)),
-            classes={name: on(truth == name) for name in sorted(set(labels))},
+            classes={
+                name: paired_difference(hits[rows], old_hits[rows], patients[rows])
+                for name, rows in by_class.items()
+            },
             is_same=np.array_equal(hits, old_hits),
         )
 
@@ -60,6 +56,11 @@ class Gain(Record):
             return "worse"
         # On one class alone, a model would gain by always naming it.
         return "better" if self.difference.low > 0 and len(self.classes) != 1 else "too few to tell"
+
+    @property
+    def is_no_worse(self) -> bool:
+        """Whether any loss is known to be negligible."""
+        return self.difference.low > -NEGLIGIBLE and len(self.classes) != 1
 
     @property
     def worse_classes(self) -> list[str]:
@@ -100,7 +101,7 @@ class Gain(Record):
 class LeftOut(Record):
     """Labelled images that were not scored."""
 
-    learned_from: int = 0  # They gave one of the models a label or an example.
+    learned_from: int = 0  # They trained or calibrated one of the models.
     same_patients: int = 0  # Other images of those patients.
     unreadable: int = 0
 
@@ -137,20 +138,11 @@ class Comparison(Record):
     critical: tuple[str, ...] = ()  # the classes with an alert
     mistakes: tuple[Mistake, ...] = ()  # the candidate's, the most confident first
     left_out: LeftOut = LeftOut()
+    knows_its_source: bool = True  # whether the candidate records the images that trained it
 
     @property
     def candidate(self) -> Figures:
         return self.figures["candidate"]
-
-    @property
-    def counted(self) -> list[str]:
-        """The classes that balanced accuracy averages over."""
-        return counted_classes(self.candidate.metrics.counts)
-
-    @property
-    def chance(self) -> float:
-        """What always naming one class scores."""
-        return 100 / len(self.counted)
 
     @property
     def verdict(self) -> Verdict | None:
@@ -172,7 +164,8 @@ class Comparison(Record):
 
     @property
     def _is_guessing(self) -> bool:
-        return len(self.counted) > 1 and self.candidate.balanced_accuracy.value <= self.chance
+        own = self.candidate
+        return len(own.sensitivity) > 1 and own.balanced_accuracy.value <= own.chance
 
     def sentences(self) -> list[str]:
         """The answer in words."""
@@ -180,7 +173,18 @@ class Comparison(Record):
         if self._is_guessing:
             lines.append(
                 f"Its balanced accuracy, {self.candidate.balanced_accuracy}, is no better than "
-                f"chance, {self.chance:.1f}%."
+                f"chance, {self.candidate.chance:.1f}%."
+            )
+        confusion = self.candidate.confusion.values()
+        if unclassified := sum(row.get(NOT_CLASSIFIED, 0) for row in confusion):
+            lines.append(
+                f"It took {unclassified} images for pictures of another kind and gave them no "
+                "class, so they count as errors. Any other model is scored on its best guess."
+            )
+        if not self.knows_its_source:
+            lines.append(
+                "It does not record which source images trained it. If any are among these, the "
+                "figures flatter it."
             )
         if self.unnamed:
             lines.append(
@@ -190,44 +194,29 @@ class Comparison(Record):
         return [*lines, *filter(None, [str(self.left_out)])]
 
 
-def compare(
-    cases: Sequence[Case],
-    answers: Mapping[Role, Answers],
-    site: str | None = None,
-    left_out: LeftOut | None = None,
-) -> Comparison:
+def compare(table: ImageTable, answers: Mapping[Role, Answers], **titles: str) -> Comparison:
     """`answers` holds the candidate's, and the others' where there are such models."""
-    candidate, labels = answers["candidate"], [case.label for case in cases]
-    others = {role: answers[role] for role in TITLES if role in answers and role != "candidate"}
-    before = (others.get("in_use") or others.get("source") or candidate).predictions(labels)
-    predictions, confidences = candidate.predictions(labels), candidate.confidences()
-    wrong = np.flatnonzero(predictions != np.array(labels))
+    candidate, labels, patients = answers["candidate"], table.labels, table.groups
+    roles = [role for role in TITLES if role in answers]
+    was_right = (answers.get("in_use") or answers.get("source") or candidate).hits(labels)
+    predictions, confidences = candidate.predictions(labels), candidate.confidences
+    wrong = np.flatnonzero(~candidate.hits(labels))
     return Comparison(
         date=datetime.date.today(),
-        site=site,
-        images=len(cases),
-        patients=len({case.patient for case in cases}),
-        unnamed=sum(not is_named(case.patient) for case in cases),
-        figures={role: Figures.of(cases, answers[role]) for role in TITLES if role in answers},
-        gains={role: Gain.between(cases, candidate, other) for role, other in others.items()},
-        critical=tuple(candidate.manifest.alerts),
+        images=len(table),
+        patients=len(set(patients)),
+        unnamed=sum(not (row.patient or row.lesion) for row in table),
+        titles={role: titles.get(role, title) for role, title in TITLES.items()},
+        figures={role: score(labels, answers[role], patients) for role in roles},
+        gains={role: Gain.between(table, candidate, answers[role]) for role in roles[1:]},
         mistakes=tuple(
             Mistake(
-                image=cases[row].image,
+                image=str(table.rows[row].path),
                 label=labels[row],
                 prediction=predictions[row],
                 confidence=confidences[row],
-                is_new=before[row] == labels[row],
+                is_new=was_right[row],
             )
             for row in wrong[np.argsort(-confidences[wrong], kind="stable")][:MAX_MISTAKES]
         ),
-        left_out=left_out or LeftOut(),
     )
-
-
-def chooses(patient: str) -> bool:
-    """Whether a held-out patient helps to choose between models, or gives the chosen one's figure.
-
-    The best of many models is partly the luckiest, so the patients who chose it flatter it.
-    """
-    return int(patient_mark(patient), 16) % 2 == 0

@@ -7,11 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from locum.common.record import Record
-from locum.common.scoring.metrics import placements
 
 Z = NormalDist().inv_cdf(0.975)
 
-Names = Sequence[str] | NDArray[np.str_]
+Names = Sequence[str] | NDArray[np.str_] | NDArray[np.intp]
 
 
 class Estimate(Record):
@@ -64,6 +63,14 @@ def ranking(scores: NDArray[np.floating], members: NDArray[np.bool_], patients: 
     centre = (trials * area + Z**2 / 2) / (trials + Z**2)
     reach = Z * np.sqrt(trials * area * (1 - area) + Z**2 / 4) / (trials + Z**2)
     return Estimate(value=100 * area, low=100 * (centre - reach), high=100 * (centre + reach))
+
+
+def placements(scores: NDArray[np.floating], positive: NDArray[np.bool_]) -> NDArray[np.floating]:
+    """For each positive, the share of the negatives that it outscores. A tie counts half."""
+    negatives = np.sort(scores[~positive])
+    below = np.searchsorted(negatives, scores[positive], "left")
+    not_above = np.searchsorted(negatives, scores[positive], "right")
+    return (below + not_above) / (2 * len(negatives))
 
 
 def _mean(

@@ -1,20 +1,17 @@
-"""What a site's model learned from, for its card and so that those images are never scored."""
+"""What a model learned from, for its card and so that those images are never scored."""
 
 import hashlib
 from collections.abc import Iterable
 from typing import Self
 
-import numpy as np
-from numpy.typing import NDArray
-
-from locum.common.data.text import fold, id_key
+from locum.common.data.table import Row
 from locum.common.record import Record
 
 _MARK_LENGTH = 16  # hexadecimal digits, with which a million images are unlikely to share one
 
 
 class LearnedFrom(Record):
-    """It belongs to one site's model. A shared model has none."""
+    """What a site's own model learned there."""
 
     source_images: int | None = None
     unlabelled_images: int = 0
@@ -26,9 +23,11 @@ class LearnedFrom(Record):
     image_marks: tuple[str, ...] = ()
     patient_marks: tuple[str, ...] = ()
 
-    def remembering(self, digests: Iterable[str], patients: Iterable[str] = ()) -> Self:
-        """With the `image_digest` and the patient of each image that gave a label or an example."""
-        return self._with(map(image_mark, digests), map(patient_mark, filter(is_named, patients)))
+    def remembering(self, rows: Iterable[Row]) -> Self:
+        """With the images that gave it a label or an example, and their patients."""
+        rows = list(rows)
+        patients = filter(None, (row.patient or row.lesion for row in rows))
+        return self._with(image_marks(row.digest for row in rows), map(patient_mark, patients))
 
     def with_marks_of(self, other: "LearnedFrom") -> Self:
         return self._with(other.image_marks, other.patient_marks)
@@ -45,22 +44,13 @@ class LearnedFrom(Record):
         return self.model_copy(update={"patient_marks": ()})
 
 
-def image_digest(pixels: NDArray[np.uint8]) -> str:
-    """Of the pixels as a model takes them, so a file's name, folder and tags do not count."""
-    return hashlib.sha256(pixels.tobytes()).hexdigest()
-
-
 def image_mark(digest: str) -> str:
     return digest[:_MARK_LENGTH]
 
 
-def patient_mark(patient: str) -> str:
-    """Of a group such as 'patient 007', however a table spells it."""
-    kind, _, name = fold(patient).partition(" ")
-    spelled = f"{kind} {id_key(name) if is_named(patient) else name}"
-    return hashlib.sha256(ascii(spelled).encode()).hexdigest()[:_MARK_LENGTH]
+def image_marks(digests: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(set(map(image_mark, digests))))
 
 
-def is_named(patient: str) -> bool:
-    """Where data names no patient, its reader makes one up from the image's name."""
-    return bool(patient) and not patient.startswith(("image ", "image/"))
+def patient_mark(patient: str, salt: str = "patient") -> str:
+    return hashlib.sha256(ascii(f"{salt} {patient}").encode()).hexdigest()[:_MARK_LENGTH]

@@ -19,8 +19,8 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
 def footnote(comparison: Comparison) -> str:
     return (
         "Brackets hold 95% intervals, which allow for several images of one patient. Balanced "
-        f"accuracy is the mean sensitivity of {', '.join(comparison.counted)}. Always naming one "
-        f"class scores {comparison.chance:.1f}, and an accuracy of at most "
+        "accuracy is the mean sensitivity of these classes. Always naming one "
+        f"class scores {comparison.candidate.chance:.1f}, and an accuracy of at most "
         f"{comparison.candidate.metrics.always_majority:.1f}. The confidence and the calibration "
         "error are rough: with few images, chance alone makes that error large."
     )
@@ -66,7 +66,7 @@ def _classes(comparison: Comparison) -> Table:
 
 def _confusion(comparison: Comparison) -> Table:
     confusion = comparison.candidate.confusion
-    names = list(dict.fromkeys([*confusion, *comparison.candidate.precision]))
+    names = list(dict.fromkeys([*confusion, *(n for row in confusion.values() for n in row)]))
     return Table(
         "What it called the images of each class",
         ["true class", *names],

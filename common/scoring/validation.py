@@ -1,15 +1,17 @@
-"""What "validated" means for one model: where, when, and with what figure."""
+"""The figure that a model carries: what was measured, where and when."""
 
 import datetime
+from typing import Self
 
 from locum.common.record import Record
-from locum.common.scoring.metrics import counted_classes
+from locum.common.scoring.scores import Figures
 
-NOT_VALIDATED = "Not validated on any site's labelled images."
+NOT_MEASURED = "Its accuracy has not been measured at any site."
+MIN_IMAGES = 10  # of each of two classes, for a figure that travels with the model
 
 
 class Validation(Record):
-    """On one site's held-out patients, in per cent. Format 1 has the first four fields alone."""
+    """On one site's held-out patients, in per cent."""
 
     date: datetime.date
     balanced_accuracy: float
@@ -18,11 +20,28 @@ class Validation(Record):
     site: str | None = None
     patients: int | None = None
     interval: tuple[float, float] | None = None  # of the balanced accuracy, at 95%
+    left_out: tuple[str, ...] = ()  # classes that the balanced accuracy does not cover
+
+    @classmethod
+    def of(cls, figures: Figures, site: str, patients: int | None) -> Self | None:
+        """None where the images are too few."""
+        metrics, balanced = figures.metrics, figures.balanced_accuracy
+        if sum(count >= MIN_IMAGES for count in metrics.counts.values()) < 2:
+            return None
+        return cls(
+            date=datetime.date.today(),
+            site=site,
+            balanced_accuracy=balanced.value,
+            interval=(balanced.low, balanced.high),
+            patients=patients,
+            counts=metrics.counts,
+            sensitivity=metrics.sensitivity,
+        )
 
     @property
     def chance(self) -> float:
         """What always naming one class scores."""
-        return 100 / len(counted_classes(self.counts))
+        return 100 / (len(self.counts) - len(self.left_out))
 
     @property
     def beats_chance(self) -> bool:
@@ -32,13 +51,12 @@ class Validation(Record):
         figure = f"{self.balanced_accuracy:.1f}% balanced accuracy"
         if self.interval:
             figure += f" (95% interval {self.interval[0]:.1f} to {self.interval[1]:.1f})"
+        if self.left_out:
+            figure += f" without {', '.join(self.left_out)}"
         cases = f"{sum(self.counts.values())} images"
         if self.patients:
             cases += f" of {self.patients} patients"
-        if len(counted := counted_classes(self.counts)) < len(self.counts):
-            figure += f" over the {len(counted)} commonest of {len(self.counts)} classes"
-        found = f"at {self.site or 'an unnamed site'} on {self.date}: {figure}, on {cases}."
-        if self.beats_chance:
-            return f"Validated {found}"
-        outcome = "was inconclusive" if self.balanced_accuracy > self.chance else "failed"
-        return f"Validation {outcome} {found} Chance scores {self.chance:.1f}%."
+        return (
+            f"Measured at {self.site or 'an unnamed site'} on {self.date}: {figure}, on {cases}. "
+            f"Chance scores {self.chance:.1f}%."
+        )

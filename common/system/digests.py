@@ -23,6 +23,11 @@ class RememberedDigest:
         return digest
 
 
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def stamp(status: os.stat_result) -> tuple[int, ...]:
     """What differs once a file has been changed or replaced."""
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

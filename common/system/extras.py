@@ -7,7 +7,7 @@ from locum.common.errors import InputError
 
 _EXTRAS = {
     "dicom": ("highdicom", "pynetdicom", "filelock"),
-    "serve": ("starlette", "uvicorn", "grpc", "open_inference"),
+    "serve": ("starlette", "uvicorn", "grpc", "open_inference", "cryptography", "psutil"),
     "train": ("torch", "timm", "onnx", "safetensors", "huggingface_hub"),
     "federation": ("torch", "flwr", "matplotlib", "psutil"),
     "simulation": ("torch", "flwr", "matplotlib", "psutil", "ray"),

@@ -5,15 +5,18 @@ import os
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from locum.common.errors import InputError, LocumError
 
+# Nearly all that Locum writes derives from patients, so only its owner may read it.
+PRIVATE = 0o600
+
 
 @contextmanager
-def replacing(path: Path, mode: int = 0o666) -> Iterator[Path]:
+def replacing(path: Path, mode: int = PRIVATE) -> Iterator[Path]:
     """Give a scratch file that takes the place of `path` when the block ends without an error."""
     scratch = _new_scratch(path, mode)
     try:
@@ -21,6 +24,7 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[Path]:
         with scratch.open("r+b") as written:
             os.fsync(written.fileno())
         scratch.replace(path)
+        _sync_folder(path.parent)
     except OSError as error:
         raise _unwritable(path, error) from error
     finally:
@@ -47,7 +51,7 @@ def spooling(path: Path, encoding: str) -> Iterator[IO[str]]:
         raise _unwritable(path, error) from error
 
 
-def write_file(path: Path, content: bytes | str, mode: int = 0o666) -> None:
+def write_file(path: Path, content: bytes | str, mode: int = PRIVATE) -> None:
     with replacing(path, mode) as scratch:
         scratch.write_bytes(content.encode() if isinstance(content, str) else content)
 
@@ -64,6 +68,16 @@ def tail(path: Path, length: int) -> bytes:
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - length))
         return file.read()
+
+
+def _sync_folder(folder: Path) -> None:
+    """Without it a power cut can undo a rename. Windows and some shares cannot, and need not."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _unwritable(path: Path, error: OSError) -> LocumError:

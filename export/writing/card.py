@@ -34,7 +34,7 @@ def model_card(
         NOTICE,
         f"{_text(model.backbone)}, {model.image_size} px, {manifest.precision}.",
         f"SHA-256 `{digest}`.",
-        f"**{_text(manifest.standing)}**",
+        _text(manifest.standing),
         *map(_text, remarks),
         "## Intended use",
         _text(use),

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from filelock import FileLock
 
 from locum.common.config import read_stored, validate, write_stored
-from locum.common.data.text import fold
+from locum.common.data.text import fold, match_classes
 from locum.common.errors import InputError
 from locum.common.model.manifest import MAX_CLASSES
 from locum.common.protocol.enrolment import (
@@ -24,7 +24,6 @@ from locum.common.protocol.enrolment import (
 )
 from locum.common.protocol.peers import Peers
 from locum.common.record import Record
-from locum.common.scoring.metrics import match_classes
 from locum.common.study import Site
 from locum.server.deploy.certificates import TlsFiles
 from locum.server.folder import ServerFolder

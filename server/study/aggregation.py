@@ -72,7 +72,7 @@ class Aggregator:
 
     def validate(self, model: SharedModel) -> float:
         features = in_batches(model.extractor.late, self.val_activations)
-        return validate(model, features, self._data.val.labels)
+        return validate(model, features, self._data.val.table).value
 
     @torch.no_grad()
     def validate_head(self, model: SharedModel) -> float:
@@ -111,12 +111,13 @@ class Aggregator:
             calibration=before.calibration.model_copy(update=temperature),
             rap_rounds=before.rap_rounds + 1,
             sites=before.sites,
+            trained_on=before.trained_on,
         )
         alerts = {name: alert.sensitivity for name, alert in before.alerts.items()}
         fitted = features.describe(fitted, before.titles, alerts)
         # A pool is measured from the source's guides, so it moves with them.
         fitted = fitted.with_pool(model.pool, model.manifest.pool_sites)
-        validation = validate(fitted, features.val.plain, self._data.val.labels)
+        validation = validate(fitted, features.val.plain, self._data.val.table).value
         return Candidate(fitted, validation, sum(losses) / count if count else None, step)
 
 

@@ -10,6 +10,7 @@ from typing import Self
 
 import torch
 
+from locum.common.data.text import match_classes
 from locum.common.errors import InputError
 from locum.common.method.statistics import ClassMeans, Statistics, statistics_of_means
 from locum.common.migrations.bundles import checkpoint_batches
@@ -29,7 +30,6 @@ from locum.common.model.tensors import (
 from locum.common.protocol.history import Batch, History
 from locum.common.protocol.messages import Holding
 from locum.common.protocol.summands import classes_digest, digest
-from locum.common.scoring.metrics import match_classes
 from locum.common.system.state_folders import FolderInUseError, exclusive
 from locum.server.deploy.registry import read_registry
 from locum.server.folder import ServerFolder

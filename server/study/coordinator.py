@@ -4,9 +4,10 @@ import logging
 from collections.abc import Sequence, Set
 from functools import cached_property
 
+from locum.common.data.text import match_classes
 from locum.common.model.computing import choose_device
 from locum.common.model.loading import load_shared
-from locum.common.scoring.metrics import match_classes
+from locum.common.model.shared import SharedModel
 from locum.server.folder import ServerFolder
 from locum.server.study.aggregation import Aggregator
 from locum.server.study.checkpoint import Checkpoint
@@ -37,9 +38,29 @@ class Coordinator:
 
     @cached_property
     def aggregator(self) -> Aggregator:
-        dataset = self.study.source.open(self.folder.config.source_data, self._manifest.split_rule)
-        data = load_source(dataset, self._manifest.form, self._manifest.source_classes)
+        table = self.study.source.open(self.folder.config.source_data, self._manifest.split_rule)
+        data = load_source(table, self._manifest.form, self._manifest.source_classes)
         return Aggregator(data, self._extractor, self.study, self.folder.cache)
+
+    @cached_property
+    def source(self) -> SharedModel:
+        source = load_shared(self.folder.source)
+        source.extractor.to(self._extractor.device)
+        return source
+
+    @cached_property
+    def source_validation(self) -> float:
+        """What a round is held against. It is scored here, so that both are scored alike."""
+        return self.aggregator.validate(self.source)
+
+    @cached_property
+    def federated_validation(self) -> float:
+        """The same for a site's head, once the rounds have ended."""
+        federated = (
+            load_shared(self.folder.federated) if self.folder.federated.exists() else self.source
+        )
+        federated.extractor.to(self._extractor.device)
+        return self.aggregator.validate(federated.with_pool(self.state.inherited))
 
     @property
     def next_round(self) -> int | None:

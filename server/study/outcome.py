@@ -1,11 +1,8 @@
 """Did it help? The sites score the models on their own labels, and the server reports."""
 
-from collections.abc import Mapping
 from typing import get_args
 
-from locum.common.model.loading import load_shared
-from locum.common.model.shared import SharedModel
-from locum.common.protocol.messages import Holding, ScoredStage, ScoreReply, ScoreRequest
+from locum.common.protocol.messages import ScoredStage, ScoreReply, ScoreRequest
 from locum.common.report.page import write_report
 from locum.common.report.results import Results, SiteResult
 from locum.common.system.files import write_file
@@ -15,32 +12,23 @@ from locum.server.study.fleet import Fleet
 from locum.server.study.screening import screen_scores
 
 
-def score_requests(
-    source: SharedModel, final: SharedModel, holdings: Mapping[str, Holding | None]
-) -> dict[str, ScoreRequest]:
-    """The two models have one trunk, which goes only to a site that lacks it."""
-    trunk, whole = source.extractor.frozen_fingerprint(), source.tensors()
-    light = ScoreRequest(
+def score_request(coordinator: Coordinator) -> ScoreRequest:
+    """A site that was visited has the frozen weights of both models."""
+    source, final = coordinator.source, coordinator.state.bundle
+    return ScoreRequest(
         source_manifest=source.manifest,
-        source=without(whole, FROZEN),
+        source=without(source.tensors(), FROZEN),
         final_manifest=final.manifest,
         final=without(final.tensors(), FROZEN),
     )
-    heavy = light.model_copy(update={"source": whole})
-    return {
-        site: light if holding and holding.frozen_hash == trunk else heavy
-        for site, holding in holdings.items()
-    }
 
 
 def finish_study(coordinator: Coordinator, fleet: Fleet) -> None:
     folder, study, state = coordinator.folder, coordinator.study, coordinator.state
     sites = [site for site in fleet.roster.members if site in state.history.visited]
-    hellos = fleet.roster.hellos
-    holdings = {site: hellos[site].holding if site in hellos else None for site in sites}
     fleet.announce("Collecting the sites' figures", sites)
     replies = fleet.gather(
-        score_requests(load_shared(folder.source), state.bundle, holdings),
+        dict.fromkeys(sites, score_request(coordinator)),
         ScoreReply,
         lambda _, reply: screen_scores(reply, state.bundle.manifest.classes),
     )

@@ -7,16 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from locum.common.method.statistics import Statistics
-from locum.common.model.tensors import TensorError, check_like
+from locum.common.model.tensors import TensorError, as_arrays, check_like, from_arrays
 from locum.common.protocol.messages import Holding, Offer, PoolReply
 from locum.common.protocol.secure_sum.grid import Words
 from locum.common.protocol.secure_sum.terms import MIN_SITES
-from locum.common.protocol.summands import (
-    as_tensors,
-    as_words,
-    statistics_of_words,
-    statistics_words,
-)
+from locum.common.protocol.summands import statistics_of_words, statistics_words
 from locum.server.study.batches import finish_batch, give_up_batch, pool_request
 from locum.server.study.coordinator import Coordinator
 from locum.server.study.fleet import Fleet
@@ -107,7 +102,7 @@ class Pooling:
         offers = {}
         for site, reply in replies.items():
             if reply.offer and reply.statistics:
-                finish({site: reply.offer.part}, as_words(reply.statistics), secure=False)
+                finish({site: reply.offer.part}, as_arrays(reply.statistics), secure=False)
             elif reply.offer:
                 offers[site] = reply.offer
         offers = self._without_lost(topic, offers)
@@ -139,7 +134,7 @@ class Pooling:
             if reply.offer and reply.offer.part in requests[site].settled:
                 raise TensorError("it was in an earlier batch")
             if reply.statistics:
-                check_like(reply.statistics, as_tensors(like), "the statistics")
+                check_like(reply.statistics, from_arrays(like), "the statistics")
 
         replies = self._fleet.gather(requests, PoolReply, screen)
         for site in replies:

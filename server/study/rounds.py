@@ -69,7 +69,7 @@ def finish_round(
     ordered = {site: replies[site] for site in asked if site in replies}
     mean = summed or mean_update(state.bundle, ordered.values())
     candidate = _candidate(coordinator, mean, number)
-    floor = state.history.source_validation - 100 * study.rap.tolerance
+    floor = coordinator.source_validation - 100 * study.rap.tolerance
     record = RoundRecord(
         round=number,
         sites=tuple(ordered),

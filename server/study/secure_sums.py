@@ -9,7 +9,7 @@ import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from locum.common.model.tensors import check_like
+from locum.common.model.tensors import as_arrays, check_like, from_arrays
 from locum.common.protocol.messages import Offer, SumReply, SumRequest
 from locum.common.protocol.secure_sum.grid import Words
 from locum.common.protocol.secure_sum.terms import (
@@ -24,7 +24,6 @@ from locum.common.protocol.secure_sum.terms import (
     verify,
 )
 from locum.common.protocol.secure_sum.unmasking import unmask
-from locum.common.protocol.summands import as_tensors, as_words
 from locum.server.study.fleet import Fleet
 
 log = logging.getLogger(__name__)
@@ -102,10 +101,10 @@ class _Attempt:
 
     def add_up(self, like: Words, least: int) -> Sum:
         """Steps 3 to 5, if `least` sites send their values."""
-        terms, keys, model = self.terms, self._keys, as_tensors(like)
+        terms, keys, model = self.terms, self._keys, from_arrays(like)
         mail = {s: {"sealed": {d: self._sealed[d][s] for d in terms.sites}} for s in terms.sites}
         replies = self._ask("mask", mail, lambda _, r: check_like(r.masked, model, "masked values"))
-        masked = {site: as_words(reply.masked) for site, reply in replies.items()}
+        masked = {site: as_arrays(reply.masked) for site, reply in replies.items()}
         _require(list(masked), least)
 
         agreed = survivors_statement(terms, keys, list(masked))

@@ -3,11 +3,12 @@
 import logging
 from dataclasses import replace
 
+from locum.common.data.text import match_classes
 from locum.common.method.seeding import derive_seed
 from locum.common.model.tensors import class_means_from, class_means_tensors, write_tensors
 from locum.common.protocol.history import VisitRecord
 from locum.common.protocol.messages import Holding, VisitReply, VisitRequest
-from locum.common.scoring.metrics import match_classes
+from locum.server.study.checkpoint import FROZEN, without
 from locum.server.study.coordinator import Coordinator
 
 log = logging.getLogger(__name__)
@@ -24,6 +25,8 @@ def visit_request(
         seed=derive_seed(coordinator.study.seed, coordinator.next_visit),
         sap=coordinator.study.sap,
         increment=coordinator.study.increment,
+        source_manifest=coordinator.source.manifest,
+        source=without(coordinator.source.tensors(), FROZEN),
         manifest=state.bundle.manifest,
         bundle=bundle,
         step=step,
@@ -37,15 +40,17 @@ def finish_visit(coordinator: Coordinator, site: str, reply: VisitReply) -> Visi
     """Take in a screened reply. A head that fails on the source does not travel on."""
     history, bundle = coordinator.state.history, coordinator.state.bundle
     number = coordinator.next_visit
-    floor = history.federated_validation - 100 * coordinator.study.federation.head_tolerance
     candidate = bundle.after_visit(
         site,
         bundle.head_from(reply.head) if reply.head else bundle.head,
         bundle.site_guides_from(reply.guides) if reply.guides else None,
     )
     as_after_rap = candidate.with_pool(coordinator.state.inherited)
-    validation = coordinator.aggregator.validate(as_after_rap) if reply.head else None
-    if reply.head:  # It gives so little of the evidence that the guides could hide its ruin.
+    validation, floor = None, 0.0
+    if reply.head:
+        validation = coordinator.aggregator.validate(as_after_rap)
+        floor = coordinator.federated_validation - 100 * coordinator.study.federation.head_tolerance
+        # The head gives so little of the evidence that the guides could hide its ruin.
         before, after = map(coordinator.aggregator.validate_head, (bundle, candidate))
         if after < before / 2:
             validation, floor = after, before / 2

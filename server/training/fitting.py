@@ -1,14 +1,14 @@
 """Guides and calibration for a trained extractor and head."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from locum.common.data.table import ImageTable
+from locum.common.data.text import match_classes
 from locum.common.errors import InputError, LocumError
 from locum.common.method.calibration import decision_prior, fit_temperature
 from locum.common.method.extractor import Extractor, fingerprint
@@ -21,8 +21,9 @@ from locum.common.model.bundle import Bundle
 from locum.common.model.manifest import Calibration, Manifest
 from locum.common.model.shared import SharedModel
 from locum.common.scoring.alerts import DEFAULT_SENSITIVITY, fit_alerts
-from locum.common.scoring.intervals import Estimate, share
-from locum.common.scoring.metrics import counted_classes, find_melanoma, match_classes, score
+from locum.common.scoring.intervals import Estimate
+from locum.common.scoring.learned_from import image_marks
+from locum.common.scoring.scores import Answers, find_melanoma, score
 from locum.server.training.source_data import SourceData
 from locum.server.training.views import Views
 
@@ -89,22 +90,21 @@ class SourceFeatures:
     def describe(
         self, model: SharedModel, titles: Mapping[str, str], alerts: Mapping[str, float]
     ) -> SharedModel:
-        """With readable names, and with its score and its alerts from the val split."""
-        val, probabilities = self.data.val, model.probabilities(self.val.plain).numpy()
-        names = [self.data.classes[index] for index in val.labels.tolist()]
+        """With readable names, the images that taught it, and its score and alerts from val."""
+        val, probabilities = self.data.val.table, model.probabilities(self.val.plain).numpy()
         return model.described(
             titles=dict(titles),
-            alerts=fit_alerts(model.manifest, alerts, names, probabilities, "source", val.patients),
-            source_validation=validate(model, self.val.plain, val.labels),
+            alerts=fit_alerts(
+                model.manifest, alerts, val.labels, probabilities, "source", val.groups
+            ),
+            source_validation=self.score(model).value,
+            trained_on=image_marks([*model.manifest.trained_on, *self.data.train.table.digests]),
+            calibrated_on=image_marks(val.digests),
         )
 
     def score(self, model: SharedModel) -> Estimate:
         """Balanced accuracy on the val split."""
-        val = self.data.val
-        names = np.array(self.data.classes)[val.labels.numpy()]
-        rows = np.isin(names, counted_classes(Counter(names.tolist())))
-        hits = (model.predictions(self.val.plain) == val.labels).numpy()
-        return share(hits[rows], np.array(val.patients)[rows], names[rows])
+        return validate(model, self.val.plain, self.data.val.table)
 
 
 def by_class(given: Mapping[str, T], classes: Sequence[str], key: str) -> dict[str, T]:
@@ -124,10 +124,7 @@ def critical_classes(settings: TrainSettings, classes: Sequence[str]) -> dict[st
     return {melanoma: DEFAULT_SENSITIVITY} if (melanoma := find_melanoma(classes)) else {}
 
 
-def validate(model: Bundle, features: Tensor, labels: Tensor) -> float:
-    """Balanced accuracy in per cent. Rare classes count only where every class is rare."""
-    names = [model.classes[index] for index in labels.tolist()]
-    metrics = score(names, model.probabilities(features).numpy(), model.manifest)
-    if metrics.balanced_accuracy is None:
-        return sum(metrics.sensitivity.values()) / len(metrics.sensitivity)
-    return metrics.balanced_accuracy
+def validate(model: Bundle, features: Tensor, table: ImageTable) -> Estimate:
+    """Balanced accuracy."""
+    answers = Answers.of(model.manifest, model.probabilities(features).numpy())
+    return score(table.labels, answers, table.groups).balanced_accuracy

@@ -140,7 +140,7 @@ def import_source(
 def _checked_accuracy(logits: Tensor, labels: NDArray[np.int64], data: SourceData) -> Estimate:
     """A checkpoint names no classes, so only the labels can show that they are out of order."""
     chosen = logits.argmax(dim=1).numpy()
-    classes, patients = np.array(data.classes), data.train.patients + data.val.patients
+    classes, patients = np.array(data.classes), data.train.table.groups + data.val.table.groups
     confusion = np.zeros((len(classes), len(classes)))
     np.add.at(confusion, (chosen, labels), 1 / np.bincount(labels)[labels])
     order = linear_sum_assignment(confusion, maximize=True)[1]

@@ -59,7 +59,7 @@ def _at_one_class_sites(
 def run_new_classes(given: Simulation, protocol: Protocol, withheld: Sequence[str]) -> str:
     """The source lacks the first class, then the first two, and so on."""
     study = given.plan
-    dict(given.open_datasets())[study.source.name].without(withheld)  # A misspelling fails now.
+    dict(given.open_tables())[study.source.name].without(withheld)  # A misspelling fails now.
     if given.source:
         log.warning("--source is passed over, since the source model must lack these classes.")
     with exclusive(given.out):

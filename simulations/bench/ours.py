@@ -18,7 +18,7 @@ from locum.client.adapt.knowledge import Knowledge
 from locum.client.adapt.site_model import own_model
 from locum.client.adapt.unlabelled import Visit, visit
 from locum.client.data.features import LabelledFeatures
-from locum.common.data.labelled import Label
+from locum.common.data.table import ImageTable, Row
 from locum.common.method import offset, site_fit, site_prior
 from locum.common.model.bundle import Bundle
 from locum.common.model.shared import SharedModel
@@ -47,12 +47,12 @@ def orders_of(fold: Fold, trial: Trial) -> Orders:
 
 def labelled(fold: Fold, trial: Trial, rows: Rows) -> LabelledFeatures:
     images, names = trial.images, [fold.classes[label] for label in trial.labels[rows]]
-    labels = [
-        Label(Path(str(row)), name, str(images.groups[row]))
-        for row, name in zip(rows, names, strict=True)
-    ]
     digests = [digest(trial.site, row).ljust(64, "0") for row in rows.tolist()]
-    return LabelledFeatures(images.features[rows], labels, digests)
+    table = [
+        Row(Path(str(row)), name, str(images.groups[row]), digest=own)
+        for row, name, own in zip(rows, names, digests, strict=True)
+    ]
+    return LabelledFeatures(images.features[rows], ImageTable(table))
 
 
 def adapted(

@@ -65,7 +65,7 @@ def pooled(
 
 
 def _validation(source: Source, model: SharedModel) -> float:
-    return validate(model, _val_features(source), source.data.val.labels)
+    return validate(model, _val_features(source), source.data.val.table).value
 
 
 @cache
@@ -85,7 +85,7 @@ def _private(fold: Fold, trial: Trial, draw: int, labels: int, epsilon: float) -
         source.guides,
         given.values,
         given.indices(source.classes),
-        given.patients,
+        given.table.groups,
         source.classes,
         Budget(epsilon=epsilon),
     )

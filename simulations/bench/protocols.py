@@ -1,19 +1,18 @@
 """Which images a site adapts on, which choose settings, and which are scored."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from locum.common.data.datasets import Dataset
-from locum.common.data.labelled import read_labelled
+from locum.common.data.table import ImageTable, Row
+from locum.common.data.text import match_classes
 from locum.common.errors import InputError
 from locum.common.method.seeding import derive_seed
 from locum.common.model.computing import choose_device
-from locum.common.scoring.metrics import match_classes
 from locum.simulations.bench.interface import Fold, Images, Rows, Trial
 from locum.simulations.bench.sources import Source
 from locum.simulations.simulation import Simulation
@@ -71,7 +70,10 @@ def lay_out_one_class(given: Simulation, protocol: Protocol) -> Benchmark | None
 
 
 def _lay_out(
-    given: Simulation, protocol: Protocol, datasets: Mapping[str, Dataset], withheld: Sequence[str]
+    given: Simulation,
+    protocol: Protocol,
+    datasets: Mapping[str, ImageTable],
+    withheld: Sequence[str],
 ) -> Benchmark:
     study = given.plan
     folds: list[Fold] = []
@@ -96,13 +98,13 @@ def _lay_out(
     return Benchmark(protocol, folds, truths)
 
 
-def _datasets(given: Simulation, protocol: Protocol, one_class: bool) -> dict[str, Dataset]:
+def _datasets(given: Simulation, protocol: Protocol, one_class: bool) -> dict[str, ImageTable]:
     study, datasets = given.plan, {}
-    for name, dataset in given.open_datasets():
-        samples = [s for s in dataset.samples if s.split != "test" or study.score_on == "test"]
+    for name, dataset in given.open_tables():
+        samples = [s for s in dataset if s.split != "test" or study.score_on == "test"]
         if protocol == "pairs":  # A source still needs its val split, for calibration.
-            samples = [replace(s, split="train") if s.split == "test" else s for s in samples]
-        dataset = replace(dataset, samples=tuple(samples))
+            samples = [s._replace(split="train") if s.split == "test" else s for s in samples]
+        dataset = dataset.having(samples)
         needed = ("train", "val", study.score_on) if protocol == "splits" else ()
         missing = [split for split in needed if not dataset.split(split)]
         if name == study.source.name:
@@ -115,7 +117,7 @@ def _datasets(given: Simulation, protocol: Protocol, one_class: bool) -> dict[st
     return datasets
 
 
-def _source(given: Simulation, name: str, dataset: Dataset, withheld: Sequence[str]) -> Source:
+def _source(given: Simulation, name: str, dataset: ImageTable, withheld: Sequence[str]) -> Source:
     study, cache, device = given.plan, given.out / "cache", choose_device(given.device)
     if given.source and name == study.source.name and not withheld:
         source = Source.given(given.source, dataset, study, cache)
@@ -129,13 +131,13 @@ def _source(given: Simulation, name: str, dataset: Dataset, withheld: Sequence[s
     return source
 
 
-def _read(dataset: Dataset, source: Source, classes: Sequence[str]) -> _Site:
+def _read(dataset: ImageTable, source: Source, classes: Sequence[str]) -> _Site:
     """Split by split, as source training does, so that both find the same cached features."""
-    samples, parts = [], []
+    samples, parts = list[Row](), []
     for split in filter(None, map(dataset.split, ("train", "val", "test"))):
-        found = read_labelled(split, source.model.manifest.form, f"Reading {dataset.origin.name}")
-        samples += found.samples
-        parts.append(source.encode(torch.from_numpy(found.pixels)))
+        found, pixels = split.read(source.model.manifest.form, f"Reading {dataset.name}")
+        samples += found.rows
+        parts.append(source.encode(torch.from_numpy(pixels)))
     names = match_classes((sample.label for sample in samples), classes)
     if foreign := sorted(set(names) - set(classes)):
         raise InputError(f"The source model lacks the classes {', '.join(foreign)}.")

@@ -8,14 +8,14 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from locum.common.scoring.intervals import Estimate
-from locum.common.scoring.metrics import MIN_IMAGES_PER_CLASS, auroc
+from locum.common.scoring.intervals import Estimate, placements
 from locum.simulations.bench.interface import Method, Rows, Setting
 from locum.simulations.bench.protocols import Benchmark, Truth
 from locum.simulations.bench.runs import Run
 
 Floats = NDArray[np.float64]
 
+MIN_IMAGES_PER_CLASS = 10
 _RESAMPLES, _BINS = 1000, 10
 
 
@@ -51,7 +51,7 @@ class Column:
     def auroc(self) -> float:
         scores, labels = self.reported
         classes = counted(labels)
-        return 100 * float(np.mean([auroc(scores[:, c], labels == c) for c in classes]))
+        return 100 * float(np.mean([placements(scores[:, c], labels == c).mean() for c in classes]))
 
     def facts(self) -> dict[str, float]:
         names = [name for name in self.runs[0].arrays if name.startswith("fact ")]

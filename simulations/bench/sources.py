@@ -11,7 +11,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from locum.common.data.datasets import Dataset
+from locum.common.data.table import ImageTable
 from locum.common.method.extractor import fingerprint
 from locum.common.model.activations import trunk_activations
 from locum.common.model.computing import in_batches
@@ -31,12 +31,12 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True, eq=False)
 class Source:
     model: SharedModel
-    dataset: Dataset
+    dataset: ImageTable
     study: Study
     cache: Path
 
     @classmethod
-    def given(cls, bundle: Path, dataset: Dataset, study: Study, cache: Path) -> Self:
+    def given(cls, bundle: Path, dataset: ImageTable, study: Study, cache: Path) -> Self:
         model = load_shared(bundle).with_pool(None)
         check_classes(dataset, model.classes)
         return cls(model, dataset, study, cache)
@@ -44,7 +44,7 @@ class Source:
     @classmethod
     def trained(
         cls,
-        dataset: Dataset,
+        dataset: ImageTable,
         study: Study,
         cache: Path,
         device: torch.device,
@@ -109,8 +109,8 @@ class Source:
 
 def _examples_among(examples: Examples, is_kept: Tensor) -> Examples:
     rows, labels = _renumbered(examples.labels, is_kept)
-    patients = tuple(compress(examples.patients, rows.tolist()))
-    return replace(examples, images=examples.images[rows], labels=labels, patients=patients)
+    table = examples.table.having(compress(examples.table, rows.tolist()))
+    return replace(examples, images=examples.images[rows], labels=labels, table=table)
 
 
 def _views_among(views: Views, is_kept: Tensor) -> Views:

@@ -14,8 +14,8 @@ from torch import nn
 from torchvision import transforms
 
 import locum as api
-from locum.common.data.datasets import open_dataset
 from locum.common.data.images import stack_images
+from locum.common.data.opening import open_table
 from locum.common.errors import InputError
 from locum.common.method.linear import Linear
 from locum.common.method.seeding import seeded
@@ -35,7 +35,7 @@ QUICK = {"train": {"augmentation": "none"}}
 
 @pytest.fixture(scope="module")
 def labelled(sites):
-    samples = open_dataset(sites / "source").samples[:160]
+    samples = open_table(sites / "source").rows[:160]
     return [sample.path for sample in samples], [sample.label for sample in samples]
 
 
@@ -134,7 +134,7 @@ def test_a_workstation_predicts_as_the_checkpoint_does(imported, network, photos
 
 
 def test_it_adapts_to_another_camera(imported, sites):
-    cool = open_dataset(sites / "cool").split("train")
+    cool = open_table(sites / "cool").split("train")
     adapted = api.adapt(imported, [s.path for s in cool], [s.label for s in cool])
     assert adapted.onward.manifest.sites == ("site-1",)
     comparison = api.evaluate(adapted.model, sites / "cool", split="test", source=imported)

@@ -9,9 +9,9 @@ import torch
 from locum import adapt, export_onnx
 from locum.client.data.case_mix import class_shares, parse_case_mix
 from locum.client.folder import SiteFolder
-from locum.common.data.datasets import open_dataset, read_labels
 from locum.common.data.folders import list_images
 from locum.common.data.layout import Layout
+from locum.common.data.opening import open_table, read_labels
 from locum.common.errors import InputError
 from locum.common.method.calibration import floored
 from locum.common.model.loading import load_bundle
@@ -92,7 +92,7 @@ def test_suggested_images_come_as_a_table_that_adapt_reads(sites, source_bundle,
     ]
     locum(*command)
     assert "may hold labels" in locum(*command, status=2).stderr
-    truth = {str(sample.path): sample.label for sample in open_dataset(sites / "source").samples}
+    truth = {str(sample.path): sample.label for sample in open_table(sites / "source").rows}
     header, *rows = csv.reader(sheet.read_text("utf-8-sig").splitlines())
     assert sum(int(size) for _, _, size in rows) == len(truth)
     assert len({truth[image] for image, _, _ in rows}) == 4
@@ -103,7 +103,7 @@ def test_suggested_images_come_as_a_table_that_adapt_reads(sites, source_bundle,
 
 
 def test_a_second_round_seeks_the_classes_that_lack_labels(sites, source_bundle, tmp_path):
-    samples = open_dataset(sites / "warm").samples
+    samples = open_table(sites / "warm").rows
     truth = {str(sample.path): sample.label for sample in samples}
     given = [s for name in ("even", "ringed") for s in [s for s in samples if s.label == name][:6]]
     (table := tmp_path / "so far.csv").write_text(

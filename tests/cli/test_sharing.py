@@ -7,7 +7,7 @@ import pytest
 
 from locum.client.data.labels import read_site_labels
 from locum.client.folder import SiteFolder
-from locum.common.data.datasets import open_dataset
+from locum.common.data.opening import open_table
 from locum.common.errors import InputError
 from locum.common.protocol.noise import Budget
 from locum.common.protocol.peers import read_peers
@@ -81,7 +81,7 @@ def test_a_simulated_site_gets_training_labels_and_its_policy(sites, source_bund
     with pytest.raises(InputError, match="does not name a patient"):
         prepared("labels = 5, budget = { epsilon = 8 }")
     folder = prepared('labels = "all", secure = true')
-    labels, train = read_site_labels(folder), open_dataset(sites / "warm").split("train")
+    labels, train = read_site_labels(folder), open_table(sites / "warm").split("train")
     assert {label.image for label in labels.teaching} == {sample.path for sample in train}
     assert (labels.held_out, folder.policy().secure) == ((), True)
 

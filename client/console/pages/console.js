@@ -52,7 +52,7 @@ async function look() {
     $("#footer").textContent = site.footer;
     const standing = $("#standing");
     standing.textContent = site.in_use ? `Model ${site.in_use} is in use.` : "No model is in use.";
-    if (site.newest > site.in_use) standing.append(` Model ${site.newest} is newer.`);
+    if (site.newest && site.newest !== site.in_use) standing.append(` Model ${site.newest} is the latest.`);
     if (site.is_working) standing.append(" Updating…");
     say($("#problem"), site.problem);
     $("#notice").hidden = !site.notice || address() === "monitor";

@@ -18,15 +18,15 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from locum.client.adapt import refresh
 from locum.client.adapt.fitting import Orders
+from locum.client.adapt.received import keep_received
 from locum.client.daemon.follower import POLL_SECONDS, Follower
-from locum.client.daemon.model_store import ModelStore
-from locum.client.daemon.status import Reporter
+from locum.client.daemon.status import Reporter, latest_rejection
 from locum.client.data.feature_cache import Encoder, FeatureCache
 from locum.client.data.identity import file_digest
 from locum.client.federation.policy import Policy
 from locum.client.folder import SiteConfig, SiteFolder
+from locum.client.store.models import ModelStore
 from locum.common.data.folders import list_images
 from locum.common.data.form import Form
 from locum.common.data.images import stack_images
@@ -152,13 +152,11 @@ def _as_edge_client(root: Path, source: Path) -> list[_Wait]:
         whole = sum(map(seconds, steps))
         index = store.index()
         if [version.rejected for version in index.versions[before:]] != [None]:
-            raise LocumError(f"The site made no new model: {folder.report.read_text()}")
-        stored = max(
-            path.stat().st_mtime for path in [folder.model, *folder.models.glob("index.*")]
-        )
+            raise LocumError(f"The site made no new model: {latest_rejection(folder)}")
+        stored = store.path(index.versions[-1].number).stat().st_mtime
         return _Wait(stored - started, whole)
 
-    waits = [wait_for(lambda: refresh.receive(folder, model, images, Orders()), follow)]
+    waits = [wait_for(lambda: keep_received(folder, model, Orders()), follow)]
     _label(folder, images[-1], model.classes[0])
     waits.append(wait_for(follow))
     folder.write_settings(folder.config.model_copy(update={"case_mix": CLASS_SHARES}), Policy())

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import psutil
 import torch
 
-from locum.common.data.datasets import open_dataset
+from locum.common.data.opening import open_table
 from locum.common.errors import LocumError
 from locum.common.method.settings import Architecture, TrainSettings
 from locum.common.study import Recipe
@@ -44,7 +44,7 @@ class _Costs(NamedTuple):
 
 
 def compare(material: Material) -> Iterator[Finding]:
-    data = load_source(open_dataset(material.site("small-source", 300, SIZE)), _RECIPE.form)
+    data = load_source(open_table(material.site("small-source", 300, SIZE)), _RECIPE.form)
     source = material.folder / "small.safetensors"
     train_source(data, _RECIPE, torch.device("cpu")).model.save(source)
     material.site("small-site", _IMAGES, SIZE)

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from locum.common.data.datasets import open_dataset
 from locum.common.data.form import Form
+from locum.common.data.opening import open_table
 from locum.common.method.settings import Architecture
 from locum.common.method.vision_transformer import POOLINGS
 from locum.common.study import Recipe
@@ -48,7 +48,7 @@ class Material:
         return self.folder / name
 
     def source_data(self, form: Form) -> SourceData:
-        return load_source(open_dataset(self.site("source", _SOURCE_IMAGES)), form)
+        return load_source(open_table(self.site("source", _SOURCE_IMAGES)), form)
 
     @cached_property
     def source(self) -> Source:

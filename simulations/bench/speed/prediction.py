@@ -12,10 +12,10 @@ import torch
 from torchvision.models import resnet18
 
 from locum.common.data.images import stack_images
-from locum.common.method.settings import Architecture, TrainSettings
+from locum.common.method.settings import DINOV2, Architecture, TrainSettings
 from locum.common.model.loading import load_shared
 from locum.common.model.manifest import MANIFEST_KEY
-from locum.common.study import Recipe, read_recipe
+from locum.common.study import Recipe
 from locum.export import Predictor
 from locum.export.writing import int8
 from locum.export.writing.onnx_file import export_onnx
@@ -23,7 +23,6 @@ from locum.server.training.source_model import train_source
 from locum.simulations.bench.speed import plain
 from locum.simulations.bench.speed.material import Material
 from locum.simulations.bench.speed.timing import LOCUM, Finding, Row, in_turns, run_python
-from locum.simulations.demo import STUDY
 
 _FILES_A_TURN, _FILES = 32, 1000
 _SCRIPT = "a torchvision script"
@@ -33,11 +32,12 @@ def compare_default(material: Material) -> Iterator[Finding]:
     default, difference = export_onnx(
         load_shared(material.source.bundle), material.folder / "default.onnx"
     )
-    larger = Predictor(_barely_trained(material, read_recipe(STUDY.with_stem("skin-best")).model))
+    both = Architecture(backbone="resnet18", backbone_size=128, companion=DINOV2, image_size=224)
+    larger = Predictor(_barely_trained(material, both))
     files = list(islice(cycle(material.photos), _FILES_A_TURN))
     times = in_turns(*(partial(_predict, model, files) for model in (default, larger)))
     ours, theirs = (1000 * time / len(files) for time in times)
-    yield Row("predict an image, by default", ours, "skin-best.toml", theirs, "ms", goal=3)
+    yield Row("predict an image, by default", ours, "ResNet-18 beside DINOv2", theirs, "ms", goal=3)
     yield f"The default model's probabilities differ from PyTorch's by at most {difference:.0e}."
 
 

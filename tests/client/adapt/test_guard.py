@@ -12,10 +12,10 @@ from PIL import Image
 
 from locum import RejectedError, adapt, export_onnx
 from locum.client.adapt import guard, refresh
-from locum.client.daemon.model_store import ModelStore
 from locum.client.data.feature_cache import Encoder, encode_in_memory
-from locum.common.data.datasets import open_dataset
+from locum.client.store.models import ModelStore
 from locum.common.data.folders import list_images
+from locum.common.data.opening import open_table
 from locum.common.errors import InputError
 from locum.common.method.linear import Linear
 from locum.server.study.visits import visit_request
@@ -43,7 +43,7 @@ def test_foreign_pictures_get_a_reason_a_report_and_no_bundle(source_bundle, tmp
 
 def test_labels_that_can_be_learned_overrule_a_refusal(bundle, sites, monkeypatch):
     monkeypatch.setattr(guard, "check_images", lambda _: "they look foreign")
-    samples = open_dataset(sites / "warm").split("train")
+    samples = open_table(sites / "warm").split("train")
     images, labels = [s.path for s in samples], [s.label for s in samples]
     done = adapt(bundle, images, labels)
     assert "could learn their labels" in str(done.report)

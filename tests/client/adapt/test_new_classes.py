@@ -12,9 +12,9 @@ from locum import adapt as locum_adapt
 from locum.client.adapt import refresh
 from locum.client.federation.policy import Policy
 from locum.client.folder import SiteFolder
-from locum.common.data.datasets import open_dataset
 from locum.common.data.folders import list_images
 from locum.common.data.images import stack_images
+from locum.common.data.opening import open_table
 from locum.common.model.loading import load_bundle
 from locum.common.model.tensors import TensorError
 from locum.export import Predictor
@@ -39,7 +39,7 @@ def lacking(sites, tmp_path_factory):
 
 
 def images_of(site, label, split="train"):
-    return [s.path for s in open_dataset(site).split(split) if s.label == label]
+    return [s.path for s in open_table(site).split(split) if s.label == label]
 
 
 def listing(path, images):

@@ -10,9 +10,9 @@ import pytest
 from playwright.sync_api import expect
 
 from locum.client.console.routes import FILES, routes
-from locum.client.daemon.model_store import Findings, ModelStore
 from locum.client.data.labels import read_site_labels
 from locum.client.federation.policy import Policy
+from locum.client.store.models import Findings, ModelStore
 from locum.common.protocol.noise import Budget
 from locum.common.scoring.comparison import compare
 from locum.common.scoring.figures import Answers, Case

@@ -19,7 +19,6 @@ from locum.client.adapt.fitting import Orders
 from locum.client.adapt.stored_answers import stored_answers
 from locum.client.console.routes import FILES, routes
 from locum.client.daemon.follower import Follower
-from locum.client.daemon.model_store import ModelStore
 from locum.client.daemon.status import Reporter
 from locum.client.data.identity import file_digest
 from locum.client.data.labels import read_site_labels
@@ -27,6 +26,7 @@ from locum.client.federation.news import News
 from locum.client.federation.policy import Policy
 from locum.client.folder import SiteConfig, SiteFolder
 from locum.client.monitor.survey import read_survey
+from locum.client.store.models import ModelStore
 from locum.common.method.extractor import Extractor
 from locum.common.method.settings import SapSettings
 from locum.common.model.loading import load_bundle

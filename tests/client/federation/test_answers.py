@@ -12,12 +12,12 @@ from flwr.supercore.task_identity import TaskIdentity
 
 from locum.client.daemon import checks
 from locum.client.daemon.link import proxy_for
-from locum.client.daemon.model_store import ModelStore
 from locum.client.daemon.supernode import respond
 from locum.client.data import image_folder
 from locum.client.data.holdout import Holdout, read_holdout
 from locum.client.federation.policy import KINDS, Policy
 from locum.client.folder import Connection, SiteConfig, SiteFolder
+from locum.client.store.models import ModelStore
 from locum.common.config import read_stored, write_stored
 from locum.common.errors import InputError, LocumError
 from locum.common.flower.envelope import seal, unseal

@@ -10,8 +10,8 @@ from scipy.stats import norm
 
 from locum.client.federation.policy import Policy
 from locum.client.folder import SiteFolder
+from locum.client.store.ledger import Contribution, Ledger, SpentError, read_ledger
 from locum.common.config import write_stored
-from locum.common.protocol.ledger import Contribution, Ledger, SpentError, read_ledger
 from locum.common.protocol.noise import Budget, add_noise, noise_scale
 
 

@@ -3,10 +3,10 @@ import json
 import pytest
 
 from locum.client.daemon.checks import check_site
-from locum.client.daemon.model_store import KEPT, Findings, ModelStore
 from locum.client.daemon.status import site_status
 from locum.client.federation.policy import Policy
 from locum.client.folder import SiteConfig, SiteFolder
+from locum.client.store.models import KEPT, Findings, ModelStore
 from locum.common.errors import InputError, LocumError
 from tests.export import colours
 from tests.support import locum

@@ -9,10 +9,10 @@ import openpyxl
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from locum.common.data.datasets import open_dataset
 from locum.common.data.errors import DataError
-from locum.common.data.tables import read_table
-from tests.common.data.test_datasets import touch
+from locum.common.data.label_tables import read_lines
+from locum.common.data.opening import open_table
+from tests.common.data.test_opening import touch
 
 thorough = settings(max_examples=40)
 
@@ -27,7 +27,7 @@ def splits(root, cohort, spell=str):
     lines = [f"{n}.png,{label},{'' if p is None else spell(p)}" for n, (label, p) in cohort]
     touch(root, *(f"{n}.png" for n, _ in cohort))
     (root / "labels.csv").write_text("\n".join(["image,label,patient", *lines]))
-    return {int(sample.path.stem): sample.split for sample in open_dataset(root).samples}
+    return {int(sample.path.stem): sample.split for sample in open_table(root).rows}
 
 
 @thorough
@@ -67,7 +67,7 @@ def test_a_table_gives_back_what_was_saved(rows, order, separator, encoding, tit
         else:
             csv.writer(text := io.StringIO(), delimiter=separator).writerows(lines)
             (path := Path(folder, "t.csv")).write_bytes(text.getvalue().encode(encoding))
-        assert [(row.image, row.label, row.patient) for row in read_table(path)] == rows
+        assert [(row.image, row.label, row.patient) for row in read_lines(path)] == rows
 
 
 @settings(max_examples=150)
@@ -79,10 +79,10 @@ def test_any_damage_gives_labelled_images_or_a_message(body):
         touch(Path(folder), "a.png")
         Path(folder, "labels.csv").write_text(f"image,label,patient\na,x,1\n{body}")
         try:
-            found = open_dataset(Path(folder))
+            found = open_table(Path(folder))
         except DataError as error:
             message = str(error)
         else:
-            assert ("a.png", "x") in {(s.path.name, s.label) for s in found.samples}
+            assert ("a.png", "x") in {(s.path.name, s.label) for s in found.rows}
             return
     assert "labels.csv" in message

@@ -6,10 +6,10 @@ from collections import Counter, defaultdict
 import openpyxl
 import pytest
 
-from locum.common.data.datasets import open_dataset
 from locum.common.data.errors import DataError
+from locum.common.data.label_tables import read_lines
 from locum.common.data.layout import Layout
-from locum.common.data.tables import read_table
+from locum.common.data.opening import open_table
 from locum.common.study import read_study
 from tests.support import ROOT, SHARED, locum, needs_shared
 
@@ -17,7 +17,7 @@ TABLES = SHARED / "inputs/tables"
 
 
 def counts(table, **layout):
-    return Counter(row.label for row in read_table(table, Layout(**layout)))
+    return Counter(row.label for row in read_lines(table, Layout(**layout)))
 
 
 def write(path, text=""):
@@ -32,10 +32,10 @@ def test_ham10000_is_split_by_lesion(tmp_path):
         tmp_path / "HAM10000_metadata.csv", (TABLES / "HAM10000_metadata.csv").read_text()
     )
     write(tmp_path / "part_1/ISIC_0027419.jpg")
-    dataset, splits = open_dataset(table), defaultdict(set)
-    for sample in dataset.samples:
+    dataset, splits = open_table(table), defaultdict(set)
+    for sample in dataset.rows:
         splits[sample.group].add(sample.split)
-    assert (len(dataset.samples), len(splits)) == (10015, 7470)
+    assert (len(dataset.rows), len(splits)) == (10015, 7470)
     assert max(map(len, splits.values())) == 1
     assert counts(table, where={"Dataset": "vienna_dias"}).total() == 439
 
@@ -66,7 +66,7 @@ def test_a_workbook_and_a_european_csv_read_as_the_original(name, tmp_path):
     (tmp_path / "labels.csv").write_bytes(text.encode("utf-16"))
 
     def content(table):
-        return [(row.image, row.label, row.group) for row in read_table(table)]
+        return [(row.image, row.label, row.group) for row in read_lines(table)]
 
     assert len(content(TABLES / name)) == len(lines) - 1
     assert (
@@ -79,7 +79,7 @@ def test_a_workbook_and_a_european_csv_read_as_the_original(name, tmp_path):
 @needs_shared
 def test_pad_ufes_is_grouped_by_patient_and_unmapped_labels_are_counted():
     table = TABLES / "PAD-UFES-20_metadata.csv"
-    assert len({row.group for row in read_table(table)}) == 1373
+    assert len({row.group for row in read_lines(table)}) == 1373
     flags = ["--map", "nev=nv", "--map", "MEL=mel", "--map", "S*="]
     assert "'BCC' (845), 'ACK' (730)." in locum("inspect", table, *flags, status=2).stderr
 
@@ -92,7 +92,7 @@ def test_clkms_study_file_reads_each_layout(tmp_path):
         table = write(tmp_path / sites[name].data, text)
         for file in files:
             write(table.parent / file)
-        return [(s.path.name, s.label) for s in sites[name].open(table).samples]
+        return [(s.path.name, s.label) for s in sites[name].open(table).rows]
 
     ph2 = (
         "||   Name || Histological Diagnosis || Clinical Diagnosis || Asymmetry | Streaks ||\n"
@@ -114,7 +114,7 @@ def test_clkms_study_file_reads_each_layout(tmp_path):
     found = samples("d7p", derm7pt, "../images/NEL/NEL026.JPG", "../images/NEL/Nel028.jpg")
     assert found == [("NEL026.JPG", "mel"), ("Nel028.jpg", "nv")]
     with pytest.raises(DataError, match=r"clinic, derm.*--image-column"):
-        open_dataset(tmp_path / sites["d7p"].data)
+        open_table(tmp_path / sites["d7p"].data)
 
     isic = (
         "isic_id,attribution,diagnosis_1,diagnosis_3,lesion_id,patient_id\n"
@@ -124,7 +124,7 @@ def test_clkms_study_file_reads_each_layout(tmp_path):
     found = samples("msk", isic, "ISIC_2.jpg", "ISIC_4_downsampled.jpg")
     assert found == [("ISIC_2.jpg", "mel"), ("ISIC_4_downsampled.jpg", "nv")]
     with pytest.raises(DataError, match=r"diagnosis_3.*--label-column"):
-        open_dataset(tmp_path / sites["msk"].data)
+        open_table(tmp_path / sites["msk"].data)
 
 
 def test_marks_that_are_in_doubt_are_refused(tmp_path):
@@ -136,7 +136,7 @@ def test_marks_that_are_in_doubt_are_refused(tmp_path):
 
 def test_a_number_finds_its_file_without_its_leading_zeros(tmp_path):
     write(tmp_path / "0007.png")
-    [sample] = open_dataset(write(tmp_path / "labels.csv", "image,label\n7,a")).samples
+    [sample] = open_table(write(tmp_path / "labels.csv", "image,label\n7,a")).rows
     assert sample.path.name == "0007.png"
 
 
@@ -161,5 +161,5 @@ def test_a_patient_is_found_through_a_merged_cell_or_the_lesion(tmp_path):
         workbook.active.append([cell or None for cell in cells.split(" ")])
     workbook.active.merge_cells("C2:C3")
     workbook.save(tmp_path / "t.xlsx")
-    groups = [row.group for row in read_table(tmp_path / "t.xlsx")]
+    groups = [row.group for row in read_lines(tmp_path / "t.xlsx")]
     assert groups == [*["patient P1"] * 3, "lesion L3"]

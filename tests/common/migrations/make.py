@@ -26,14 +26,14 @@ from safetensors.torch import load_file, save_file
 from locum import client  # noqa: F401  It switches off Flower's outside calls.
 from locum.cli.main import main
 from locum.client.adapt.refresh import refresh
-from locum.client.daemon.model_store import ModelStore
 from locum.client.data.identity import file_digest
 from locum.client.data.image_folder import scan
 from locum.client.data.labels import read_site_labels
 from locum.client.folder import SiteFolder
-from locum.common.data.datasets import open_dataset
+from locum.client.store.ledger import read_ledger
+from locum.client.store.models import ModelStore
+from locum.common.data.opening import open_table
 from locum.common.method import backbones
-from locum.common.protocol.ledger import read_ledger
 from locum.common.protocol.peers import read_peers
 from locum.export import Predictor
 from locum.server.folder import ServerFolder
@@ -176,7 +176,7 @@ def make_models():
     ):
         bundle = f"bundles/{name}.safetensors"
         locum(f"train {data} --config {config}.toml --out {bundle}")
-        images = {relative(s.path): s.split for s in open_dataset(Path(data)).samples}
+        images = {relative(s.path): s.split for s in open_table(Path(data)).rows}
         splits[bundle] = {"data": data, "images": images}
     common = "data/warm/images --site warm --no-cache --config study.toml"
     for name, flags in ADAPTATIONS.items():
@@ -357,7 +357,7 @@ def make_networks():
 
     torch.manual_seed(0)
     network = repeat_weights(timm.create_model("test_resnet", num_classes=len(CLASSES)))
-    samples = open_dataset(Path("data/source")).samples
+    samples = open_table(Path("data/source")).rows
     pixels = np.stack([Image.open(sample.path) for sample in samples])
     images = torch.tensor(pixels).permute(0, 3, 1, 2) / 127.5 - 1
     labels = torch.tensor([CLASSES.index(sample.label) for sample in samples])

@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 
-from locum.common.protocol.ledger import read_ledger
+from locum.client.store.ledger import read_ledger
 from locum.common.protocol.peers import read_peers
 from locum.server.deploy.registry import read_registry
 from locum.server.folder import ServerFolder

@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
+from locum.client.store.ledger import read_ledger
 from locum.common.model.loading import load_bundle, load_shared
-from locum.common.protocol.ledger import read_ledger
 from tests.deployment import MARKER
 
 pytestmark = pytest.mark.slow

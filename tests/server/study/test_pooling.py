@@ -12,9 +12,9 @@ from locum.client.data import image_folder
 from locum.client.federation import contributions
 from locum.client.federation.answers import answer
 from locum.client.federation.news import News
+from locum.client.store.ledger import read_ledger
 from locum.common.method.statistics import Statistics
 from locum.common.model.loading import load_bundle, load_shared
-from locum.common.protocol.ledger import read_ledger
 from locum.common.protocol.messages import encode
 from locum.common.protocol.noise import Budget
 from locum.common.protocol.summands import as_tensors, statistics_words

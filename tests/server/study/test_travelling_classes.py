@@ -6,7 +6,7 @@ import torch
 from locum.client.adapt import refresh
 from locum.client.data import image_folder
 from locum.client.federation.news import News
-from locum.common.data.datasets import open_dataset
+from locum.common.data.opening import open_table
 from locum.common.model.loading import load_bundle
 from locum.common.protocol.messages import encode
 from tests.hospitals import Killed
@@ -16,7 +16,7 @@ from tests.support import locum
 @pytest.fixture
 def show(sites):
     """The tiny source knows every kind of lesion, so another camera's stand in for a new class."""
-    images = [sample.path for sample in open_dataset(sites / "dim").samples[120:]]
+    images = [sample.path for sample in open_table(sites / "dim").rows[120:]]
 
     def give(study, site, name, start, count=10, **policy):
         listing = study.sites[site].root / "examples.txt"

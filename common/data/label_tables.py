@@ -1,44 +1,39 @@
 """Label tables, as publishers, spreadsheets and people save them."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from locum.common.data.cells import Lines, is_workbook, readings
 from locum.common.data.columns import COLUMN_NAMES, MAX_TITLE_ROWS, column_key
 from locum.common.data.errors import DataError
 from locum.common.data.layout import Layout
 from locum.common.data.mangling import BLANKS, restored
-from locum.common.data.splits import Split, parse_split
 from locum.common.data.text import MAX_CELLS, fold, id_key
 
-_MAX_ARMS = 4  # of a study
 _MARKED = re.compile(r"1([.,]0*)?(e\+?0+)?|true|yes|x")
 _UNMARKED = re.compile(r"0([.,]0*)?(e[+-]?\d+)?|false|no|")
 
 
-@dataclass(frozen=True)
-class Row:
+class Line(NamedTuple):
     """One line of a table. A cell that is blank, or has no column, is the empty string."""
 
-    line: int
-    image: str
+    number: int
     label: str
+    placeholder: str  # what stands in place of a label, such as "-" or "NA"
+    image: str
     group: str
+    patient: str
+    lesion: str
     split: str
-    lesion: str = ""
-    patient: str = ""
-    placeholder: str = ""  # what stands in place of a label, such as "-" or "NA"
 
-    @property
-    def group_key(self) -> str:
-        """The group, spelled one way."""
-        kind, _, name = self.group.partition(" ")
-        return kind and f"{kind} {id_key(name)}"
+
+_IDS = Line._fields[4:]
 
 
 @dataclass(frozen=True)
@@ -55,8 +50,8 @@ class _Header:
         return 1 + max([*self.columns.values(), *self.marks, *self.wanted])
 
 
-def read_table(path: Path, layout: Layout | None = None, doubts_groups: bool = True) -> list[Row]:
-    """The rows below the header, with their labels mapped. A label that is left out is blank."""
+def read_lines(path: Path, layout: Layout | None = None) -> list[Line]:
+    """Those below the header, with their labels mapped. A label that is left out is blank."""
     layout = layout or Layout()
     header, lines = _find_header(path, layout)
     body = list(lines)
@@ -66,52 +61,14 @@ def read_table(path: Path, layout: Layout | None = None, doubts_groups: bool = T
     marks = (fold(cells[i]) for _, cells in body for i in header.marks if i < len(cells))
     if any(mark and _UNMARKED.fullmatch(mark) for mark in marks):
         header = replace(header, has_zeros=True)
-    rows = _with_patients([row for line in body if (row := _row(*line, header, layout, path))])
-    if header.wanted and not rows:
+    found = list(_parsed(body, header, layout, path))
+    if header.wanted and not found:
         raise DataError(f"{path} has no row with the values {dict(layout.where)}.")
-    if doubts_groups and "group" in header.columns and not layout.group_column:
-        _check_groups(rows, header.cells[header.columns["group"]], path)
-    classes = layout.map_labels((row.label for row in rows if row.image and row.label), path)
-    return [replace(row, label=classes.get(row.label, "")) for row in rows]
-
-
-def row_splits(rows: list[Row], path: Path) -> dict[Row, Split | None]:
-    """Either every row has a split, or none has."""
-    splits = {row: parse_split(row.split) for row in rows}
-    if any(row.split for row in rows) and (odd := next((r for r in rows if not splits[r]), None)):
-        raise DataError(
-            f"{path}, line {odd.line}: the split is '{odd.split}'. Write train, val or test."
-        )
-    return splits
-
-
-def _check_groups(rows: list[Row], column: str, path: Path) -> None:
-    """A column called `group` may hold a study's arms, or lesions, and then parts a patient."""
-    cure = f"Name the patients' column with --group-column, or rename the column '{column}'."
-    firsts: dict[str, Row] = {}
-    for row in (row for row in rows if row.patient):
-        first = firsts.setdefault(id_key(row.patient), row)
-        if first.group_key != row.group_key:
-            raise DataError(
-                f"{path}, lines {first.line} and {row.line}: the patient {row.patient} is in two "
-                f"groups, and could land in two splits. {cure}"
-            )
-    groups = len({row.group_key for row in firsts.values()})
-    if 0 < groups <= min(_MAX_ARMS, len(firsts) // _MAX_ARMS):
-        raise DataError(
-            f"{path}: the column '{column}' puts {len(firsts)} patients in {groups} groups, so it "
-            f"seems to hold the arms of a study. {cure}"
-        )
-
-
-def _with_patients(rows: list[Row]) -> list[Row]:
-    """A row with no patient takes the one that its lesion has in other rows, if that is one."""
-    patients: dict[str, dict[str, str]] = defaultdict(dict)
-    for row in rows:
-        if row.lesion and row.group.startswith("patient "):
-            patients[f"lesion {id_key(row.lesion)}"][row.group_key] = row.group
-    known = {lesion: min(found.values()) for lesion, found in patients.items() if len(found) == 1}
-    return [replace(row, group=known.get(row.group_key, row.group)) for row in rows]
+    classes = layout.map_labels((line.label for line in found if line.image and line.label), path)
+    return [
+        line if (name := classes.get(line.label, "")) == line.label else line._replace(label=name)
+        for line in found
+    ]
 
 
 def _find_header(path: Path, layout: Layout) -> tuple[_Header, Lines]:
@@ -181,57 +138,66 @@ def _as_header(cells: list[str], layout: Layout, by_marks: bool, path: Path) -> 
     return _Header(cells, columns, marks, wanted)
 
 
-def _row(line: int, cells: list[str], header: _Header, layout: Layout, path: Path) -> Row | None:
-    if not any(cells) or cells == header.cells:
-        return None
-    if any(cells[len(header.cells) :]) and not is_workbook(path):
-        raise DataError(
-            f"{path}, line {line}: more cells than the header has. "
-            "Put quotes around a value that holds the separator."
-        )
-    cells = cells + [""] * (header.width - len(cells))
-    if any(id_key(cells[column]) != value for column, value in header.wanted.items()):
-        return None
-
-    def written(role: str) -> str:
-        return cells[header.columns[role]] if role in header.columns else ""
-
-    def cell(role: str) -> str:
-        if "\n" in (value := written(role)):
-            raise DataError(f"{path}, line {line}: the {role} spans lines. Is a quote unclosed?")
-        if role == "label" and layout.names(value):
-            return value
+def _parsed(
+    body: Iterable[tuple[int, list[str]]], header: _Header, layout: Layout, path: Path
+) -> Iterator[Line]:
+    image_of, label_of, *ids = (_reader(role, header, layout) for role in ("image", "label", *_IDS))
+    for number, cells in body:
+        if not any(cells) or cells == header.cells:
+            continue
         try:
-            return "" if fold(value) in BLANKS else restored(value, is_label=role == "label")
+            if any(cells[len(header.cells) :]) and not is_workbook(path):
+                raise ValueError(
+                    "more cells than the header has. "
+                    "Put quotes around a value that holds the separator."
+                )
+            cells = cells + [""] * (header.width - len(cells))
+            if any(id_key(cells[column]) != value for column, value in header.wanted.items()):
+                continue
+            image, label = image_of(cells), label_of(cells)
+            written = cells[header.columns["label"]] if "label" in header.columns else ""
+            if header.marks:
+                label = _marked(cells, header, layout) if image else ""
+            elif not written:
+                label = layout.unmarked or ""
+            yield Line(number, label, "" if label else written, image, *[of(cells) for of in ids])
         except ValueError as error:
-            column = header.cells[header.columns[role]]
-            raise DataError(f"{path}, line {line}: '{column}' holds '{value}', {error}.") from error
-
-    image, label = cell("image"), cell("label")
-    if header.marks:
-        label = _marked(cells, header, layout, f"{path}, line {line}") if image else ""
-    roles = ("group", "patient", "lesion")
-    group = next((f"{role} {cell(role)}" for role in roles if cell(role)), "")
-    placeholder = "" if label else written("label")
-    return Row(
-        line, image, label, group, cell("split"), cell("lesion"), cell("patient"), placeholder
-    )
+            raise DataError(f"{path}, line {number}: {error}") from error
 
 
-def _marked(cells: list[str], header: _Header, layout: Layout, place: str) -> str:
+def _reader(role: str, header: _Header, layout: Layout) -> Callable[[list[str]], str]:
+    """From a line's cells to the value of one column. Most values repeat, and are checked once."""
+    if (column := header.columns.get(role)) is None:
+        return lambda _: ""
+
+    @cache
+    def value(written: str) -> str:
+        if "\n" in written:
+            raise ValueError(f"the {role} spans lines. Is a quote unclosed?")
+        if role == "label" and layout.names(written):
+            return written
+        try:
+            return "" if fold(written) in BLANKS else restored(written, is_label=role == "label")
+        except ValueError as error:
+            raise ValueError(f"'{header.cells[column]}' holds '{written}', {error}.") from error
+
+    return lambda cells: value(cells[column])
+
+
+def _marked(cells: list[str], header: _Header, layout: Layout) -> str:
     """The name of the one column that has a mark."""
     values = {header.cells[column]: fold(cells[column]) for column in header.marks}
     marked = [name for name, value in values.items() if _MARKED.fullmatch(value)]
     for name, value in values.items():
         if name not in marked and not _UNMARKED.fullmatch(value):
-            raise DataError(
-                f"{place}: there is no label column, and '{name}' holds '{value[:40]}', not 0 or "
+            raise ValueError(
+                f"there is no label column, and '{name}' holds '{value[:40]}', not 0 or "
                 "1. --label-column may be repeated, for each class's column. "
                 + _advice([cell for cell in header.cells if cell])
             )
     if len(marked) > 1:
-        raise DataError(
-            f"{place}: both {marked[0]} and {marked[1]} are marked. If one is not a class, name "
+        raise ValueError(
+            f"both {marked[0]} and {marked[1]} are marked. If one is not a class, name "
             "each class's column with --label-column."
         )
     if marked:
@@ -239,10 +205,10 @@ def _marked(cells: list[str], header: _Header, layout: Layout, place: str) -> st
     if not any(values.values()) and (header.has_zeros or not layout.unmarked):
         return ""
     if layout.unmarked and header.has_zeros and not all(values.values()):
-        raise DataError(f"{place}: no class is marked, and a cell is empty. Fill it in.")
+        raise ValueError("no class is marked, and a cell is empty. Fill it in.")
     if layout.unmarked:
         return layout.unmarked
-    raise DataError(
-        f"{place}: none of {', '.join(values)} is marked. Name the class of such rows with "
+    raise ValueError(
+        f"none of {', '.join(values)} is marked. Name the class of such rows with "
         "--unmarked, or `unmarked` in the study file."
     )

@@ -4,10 +4,9 @@ Since a patient is in one contribution only, each contribution may use the whole
 """
 
 from datetime import datetime
-from pathlib import Path
 from typing import Self
 
-from locum.common.config import read_stored
+from locum.client.store.database import Store
 from locum.common.errors import LocumError
 from locum.common.protocol.noise import Budget
 from locum.common.protocol.secure_sum.terms import Hex16, Hex32, Parts
@@ -68,5 +67,5 @@ class Ledger(Record):
         return self.model_copy(update={"contributions": tuple(marked)})
 
 
-def read_ledger(path: Path) -> Ledger:
-    return read_stored(Ledger, path) if path.exists() else Ledger()
+def read_ledger(store: Store) -> Ledger:
+    return store.get("ledger", Ledger) or Ledger()

@@ -1,0 +1,79 @@
+"""All that a site's model is made from, gathered from its folders, its tables and its console."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from locum.client.adapt.knowledge import Knowledge
+from locum.client.adapt.unlabelled import MIN_IMAGES, TooFewImagesError
+from locum.client.data import image_folder
+from locum.client.data.feature_cache import Encoder, FeatureCache
+from locum.client.data.features import LabelledFeatures
+from locum.client.data.labels import SiteLabels, read_site_labels
+from locum.client.data.latest import Latest
+from locum.client.data.site_images import SiteImages
+from locum.client.folder import SiteFolder
+from locum.common.data.text import match_classes
+from locum.common.errors import InputError
+from locum.common.model.computing import choose_device
+from locum.common.model.shared import SharedModel
+from locum.common.system.digests import files_stamp
+
+_IMAGES = Latest[SiteImages]()
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """With a `fault` it holds the unlabelled images alone, which no table can spoil."""
+
+    encoder: Encoder
+    images: SiteImages
+    labels: SiteLabels = field(default_factory=SiteLabels)
+    teaching: LabelledFeatures = field(default_factory=LabelledFeatures)  # with the examples
+    held_out: LabelledFeatures = field(default_factory=LabelledFeatures)
+    case_mix: dict[str, float] | None = None
+    unreadable: int = 0  # held-out images
+    fault: str | None = None  # in the labels, the examples or the case mix
+
+    def known(self) -> list[object]:
+        """What the labels and the case mix say, so that saving a table again changes nothing."""
+        tables = self.teaching.table, self.held_out.table
+        return [*(sorted((r.digest, r.label, r.group) for r in t) for t in tables), self.case_mix]
+
+
+def gather(folder: SiteFolder, model: SharedModel, images: Sequence[Path]) -> Inputs:
+    """The cache forgets every image that is neither in `images` nor labelled."""
+    config = folder.config
+    model.extractor.to(choose_device(config.device))
+    cache, encoder = FeatureCache(folder.cache), Encoder.of(model)
+    # Apart from the labelled ones, so that not a bit of these features depends on a label.
+    if not folder.cache.exists():
+        _IMAGES.forget()
+    state = folder.cache, model.manifest.extractor_hash, encoder.key, files_stamp(*images)
+    own = _IMAGES.get(state, lambda: SiteImages(cache, encoder, images))
+    inputs, labelled = Inputs(encoder, own), list[Path]()
+    try:
+        labels = read_site_labels(folder, images, image_folder.scan_examples(folder))
+        labelled = labels.teaching.paths + labels.held_out.paths
+        classes = (*model.classes, *match_classes(config.new_classes, model.classes))
+        labels.check_classes(classes, config.labels)
+        features = cache.look_up(labelled, encoder)
+        held_out = LabelledFeatures.among(features, labels.held_out, classes)
+        # The same picture may have been saved twice, with other tags.
+        apart = {features.rows[path] for path in held_out.table.paths}
+        teaching = labels.teaching.where(lambda row: features.rows.get(row.path) not in apart)
+        taught = LabelledFeatures.among(features, teaching, classes)
+        Knowledge(config.case_mix, taught).shares(model)
+        unreadable = sum(path not in features.rows for path in labels.held_out.paths)
+        inputs = Inputs(encoder, own, labels, taught, held_out, config.case_mix, unreadable)
+    except (InputError, image_folder.ImagesUnavailableError, OSError) as error:
+        inputs = replace(inputs, fault=str(error))
+    cache.keep_only([*images, *labelled])
+    if len(own) < MIN_IMAGES:
+        raise TooFewImagesError(len(own), copies=len(own.digest_of) - len(own))
+    return inputs
+
+
+def key_of(*values: object) -> str:
+    return hashlib.sha256(ascii(values).encode()).hexdigest()

@@ -1,0 +1,94 @@
+"""The one place that decides whether a site's model is up to date, and makes it so."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+
+from locum.client.adapt import judging
+from locum.client.adapt.inputs import Inputs, gather, key_of
+from locum.client.adapt.kept_visit import visit_to
+from locum.client.adapt.knowledge import Knowledge
+from locum.client.adapt.received import Received, recall_received
+from locum.client.adapt.site_model import own_model
+from locum.client.adapt.stored_answers import as_numbers
+from locum.client.data.feature_cache import FeatureCache
+from locum.client.folder import SiteFolder
+from locum.client.store.adaptation import LastAdaptation, last_adaptation
+from locum.client.store.models import ModelStore
+from locum.common.model.bundle import Bundle
+from locum.common.model.loading import load_bundle
+from locum.common.protocol.summands import classes_digest
+
+log = logging.getLogger(__name__)
+
+LONGEST_WAIT = timedelta(days=1)  # of new images that are too few to start an adaptation
+
+
+@dataclass(frozen=True)
+class Reconciled:
+    received: Received
+    inputs: Inputs
+    model: Bundle  # the newest that takes the features of the received one
+
+
+def reconcile(folder: SiteFolder, images: Sequence[Path]) -> Reconciled | None:
+    """Adapt again if any input has changed. Nothing is sent, and a fault changes no model.
+
+    The caller holds `folder.adapting()`. The result is None until the server has visited.
+    """
+    if not (received := recall_received(folder)):
+        FeatureCache(folder.cache).keep_only(images)
+        return None
+    inputs, config, made = gather(folder, received.model, images), folder.config, None
+    key = key_of(received.key, inputs.known(), config.promote)
+    if not (inputs.fault or _is_current(folder, key, inputs)):
+        log.info("Adapting to %d images and %d labels", len(inputs.images), len(inputs.teaching))
+        made = _adapt(folder, received, inputs, key)
+    return Reconciled(received, inputs, made or _newest(folder, received.model))
+
+
+def _is_current(folder: SiteFolder, key: str, inputs: Inputs) -> bool:
+    """Only new images may wait, since a PACS sends them one by one."""
+    if not (last := last_adaptation(folder)) or last.key != key:
+        return False
+    before, now = folder.store.arrays("adaptation")["images"], as_numbers(inputs.images.digests)
+    may_wait = folder.config.readapt_after if datetime.now(UTC) - last.time < LONGEST_WAIT else 1
+    return bool(np.isin(before, now).all()) and len(now) - len(before) < may_wait
+
+
+def _adapt(folder: SiteFolder, received: Received, inputs: Inputs, key: str) -> Bundle | None:
+    """The model that was stored, if one was."""
+    last, orders = last_adaptation(folder), received.orders
+    knowledge = Knowledge(
+        inputs.case_mix,
+        inputs.teaching,
+        inputs.held_out,
+        received.own_part,
+        order=last.classes if last else (),
+    )
+    outcome = own_model(visit_to(folder, received, inputs), inputs.images.sample, knowledge, orders)
+    for warning in outcome.report.warnings:
+        log.warning("%s", warning)
+    if reason := outcome.report.rejected:
+        log.warning("The adaptation is rejected: %s.", reason)
+    stored, kept = None, last.model_dump(include={"classes", "offered"}) if last else {}
+    # A site with no adapted model gets the received one, which only a person can put into use.
+    if outcome.model or all(version.rejected for version in ModelStore(folder).index().versions):
+        model = outcome.model or received.model
+        stored = judging.publish(folder, model, received.model, inputs, outcome.report)
+        stored.store(folder.adapted)
+    if outcome.model:
+        offered = classes_digest(outcome.model.offered(orders.sap.min_guide_images))
+        kept = {"classes": outcome.model.classes, "offered": offered}
+    record = LastAdaptation(key=key, time=datetime.now(UTC), rejected=reason, **kept)
+    folder.store.put("adaptation", record, {"images": as_numbers(inputs.images.digests)})
+    return stored
+
+
+def _newest(folder: SiteFolder, received: Bundle) -> Bundle:
+    own = load_bundle(folder.adapted) if folder.adapted.exists() else received
+    return own if own.manifest.extractor_hash == received.manifest.extractor_hash else received

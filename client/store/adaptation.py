@@ -1,0 +1,19 @@
+"""The record of a site's last adaptation. It needs no torch, so that `status` is quick."""
+
+from datetime import datetime
+
+from locum.client.folder import SiteFolder
+from locum.common.record import Record
+
+
+class LastAdaptation(Record):
+    format_version: int = 1
+    key: str  # of all its inputs but the unlabelled images, whose marks are stored beside it
+    time: datetime
+    rejected: str | None = None  # the guard's reason
+    classes: tuple[str, ...] = ()
+    offered: str | None = None  # a digest of the classes that could leave
+
+
+def last_adaptation(folder: SiteFolder) -> LastAdaptation | None:
+    return folder.store.get("adaptation", LastAdaptation)

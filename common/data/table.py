@@ -1,0 +1,156 @@
+"""The one description of a set of images: a row for each, with its label, patient and split."""
+
+import hashlib
+import logging
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import numpy as np
+
+from locum.common.data.errors import DataError, ImageError
+from locum.common.data.form import Form
+from locum.common.data.images import ImageLike, Pixels, read_images
+from locum.common.data.splits import Split, SplitRule
+from locum.common.data.text import fold, match_classes
+from locum.common.system.progress import track
+
+if TYPE_CHECKING:
+    from locum.common.data.label_tables import Line
+
+log = logging.getLogger(__name__)
+
+
+class Row(NamedTuple):
+    """One image. What is not known is the empty string."""
+
+    path: Path  # An image in memory is called `<image 0>`.
+    label: str = ""
+    patient: str = ""  # as `id_key` spells it, whichever column, list or DICOM tag named them
+    lesion: str = ""
+    split: Split | None = None  # None for an image that is in no split
+    digest: str = ""  # of its pixels, once they have been read
+    line: "Line | None" = None  # of the label table, as it was written
+    picture: ImageLike | None = None  # of an image in memory
+
+    @property
+    def image(self) -> ImageLike:
+        return self.path if self.picture is None else self.picture
+
+    @property
+    def group(self) -> str:
+        """What stays in one split, and counts once in an interval."""
+        return self.patient or self.lesion or self.digest or os.fspath(self.path)
+
+
+@dataclass(frozen=True)
+class ImageTable:
+    rows: Sequence[Row] = ()
+    origin: Path | None = None  # the folder or the label table
+    roots: Sequence[Path] = ()  # the folders from which its images are named
+    has_own_splits: bool = False  # or else they were drawn
+    split_rule: SplitRule = "by patient"
+    straddling: Sequence[str] = ()  # the groups to which the data gave several splits
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self.rows)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def paths(self) -> list[Path]:
+        return [row.path for row in self]
+
+    @property
+    def labels(self) -> list[str]:
+        return [row.label for row in self]
+
+    @property
+    def groups(self) -> list[str]:
+        return [row.group for row in self]
+
+    @property
+    def digests(self) -> list[str]:
+        return [row.digest for row in self]
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(sorted(set(self.labels) - {""}, key=fold))
+
+    @property
+    def name(self) -> str:
+        """For the start of a message."""
+        return str(self.origin or "The data")
+
+    @property
+    def splitting(self) -> str:
+        """Where the splits come from, as a sentence."""
+        if self.has_own_splits:
+            return "The splits are the data's own."
+        if any(row.patient or row.lesion for row in self):
+            return "The splits are drawn by patient or lesion."
+        return "The splits are drawn by image, since no patient or lesion is named."
+
+    def having(self, rows: Iterable[Row]) -> Self:
+        return replace(self, rows=tuple(rows))
+
+    def at(self, places: Iterable[int]) -> Self:
+        return self.having(self.rows[place] for place in places)
+
+    def where(self, is_kept: Callable[[Row], object]) -> Self:
+        return self.having(filter(is_kept, self))
+
+    def split(self, name: str) -> Self:
+        """The rows of 'train', 'val', 'test' or 'all'."""
+        return self.where(lambda row: name in ("all", row.split))
+
+    def without(self, classes: Iterable[str]) -> Self:
+        dropped = set(map(fold, classes))
+        if odd := dropped - set(map(fold, self.classes)):
+            raise DataError(f"{self.name} has no class '{min(odd)}' to withhold.")
+        return self.where(lambda row: fold(row.label) not in dropped)
+
+    def spelled_as(self, classes: Sequence[str]) -> Self:
+        """With each label spelled as a model spells it, if the model has that class."""
+        pairs = zip(self, match_classes(self.labels, classes), strict=True)
+        return self.having(r if r.label == name else r._replace(label=name) for r, name in pairs)
+
+    def foreign_labels(self, classes: Sequence[str]) -> str:
+        """Those that are none of `classes`, with their counts, for a message."""
+        counts = Counter(filter(None, match_classes(self.labels, classes)))
+        return ", ".join(f"{name} ({n})" for name, n in counts.most_common() if name not in classes)
+
+    def gaps(self) -> list[str]:
+        """A sentence for each class that has no training image, or no validation image.
+
+        Nothing is moved to fill a gap, since it would have to move back when the class grows.
+        """
+        present = {(row.label, row.split) for row in self}
+        return [
+            f"The class '{name}' has no {purpose} image. Add images of other patients, or choose "
+            "the splits yourself in a column called split."
+            for name in self.classes
+            for split, purpose in (("train", "training"), ("val", "validation"))
+            if (name, split) not in present
+        ]
+
+    def read(self, form: Form, title: str) -> tuple[Self, Pixels]:
+        """The readable rows with their digests, and their pixels. The others are logged."""
+        pixels, rows = np.empty((len(self), form.size, form.size, 3), np.uint8), list[Row]()
+        images: Iterable[Pixels | ImageError] = read_images((row.image for row in self), form)
+        for image, row in zip(track(images, title, len(self)), self, strict=True):
+            if isinstance(image, ImageError):
+                log.warning("Left out %s", ImageError(row.path, image.cause))
+            else:
+                pixels[len(rows)] = image
+                rows.append(row._replace(digest=image_digest(image)))
+        return self.having(rows), pixels[: len(rows)]
+
+
+def image_digest(pixels: Pixels) -> str:
+    """Of the pixels as a model takes them, so a file's name, folder and tags do not count."""
+    return hashlib.sha256(pixels.tobytes()).hexdigest()

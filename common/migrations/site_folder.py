@@ -1,0 +1,245 @@
+"""A site's folder of 0.1.0 or 0.2.0, whose many files become one store.
+
+A kill at any point loses nothing. The settings change first, so that an earlier Locum refuses
+the folder. The store then appears whole, and only after that are the old files deleted.
+"""
+
+import json
+import os
+import re
+import shutil
+import sqlite3
+import tomllib
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+from safetensors import safe_open
+from safetensors.numpy import save
+
+from locum.common.data.text import read_text
+from locum.common.errors import InputError, LocumError
+from locum.common.migrations.records import EARLIER_FLOOR, without_removed_settings
+from locum.common.system.files import replacing, write_file
+from locum.common.system.state_folders import FolderInUseError, exclusive
+
+# The triggers keep the counts, so that saving a label never has to go through the others.
+SCHEMA = """
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS records (name TEXT PRIMARY KEY, json TEXT NOT NULL, arrays BLOB);
+CREATE TABLE IF NOT EXISTS labels (
+    id INTEGER PRIMARY KEY, time TEXT NOT NULL, who TEXT NOT NULL, image TEXT NOT NULL,
+    content TEXT NOT NULL, label TEXT NOT NULL, undone TEXT
+);
+CREATE INDEX IF NOT EXISTS by_image ON labels (image);
+CREATE INDEX IF NOT EXISTS by_person ON labels (who, id) WHERE undone IS NULL;
+CREATE TABLE IF NOT EXISTS tallies (
+    who TEXT, label TEXT, given INTEGER, undone INTEGER, PRIMARY KEY (who, label)
+);
+CREATE TRIGGER IF NOT EXISTS giving AFTER INSERT ON labels BEGIN
+    INSERT INTO tallies VALUES (new.who, new.label, 1, 0)
+    ON CONFLICT (who, label) DO UPDATE SET given = given + 1;
+END;
+CREATE TRIGGER IF NOT EXISTS undoing AFTER UPDATE OF undone ON labels BEGIN
+    UPDATE tallies SET undone = undone + 1 WHERE (who, label) = (new.who, new.label);
+END;
+COMMIT;
+"""
+
+# The cache goes too. It did not note which images are blank, and some were read wrongly.
+_FILES = (
+    *("sums", "ledger.json", "labels.jsonl", "labels.lock", "held-out.json", "cache.sqlite"),
+    *("adapted.json", "adaptation.json", "visit.safetensors", "survey.json", "arrivals.npz"),
+    *("models/index.*", "models/*.*.json", "models/*.txt", "models/*.md", "models/*.safetensors"),
+)
+_SIGNS = ("sums", "ledger.json", "labels.jsonl", "held-out.json", "adapted.json", "models")
+
+Json = dict[str, Any]
+Stored = tuple[str, Json, dict[str, Any]]  # a record's name, its fields and its arrays
+
+
+def migrate_site_folder(root: Path) -> None:
+    store, marker = root / "site.sqlite", root / "migrating"
+
+    def is_old() -> bool:
+        return not store.exists() and any((root / name).exists() for name in _SIGNS)
+
+    if is_old():
+        try:
+            with exclusive(root, wait=10):
+                if is_old():
+                    write_file(marker, "")
+                    _migrate(root, store)
+        except FolderInUseError as error:
+            if is_old():
+                message = f"An earlier Locum is running on {root}. Stop it, and start this one."
+                raise InputError(message) from error
+    if store.exists() and marker.exists():
+        for path in (path for pattern in _FILES for path in root.glob(pattern)):
+            shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(True)
+        marker.unlink(missing_ok=True)
+
+
+def _migrate(root: Path, store: Path) -> None:
+    records = [*_sums(root), *_adaptation(root), *_models(root), *_images(root)]
+    entries = list(_journal(root / "labels.jsonl"))
+    _raise_version(root / "site.toml")
+    try:
+        with replacing(store) as scratch, closing(sqlite3.connect(scratch)) as database, database:
+            database.executescript(f"PRAGMA journal_mode = OFF; {SCHEMA}")
+            for name, fields, arrays in records:
+                row = name, json.dumps(fields), save(arrays) if arrays else None
+                database.execute("INSERT INTO records VALUES (?, ?, ?)", row)
+            for number, entry in enumerate(entries, 1):
+                if entry["action"] == "undo":
+                    undoing = "UPDATE labels SET undone = ? WHERE id = ? AND undone IS NULL"
+                    database.execute(undoing, (entry["time"], entry["undoes"]))
+                else:
+                    cells = (entry[key] for key in ("time", "who", "image", "content", "label"))
+                    database.execute(
+                        "INSERT INTO labels VALUES (?,?,?,?,?,?,NULL)", (number, *cells)
+                    )
+            _hand_over(scratch, root)
+    except sqlite3.Error as error:
+        raise LocumError(f"Cannot write {store}: {error}. Nothing is lost.") from error
+
+
+def _raise_version(settings: Path) -> None:
+    """The user's comments stay. The site goes on drawing its held-out patients as it did."""
+    if not settings.exists():
+        return
+    text = read_text(settings)
+    with suppress(tomllib.TOMLDecodeError):
+        if "split_rule" in tomllib.loads(text):
+            return
+    text = re.sub(r"(?m)^format_version\s*=.*\n", "", text)
+    write_file(settings, f'format_version = 2\nsplit_rule = "hashed"\n{text}')
+    _hand_over(settings, settings.parent)
+
+
+def _hand_over(path: Path, root: Path) -> None:
+    """The first command after an upgrade may be an administrator's `sudo locum site status`."""
+    if os.geteuid() == 0:
+        os.chown(path, root.stat().st_uid, root.stat().st_gid)
+
+
+def _journal(path: Path) -> Iterator[Json]:
+    """A last line that is cut short was never acknowledged."""
+    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    return (_parsed(line, f"Line {n} of {path}") for n, line in enumerate(lines, 1))
+
+
+def _sums(root: Path) -> Iterator[Stored]:
+    if ledger := _json(root / "ledger.json"):
+        yield (
+            "ledger",
+            ledger | {"contributions": list(map(_respelled, ledger["contributions"]))},
+            {},
+        )
+    for name in ("attempt", "last round"):
+        if fields := _json(root / "sums" / f"{name.replace(' ', '-')}.json"):
+            yield name, fields, {}
+    for path in root.glob("sums/*.safetensors"):
+        if path.stem != "own-part":
+            header, arrays = _tensors(path)
+            yield f"summand {path.stem}", header | {"origin": _respelled(header["origin"])}, arrays
+
+
+def _adaptation(root: Path) -> Iterator[Stored]:
+    if not (last := _json(root / "adapted.json")):
+        return
+    path = root / "sums/own-part.safetensors"
+    part, arrays = _tensors(path) if path.exists() else ({}, {})
+    yield (
+        "received",
+        part | {"format_version": 1, "orders": without_removed_settings(last["orders"])},
+        arrays,
+    )
+    rejected = (_json(root / "adaptation.json", is_needed=False) or {}).get("rejected")
+    fields = {"format_version": 1, "key": "", "time": 0, "rejected": rejected}
+    yield "adaptation", fields | {k: last[k] for k in ("classes", "offered") if k in last}, {}
+
+
+def _models(root: Path) -> Iterator[Stored]:
+    if not (index := _json(root / "models/index.json")):
+        return
+    last = _json(root / "adapted.json") or {}
+    for version in index["versions"]:
+        name, start = f"model {version['number']}", root / "models" / str(version["number"])
+        caution, standing = version.pop("caution", None), version.get("standing") or ""
+        version["objection"] = version.get("objection") or caution
+        version["was_used"] = version["number"] in index["used"]
+        measured = re.match(r"Validat\w+( failed| was inconclusive)? (at .*)", standing)
+        version["standing"] = f"Measured {measured[2]}" if measured else None
+        comparison = _json(start.with_suffix(".comparison.json"), is_needed=False)
+        if (
+            comparison
+            and min(comparison["figures"]["candidate"]["metrics"]["counts"].values())
+            >= EARLIER_FLOOR
+        ):
+            yield f"{name} comparison", comparison, {}
+        with suppress(InputError):  # Its ONNX file has the rest, and 0.1.0 kept only that.
+            yield f"{name} manifest", _tensors(start.with_suffix(".answers.safetensors"))[0], {}
+        listed = start.with_suffix(".images.txt")
+        marks = listed.read_text().split() if listed.exists() else last.get("images", [])
+        seen = np.array([int(mark[:16], 16) for mark in marks], np.uint64)
+        yield f"{name} saw", {"format_version": 1}, {"images": seen}
+    newest = max((version["number"] for version in index["versions"]), default=None)
+    yield "models", index | {"newest": newest}, {}
+
+
+def _images(root: Path) -> Iterator[Stored]:
+    if held := _json(root / "held-out.json", is_needed=False):
+        withheld = set(held["withheld"])
+        rows = [
+            {
+                "path": path,
+                "label": held["scored"].get(path, ""),
+                "lesion" if kind == "lesion" else "patient": name,
+                "is_withheld": path in withheld,
+            }
+            for path in dict.fromkeys([*held["withheld"], *held["patients"]])
+            for kind, _, name in [held["patients"].get(path, "").partition(" ")]
+        ]
+        yield "held out", {"format_version": 1, "rows": rows}, {}
+    if survey := _json(root / "survey.json", is_needed=False):
+        arrays = {}
+        with suppress(OSError, BadZipFile, EOFError), np.load(root / "arrivals.npz") as kept:
+            arrays = {"images": kept["images"], "arrivals": kept["times"]}
+        yield "survey", survey, arrays
+
+
+def _respelled(contribution: Json) -> Json:
+    """'group 17' and 'patient 17' are the patient '17'. A lone image goes by its digest."""
+    if "patients" not in contribution:
+        return contribution
+    return contribution | {"patients": [p.partition(" ")[2] for p in contribution["patients"]]}
+
+
+def _json(path: Path, is_needed: bool = True) -> Json | None:
+    """A damaged file stops the migration, unless the site can make it anew."""
+    try:
+        return _parsed(path.read_bytes(), path) if path.exists() else None
+    except InputError:
+        if is_needed:
+            raise
+        return None
+
+
+def _parsed(text: bytes | str, origin: object) -> Json:
+    try:
+        return dict(json.loads(text))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{origin} is damaged. Restore it from a backup.") from error
+
+
+def _tensors(path: Path) -> tuple[Json, dict[str, Any]]:
+    try:
+        with safe_open(path, "numpy") as file:
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            return _parsed(file.metadata()["locum"], path), arrays
+    except Exception as error:  # safetensors raises several kinds.
+        raise InputError(f"{path} is damaged. Restore it from a backup.") from error
