@@ -16,6 +16,7 @@ from locum.common.data.images import decode
 from locum.common.data.sheets import as_line
 from locum.common.model.manifest import NOTICE
 from locum.export.predictor import Prediction, Predictor
+from locum.export.service.memory import BUDGET
 from locum.export.service.protocol import MAX_REQUEST_BYTES, find_model
 from locum.export.tables import as_row
 
@@ -55,6 +56,7 @@ async def _predict(request: Request) -> Response:
     predictor, content = request.app.state.live.predictor, await request.body()
     name = Path(request.query_params.get("name", "image"))
 
+    @BUDGET.decoding(content)
     def answer() -> Response:
         result = predictor.predict_one(name, content)
         row, preview = as_row(predictor, result), None
@@ -78,8 +80,9 @@ async def _predict(request: Request) -> Response:
 async def _heat_map(request: Request) -> Response:
     live, asked = request.app.state.live, request.query_params
     predictor = find_model(live, live.name, asked.get("version", ""))
-    arguments = "the image", asked.get("class", ""), await request.body()
-    image = await run_in_threadpool(predictor.heat_map, *arguments)
+    content = await request.body()
+    draw = BUDGET.decoding(content)(predictor.heat_map)
+    image = await run_in_threadpool(draw, "the image", asked.get("class", ""), content)
     return JSONResponse({"image": _data_url(image)})
 
 

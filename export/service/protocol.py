@@ -13,11 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from locum.common.data.errors import ImageError
+from locum.common.data.form import Form
 from locum.common.data.images import Pixels, read_image
 from locum.common.web.access import RefusalError
 from locum.export.predictor import Predictor
 from locum.export.runtime import INPUT
 from locum.export.service.live import LiveModel
+from locum.export.service.memory import BUDGET
 
 MAX_REQUEST_BYTES = 64 * 2**20
 MAX_BATCH = 64
@@ -121,14 +123,18 @@ def _images(given: Input, predictor: Predictor) -> Sequence[Pixels] | Pixels:
         files = _unpack(content) if isinstance(content, bytes) else content
         if len(files) != shape[0]:
             raise RefusalError(f"The data does not fill the shape {shape}.")
-        try:
-            form = predictor.manifest.form
-            return [read_image(Path(f"file {n}"), form, file) for n, file in enumerate(files, 1)]
-        except ImageError as error:
-            raise RefusalError(f"{error}.") from error
+        return [_read(n, file, predictor.manifest.form) for n, file in enumerate(files, 1)]
     raise RefusalError(
         f"Send '{INPUT}' as UINT8 [N, {size}, {size}, 3], or '{FILES}' as BYTES [N]."
     )
+
+
+def _read(number: int, content: bytes, form: Form) -> Pixels:
+    try:
+        with BUDGET.decoding(content):
+            return read_image(Path(f"file {number}"), form, content)
+    except ImageError as error:
+        raise RefusalError(f"{error}.") from error
 
 
 def _unpack(raw: bytes) -> list[bytes]:

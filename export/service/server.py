@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from locum.common.system.addresses import with_port
 from locum.common.web.server import Certificate, WebServer
-from locum.export.service import page, rest
+from locum.export.service import memory, page, rest
 from locum.export.service.live import LiveModel
 from locum.export.service.protocol import MAX_REQUEST_BYTES
 
@@ -19,6 +19,7 @@ def serve(
     certificate: Certificate | None,
 ) -> None:
     """Until interrupted. `ports` are HTTP's and gRPC's, and 0 takes a free one."""
+    memory.return_freed_memory()
     with web_server(live, host, ports[0], token, certificate) as web:
         # Its message types clash with tritonclient's, so only a process that serves may load them.
         from locum.export.service import rpc

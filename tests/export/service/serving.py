@@ -37,7 +37,12 @@ def running(model, *flags, prelude=""):
                 with _client(url) as client:
                     port = client.base_url.port
                     yield SimpleNamespace(
-                        url=url, port=port, http=f"127.0.0.1:{port}", grpc=grpc, client=client
+                        url=url,
+                        port=port,
+                        http=f"127.0.0.1:{port}",
+                        grpc=grpc,
+                        client=client,
+                        pid=process.pid,
                     )
             finally:
                 process.send_signal(signal.SIGINT)
