@@ -56,7 +56,7 @@ def import_(
         classes: In the order of the outputs, or a text file with one to a line.
         out: Where to write the bundle.
         trained_mix: The rough shares in which its training saw the classes, as in nv=80,mel=20
-            (default: equal).
+            (default: estimated from DATA).
     """
     from locum import importing
     from locum.client.data.case_mix import parse_case_mix
