@@ -18,10 +18,10 @@ from locum.export.predictor import Predictor
 _PATIENCE_SECONDS = 20
 _MAX_MODEL_BYTES = 2**31  # which is protobuf's own limit
 _NEW_LINK = "Get a new link from `locum site deliver`."
-_REFUSALS: dict[int, str] = {
-    HTTPStatus.UNAUTHORIZED: f"no longer accepts this workstation's link. {_NEW_LINK}",
-    HTTPStatus.NOT_FOUND: "has no model in use yet.",
-}
+
+
+class NoModelError(LocumError):
+    """The site answers and accepts the link, but has put no model into use."""
 
 
 class SiteFollower:
@@ -78,9 +78,14 @@ class SiteFollower:
             with closing(connection):
                 connection.request("GET", MODEL_PATH, headers=headers)
                 reply = connection.getresponse()
+                if reply.status == HTTPStatus.NOT_FOUND:
+                    raise NoModelError(f"{self._site} has no model in use yet.")
+                if reply.status == HTTPStatus.UNAUTHORIZED:
+                    raise LocumError(
+                        f"{self._site} no longer accepts this workstation's link. {_NEW_LINK}"
+                    )
                 if reply.status not in (HTTPStatus.OK, HTTPStatus.NOT_MODIFIED):
-                    cause = _REFUSALS.get(reply.status, f"answered with error {reply.status}.")
-                    raise LocumError(f"{self._site} {cause}")
+                    raise LocumError(f"{self._site} answered with error {reply.status}.")
                 if reply.length is None or reply.length > _MAX_MODEL_BYTES:
                     raise LocumError(f"{self._site} offered a file that is too large for a model.")
                 return reply.getheader("ETag", ""), reply.read()

@@ -2,11 +2,12 @@
 
 import logging
 import threading
+import time
 from pathlib import Path
 
 from locum.common.errors import LocumError
 from locum.common.system.digests import stamp
-from locum.export.delivery import SiteFollower
+from locum.export.delivery import NoModelError, SiteFollower
 from locum.export.predictor import Predictor
 
 log = logging.getLogger(__name__)
@@ -23,7 +24,7 @@ class LiveModel:
         self._site = link and SiteFollower(link, path, provider)
         self._site_problem = self._file_problem = ""
         if self._site and not path.exists():
-            self._site.fetch()
+            self._wait_for_model(self._site)
         elif self._site:
             self._ask_site(self._site)
         self._stamp = self._look()
@@ -50,6 +51,17 @@ class LiveModel:
                 self._file_problem = ""
                 log.info("Now serving model %s", self.predictor.version)
 
+    def _wait_for_model(self, site: SiteFollower) -> None:
+        """A wrong link fails at once. Once the site has answered, no outage ends the wait."""
+        try:
+            site.fetch()
+        except NoModelError as error:
+            log.warning("%s Waiting for its first one.", error)
+            self._site_problem = str(error)
+        while not self._path.exists():
+            time.sleep(SITE_SECONDS)
+            self._ask_site(site)
+
     def _follow_site(self, site: SiteFollower, stop: threading.Event) -> None:
         while not stop.wait(SITE_SECONDS):
             self._ask_site(site)
@@ -60,7 +72,7 @@ class LiveModel:
             site.fetch()
         except Exception as error:  # Whatever is wrong with the site, the service goes on.
             if _cause(error) != self._site_problem:
-                log.warning("%s The model here stays as it is.", _cause(error))
+                log.warning("%s Locum keeps what it has, and asks again.", _cause(error))
             self._site_problem = _cause(error)
         else:
             if self._site_problem:

@@ -2,6 +2,7 @@
 
 import json
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 
 import pytest
@@ -14,6 +15,7 @@ from locum.client.folder import SiteFolder
 from locum.common.errors import LocumError
 from locum.common.system.files import write_file
 from locum.export.delivery import SiteFollower
+from locum.export.service.live import LiveModel
 from tests.export import colours
 from tests.export.service.serving import eventually, serving
 
@@ -59,6 +61,24 @@ def test_a_workstation_follows_promotions_and_rollbacks_and_outlasts_its_site(si
         assert service.client.post("api/predict", content=colours.picture(colours.RED)).is_success
     assert list(model.parent.iterdir()) == [model]
     assert model.read_bytes() == OLD
+
+
+def test_a_workstation_waits_for_its_sites_first_model(site, link, tmp_path, caplog):
+    model = tmp_path / "model.onnx"
+    with pytest.raises(LocumError, match="cannot be reached"):
+        LiveModel(model, None, link)
+    with ThreadPoolExecutor() as pool:
+        try:
+            with delivery.delivering(site):
+                starting = pool.submit(LiveModel, model, None, link)
+                eventually(lambda: "no model in use yet" in caplog.text)
+            eventually(lambda: "cannot be reached" in caplog.text)
+            promote(site, NEW)
+            with delivery.delivering(site):
+                live = starting.result(60)
+        finally:
+            model.touch()  # which ends the wait, whatever went wrong
+    assert (live.predictor.manifest.intended_use, live.problem) == ("newer", "")
 
 
 def test_fetch_mends_a_damaged_copy_and_destroys_nothing(site, link, model_file, capsys):
