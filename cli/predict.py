@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from locum.cli.flags import Provider
-from locum.cli.printing import print_predictions
 from locum.common.errors import InputError
 from locum.common.system.extras import require
 
@@ -40,6 +39,7 @@ def predict(
     """
     # NumPy has no matrix to multiply here, yet would start a spinning thread on every core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.umask(0o077)  # All that it writes derives from patients.
 
     from locum.common.data.folders import expand
     from locum.common.data.outputs import check_outputs
@@ -67,7 +67,7 @@ def predict(
     results = _with_extras(results, predictor, heat_maps, dicom_out, counts, warns=bool(out))
 
     if not out:
-        print_predictions(predictor.manifest, results)
+        sys.stdout.writelines(tables.text_lines(predictor, results))
     elif str(out) == "-":
         sys.stdout.writelines(tables.json_lines(predictor, results))
     else:
@@ -76,6 +76,15 @@ def predict(
     for kind, folder in (("heat maps", heat_maps), ("reports", dicom_out)):
         if folder:
             log.info("Wrote %d %s to %s", counts[kind], kind, folder)
+    if counts["foreign"]:
+        log.warning(
+            "Not classified, and in need of review: %d of %d images. They seem to be of another "
+            "kind than the model knows, which does not mean that they are normal.",
+            counts["foreign"],
+            counts["rows"],
+        )
+        if not predictor.manifest.adapted_to:
+            log.warning("If only their camera is new to it, adapt the model with `locum adapt`.")
     manifest = predictor.manifest
     log.info("Model %s. %s", predictor.version, manifest.standing)
     for name, alert in manifest.alerts.items():
@@ -110,5 +119,5 @@ def _with_extras(
             result = replace(result, error=error.cause)
         if result.error and warns:
             log.warning("%s: %s", result.path, result.error)
-        counts.update(rows=1, failures=bool(result.error))
+        counts.update(rows=1, failures=bool(result.error), foreign=result.foreign)
         yield result

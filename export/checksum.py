@@ -9,6 +9,8 @@ from pathlib import Path
 
 from locum.common.errors import InputError
 
+PRODUCER = "locum"  # A file that names this producer was written with a checksum.
+
 # In protobuf: ModelProto.metadata_props, 80 bytes long; its key, 12; then its value, 64.
 _ENTRY = b"\x72\x50" + b"\x0a\x0clocum.sha256" + b"\x12\x40"
 # Another program may have added entries after ours, which is a change like any other.
@@ -27,16 +29,20 @@ def write_sealed(path: Path, *parts: bytes) -> str:
     return digest.hexdigest()
 
 
-def verified_digest(content: bytes, origin: Path | str) -> str:
-    """The SHA-256 of the whole file. A file of Locum 0.1 has no checksum, and passes."""
+def verified_digest(content: bytes, origin: Path | str) -> tuple[str, bool]:
+    """The SHA-256 of the whole file, and whether it has a checksum. A wrong one is refused."""
     start = content.rfind(_ENTRY, -_SEARCHED)
     if start < 0:
-        return hashlib.sha256(content).hexdigest()
+        return hashlib.sha256(content).hexdigest(), False
     digest = hashlib.sha256(memoryview(content)[:start])
     if content[start:] != _ENTRY + digest.hexdigest().encode():
-        raise InputError(
-            f"{origin} was damaged or changed after it was exported: its checksum does not match. "
-            "Copy it again, or export it again."
-        )
+        raise damaged(origin, "does not match")
     digest.update(content[start:])
-    return digest.hexdigest()
+    return digest.hexdigest(), True
+
+
+def damaged(origin: Path | str, fault: str) -> InputError:
+    return InputError(
+        f"{origin} was damaged or changed after it was exported: its checksum {fault}. "
+        "Copy it again, or export it again."
+    )

@@ -12,6 +12,8 @@ from locum.export.predictor import Prediction, Predictor
 
 def write_heat_maps(folder: Path, predictor: Predictor, result: Prediction) -> int:
     """One for the prediction and one for each alert. Returns how many."""
+    if result.foreign:
+        return 0
     names = dict.fromkeys(filter(None, (result.prediction, *result.alerts)))
     for name in names:
         # Images in different folders often share a name.

@@ -1,10 +1,11 @@
 """The workstation's predictor, which needs no torch."""
 
+import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,11 +32,26 @@ File = str | os.PathLike[str]
 # A distance of 1 holds 95% of the site's own images. Beyond this lie blanks, noise and pictures
 # of another kind.
 FOREIGN_DISTANCE = 1.5
+# The same for a model that no site has adapted. Its 1 holds only the source's cameras, and another
+# camera lies farther out. docs/workstation.md says how it was chosen.
+_UNADAPTED_FOREIGN_DISTANCE = 3.0
+NOT_CLASSIFIED = "not classified: needs review"
+
+
+class _NoProbabilities(dict[str, float]):
+    """It is empty, yet a program that looks a class up in every result gets NaN, and goes on."""
+
+    def __missing__(self, name: str) -> float:
+        return math.nan
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """The result for one image. When it could not be read, only `path` and `error` are set."""
+    """The result for one image. When it could not be read, only `path` and `error` are set.
+
+    A `foreign` picture has no class, probability or alert. Its `prediction` is the text
+    "not classified: needs review", and its `confidence` is NaN.
+    """
 
     path: Path  # for an image in memory, its place in the list, as `<image 0>`
     prediction: str | None = None
@@ -48,23 +64,33 @@ class Prediction:
 
 
 class Predictor:
-    """Runs a model that `locum export` wrote. Threads may share one."""
+    """Runs a model that `locum export` wrote. Threads may share one, and it can be pickled."""
 
     def __init__(self, model: File, provider: str | None = None) -> None:
         path = Path(model)
         if not path.is_file():
             raise InputError(f"{path} does not exist, or is not a file.")
         content = path.read_bytes()
-        self.digest = checksum.verified_digest(content, path)
+        self.digest, is_sealed = checksum.verified_digest(content, path)
         self._runtime = Runtime(content, path, provider)
+        if self._runtime.producer == checksum.PRODUCER and not is_sealed:
+            raise checksum.damaged(path, "is missing")
         self.manifest = parse_stored(Manifest, self._runtime.metadata.get(MANIFEST_KEY, ""), path)
+        self._check_known_answer(path)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle holds the whole model, and may be opened on another machine."""
+        vars(self).update(state)
+        self._check_known_answer(f"Model {self.version}")
+
+    def _check_known_answer(self, origin: Path | str) -> None:
         if known := self.manifest.known_answer:
             [probabilities], [distance] = self.run(
                 known_answer.probe(self.manifest.form.size)[None]
             )
             if not known_answer.agrees(known, probabilities, distance, self.manifest.precision):
                 raise LocumError(
-                    f"{path} gives another answer for its test image here than where it was "
+                    f"{origin} gives another answer for its test image here than where it was "
                     "exported, so it is not used. Copy it again, or try an fp32 model on the CPU."
                 )
 
@@ -114,6 +140,9 @@ class Predictor:
         self, path: Path, probabilities: NDArray[np.float32], distance: float
     ) -> Prediction:
         """What the manifest makes of one image's outputs."""
+        if is_foreign(self.manifest, distance):
+            nothing = _NoProbabilities()
+            return Prediction(path, NOT_CLASSIFIED, math.nan, nothing, "unfamiliar", foreign=True)
         manifest = self.manifest
         leaning = manifest.calibration.under(manifest.calibration.decision_prior, probabilities)
         runner_up, chosen = np.argsort(leaning, kind="stable")[-2:]
@@ -123,9 +152,8 @@ class Predictor:
             self.classes[chosen],
             float(probabilities[chosen]),
             dict(zip(self.classes, probabilities.tolist(), strict=True)),
-            flag="unfamiliar" if not distance <= 1 else "uncertain" if is_close else None,
+            flag="unfamiliar" if distance > 1 else "uncertain" if is_close else None,
             alerts=manifest.alerting(probabilities),
-            foreign=not distance <= FOREIGN_DISTANCE,
         )
 
     def heat_map(self, path: ImageLike, name: str, content: bytes | None = None) -> Image.Image:
@@ -133,5 +161,14 @@ class Predictor:
         if name not in self.classes:
             raise InputError(f"The model has no class '{name}', only {', '.join(self.classes)}.")
         pixels = read_image(path, self.manifest.form, content)
+        if is_foreign(self.manifest, self.run(pixels[None]).distances[0]):
+            raise ImageError(image_name(path), "a picture of another kind has no heat map")
         strength = occlusion.occlude(self.run, pixels, self.classes.index(name))
         return occlusion.overlay(decode(path, occlusion.SHOWN_SIZE, content), strength)
+
+
+def is_foreign(manifest: Manifest, distance: float) -> bool:
+    """Whether an image at this distance, which may be NaN, is of another kind than the model's."""
+    return not distance <= (
+        FOREIGN_DISTANCE if manifest.adapted_to else _UNADAPTED_FOREIGN_DISTANCE
+    )

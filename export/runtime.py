@@ -1,7 +1,7 @@
 """An ONNX graph under ONNX Runtime."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime
@@ -37,7 +37,13 @@ class Runtime:
             ) from error
         if chosen not in self._session.get_providers():
             raise InputError(f"ONNX Runtime could not start {chosen}. Check its drivers.")
-        self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
+        about = self._session.get_modelmeta()
+        self.metadata: dict[str, str] = about.custom_metadata_map
+        self.producer: str = about.producer_name
+        self._arguments = content, origin, provider  # The session keeps the bytes anyway.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._arguments
 
     def run(self, images: Pixels) -> Outputs:
         return Outputs(*self._session.run(list(OUTPUTS), {INPUT: images}))

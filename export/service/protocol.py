@@ -46,6 +46,12 @@ class Output:
         return {"name": self.name, "datatype": datatype, "shape": list(self.values.shape)}
 
     @property
+    def listed(self) -> list[Any]:
+        """For JSON, which has null and no NaN."""
+        values = self.values.ravel().tolist()
+        return [None if isinstance(v, float) and not math.isfinite(v) else v for v in values]
+
+    @property
     def raw(self) -> bytes:
         if self.values.dtype.kind != "U":
             return self.values.astype(self.values.dtype.newbyteorder("<")).tobytes()
@@ -95,6 +101,8 @@ def infer(predictor: Predictor, inputs: Sequence[Input], wanted: Sequence[str]) 
     results = [
         predictor.interpret(Path(), p, d) for p, d in zip(probabilities, distances, strict=True)
     ]
+    foreign = np.array([result.foreign for result in results])
+    probabilities[foreign] = np.nan
     values = {
         "probabilities": probabilities,
         "distance": distances,
@@ -102,7 +110,7 @@ def infer(predictor: Predictor, inputs: Sequence[Input], wanted: Sequence[str]) 
         "flag": np.array([result.flag or "" for result in results]),
         "alerts": np.array(["; ".join(result.alerts) for result in results]),
         "classes": np.array(predictor.classes),
-        "foreign": np.array([result.foreign for result in results]),
+        "foreign": foreign,
     }
     if odd := [name for name in wanted if name not in values]:
         raise RefusalError(f"There is no output '{odd[0]}', only {', '.join(values)}.")

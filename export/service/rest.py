@@ -97,7 +97,7 @@ def _answer(predictor: Predictor, name: str, header: bytes, binary: bytes) -> Re
             described.append({**output.header, "parameters": {"binary_data_size": len(output.raw)}})
             raw += output.raw
         else:
-            described.append({**output.header, "data": output.values.ravel().tolist()})
+            described.append({**output.header, "data": output.listed})
     reply = {
         "model_name": name,
         "model_version": predictor.version,

@@ -14,7 +14,7 @@ from open_inference.grpc import protocol as messages
 from locum.common.errors import InputError
 from locum.common.system.addresses import with_port
 from locum.common.web.access import RefusalError, check_token
-from locum.common.web.server import Certificate
+from locum.common.web.certificates import Certificate
 from locum.export.service import protocol
 from locum.export.service.json_pixels import MAX_PARTS, NOT_PIXELS
 from locum.export.service.live import LiveModel

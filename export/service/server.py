@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from locum.common.system.addresses import with_port
-from locum.common.web.server import Certificate, WebServer
+from locum.common.web.certificates import Certificate
+from locum.common.web.server import WebServer
 from locum.export.service import memory, page, rest
 from locum.export.service.live import LiveModel
 from locum.export.service.protocol import MAX_REQUEST_BYTES

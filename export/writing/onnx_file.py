@@ -58,7 +58,7 @@ def export_onnx(
     described = manifest.model_dump_json()
     manifest = parse_stored(Manifest, described, path)  # as a workstation will read it
     # Protobuf merges messages that follow each other, so the weights are serialised only once.
-    appendix = onnx.ModelProto(producer_name="locum", doc_string=NOTICE)
+    appendix = onnx.ModelProto(producer_name=checksum.PRODUCER, doc_string=NOTICE)
     onnx.helper.set_model_props(appendix, {MANIFEST_KEY: described})
     with replacing(path) as scratch:
         digest = checksum.write_sealed(scratch, content, appendix.SerializeToString())

@@ -40,6 +40,7 @@ def model(classes=("red", "green", "blue"), **entries):
         "model": {"backbone": "small", "image_size": SIZE},
         "extractor_hash": "0" * 64,
         "calibration": {"temperature": 1, "mean_logits": [0] * 3, **priors},
+        "adapted_to": "ward",
         "alerts": {classes[0]: alert},
         **entries,
     }

@@ -13,7 +13,7 @@ from PIL import Image
 
 from locum.common.data.sheets import as_line
 from locum.common.errors import LocumError
-from locum.export import Predictor, occlusion
+from locum.export import Predictor, checksum, occlusion
 from locum.export.runtime import Outputs
 from locum.export.writing.int8 import check_agreement
 from locum.export.writing.rounding import round_kernels
@@ -55,9 +55,17 @@ def test_a_model_that_computes_differently_is_not_used(source_model, sites, tmp_
     assert model.metadata_props[-1].key == "locum.sha256"
     kernel = next(tensor for tensor in model.graph.initializer if len(tensor.dims) == 4)
     kernel.raw_data = (1.2 * onnx.numpy_helper.to_array(kernel)).tobytes()
-    del model.metadata_props[-1]  # With its checksum, the file would not even be run.
-    onnx.save(model, tmp_path / "model.onnx")
+    del model.metadata_props[-1]  # With the old checksum, the file would not even be run.
+    checksum.write_sealed(tmp_path / "model.onnx", model.SerializeToString())
     assert "another answer" in locum("predict", tmp_path / "model.onnx", sites, status=1).stderr
+
+
+def test_a_file_whose_checksum_is_cut_off_is_refused(source_model, tmp_path):
+    content = source_model.read_bytes()
+    for cut in (1, 64, 70, 81, 82, 83):  # Its entry has 82 bytes, and is valid ONNX to leave out.
+        (tmp_path / "cut.onnx").write_bytes(content[:-cut])
+        with pytest.raises(LocumError, match="checksum is missing" if cut == 82 else r"cut\.onnx"):
+            Predictor(tmp_path / "cut.onnx")
 
 
 def test_a_runner_up_is_not_hidden_and_a_close_call_is_flagged(source_model):

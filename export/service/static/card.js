@@ -3,7 +3,7 @@
 import { send } from "./batch.js";
 import { $, element } from "./locum.js";
 
-const FOREIGN = "It looks blank, like noise or like another kind of picture, so the model gives no answer.";
+const FOREIGN = "It looks blank, like noise or like another kind of picture, so the model gives no answer. That does not mean that it is normal.";
 const FLAGS = {
   unfamiliar: "This image is unlike those that the model knows. Do not rely on the result.",
   uncertain: "Uncertain: two classes are too close to call.",
@@ -13,7 +13,7 @@ const copy = (id) => $(id).content.firstElementChild.cloneNode(true);
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 const note = (kind, text) => element("p", { className: kind }, text);
 
-export const alertsOf = ({ result }) => (result && !result.foreign ? result.alerts : []);
+export const alertsOf = ({ result }) => result?.alerts ?? [];
 
 export function card(entry, currentModel) {
   const { name, result, model, error } = entry;
@@ -24,7 +24,7 @@ export function card(entry, currentModel) {
   if (!result || result.foreign) {
     made.classList.add("empty");
     $("summary", made).tabIndex = -1;
-    heading.textContent = result ? "Not an image for this model" : error ? "No result" : "Waiting…";
+    heading.textContent = result ? "Not classified: needs review" : error ? "No result" : "Waiting…";
     if (error) notes.append(note("error bad", error));
     if (result) notes.append(note("flag note warn", FOREIGN));
     return made;

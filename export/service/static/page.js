@@ -47,9 +47,11 @@ function draw() {
   clearTimeout(drawing);
   drawing = null;
   const count = (test) => listed.reduce((sum, entry) => sum + Boolean(test(entry)), 0);
-  const [waiting, failed, retries] = [isWaiting, FILTERS.Errors, (entry) => entry.canRetry].map(count);
-  const classified = listed.length - waiting - failed;
-  const progress = `${classified.toLocaleString("en")} of ${files(listed.length)} classified`;
+  const tests = [isWaiting, FILTERS.Errors, FILTERS["Wrong kind"], (entry) => entry.canRetry];
+  const [waiting, failed, foreign, retries] = tests.map(count);
+  const classified = listed.length - waiting - failed - foreign;
+  const review = foreign ? `, ${foreign.toLocaleString("en")} to review` : "";
+  const progress = `${classified.toLocaleString("en")} of ${files(listed.length)} classified${review}`;
   $("#batch").hidden = !listed.length;
   $("#count").textContent = waiting ? `${progress}, ${waiting.toLocaleString("en")} waiting` : progress;
   Object.assign($("#progress"), { max: listed.length || 1, value: listed.length - waiting - retries });

@@ -159,6 +159,9 @@ def test_a_batch_is_counted_and_filtered_and_a_strange_picture_gets_no_figure(pa
     add(page, {**{name: getattr(colours, name) for name in names}, "broken": b"text"})
     counts = ["All 6", "Alerts 1", "Unfamiliar 1", "Uncertain 1", "Wrong kind 1", "Errors 1"]
     expect(page.locator("#filters button")).to_have_text(counts)
+    expect(page.locator("#count")).to_have_text("4 of 6 files classified, 1 to review")
+    [row] = [row for row in table(page) if row["path"] == "FOREIGN"]
+    assert (row["prediction"], row["p_blue"]) == ("not classified: needs review", "")
     for label, name in zip(
         counts[1:], ["RED", "UNFAMILIAR", "UNCERTAIN", "FOREIGN", "broken"], strict=True
     ):

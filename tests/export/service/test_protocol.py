@@ -84,7 +84,7 @@ def test_tritonclient_gets_what_predict_gives(guarded, transport, model_file):
     assert "probabilities" in str(client.get_model_metadata("model", headers=signed))
     for given in (pixels, files):
         answer = client.infer("model", [given], headers=signed)
-        shares = [list(result.probabilities.values()) for result in expected]
+        shares = [[r.probabilities[name] for name in ("red", "green", "blue")] for r in expected]
         np.testing.assert_allclose(answer.as_numpy("probabilities"), shares, atol=1e-6)
         assert answer.as_numpy("prediction").tolist() == [r.prediction.encode() for r in expected]
         assert answer.as_numpy("foreign").tolist() == [False, False, True]
@@ -101,6 +101,23 @@ def test_json_may_be_flat_nested_or_files(guarded):
     file = base64.b64encode(colours.picture(colours.BLUE)).decode()
     reply = post(guarded, name="files", datatype="BYTES", shape=[1], data=[file])
     assert predictions(reply) == ["blue"]
+
+
+def test_a_picture_of_another_kind_gets_no_class_probability_or_alert(guarded, channel):
+    dark_red = np.full((1, 32, 32, 3), colours.FOREIGN[::-1], np.uint8)
+    outputs = {
+        o["name"]: o["data"] for o in post(guarded, data=dark_red.tolist()).json()["outputs"]
+    }
+    assert (outputs["probabilities"], outputs["alerts"]) == ([None] * 3, [""])
+    assert outputs["prediction"] == ["not classified: needs review"]
+    asked = {"inputs": [TENSOR], "raw_input_contents": [dark_red.tobytes()]}
+    message = messages.ModelInferRequest(model_name="model", **asked).SerializeToString()
+    answer = tritonclient.grpc.InferResult(call(channel, message))
+    assert np.isnan(answer.as_numpy("probabilities")).all()
+    assert answer.as_numpy("alerts").tolist() == [b""]
+    picture = colours.picture(colours.FOREIGN)
+    reply = guarded.client.post("api/heat-map?class=blue", content=picture, headers=SIGNED)
+    assert reply.status_code == 400
 
 
 def test_pixels_are_read_as_a_json_parser_reads_them():
