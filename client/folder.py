@@ -170,6 +170,8 @@ class SiteFolder:
         return validate(Policy, read_toml(self.policy_file), self.policy_file)
 
     def write_settings(self, config: SiteConfig, policy: Policy) -> None:
+        if not (self.config_file.exists() or self.store.path.exists()):
+            self.store.create()
         heading = "A change holds at once. For [server] and [pacs], restart `locum site start`."
         write_toml(self.config_file, config, heading)
         write_toml(self.policy_file, policy, "What may leave this site: `locum site preview`.")

@@ -17,12 +17,12 @@ from tests.support import locum, marked, start, wait_until
 MARKER = "PatientZoltanQ"
 STALL_BEFORE_REPLYING = """
 import sys, time
-from locum.client.adapt import refresh
-def stall(*arguments, receive=refresh.receive):
-    receive(*arguments)
+from locum.client.federation import answers
+def stall(*arguments, reconcile=answers.reconcile):
+    reconcile(*arguments)
     print("stalled", file=sys.stderr, flush=True)
     time.sleep(600)
-refresh.receive = stall
+answers.reconcile = stall
 """
 
 
@@ -44,6 +44,9 @@ class Deployment:
 
     def status(self):
         return json.loads(self.server("status", "--json").stdout)
+
+    def site_status(self, name):
+        return json.loads(self.site(name, "status", "--json").stdout)
 
     def enrol(self, name, *flags, admit=True):
         """The site gets its images under a patient's name, with their table and a corrupt file."""

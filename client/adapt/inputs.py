@@ -58,6 +58,7 @@ def gather(folder: SiteFolder, model: SharedModel, images: Sequence[Path]) -> In
         labelled = labels.teaching.paths + labels.held_out.paths
         classes = (*model.classes, *match_classes(config.new_classes, model.classes))
         labels.check_classes(classes, config.labels)
+        classes += tuple(match_classes(labels.made, classes))  # A table does not respell these.
         features = cache.look_up(labelled, encoder)
         held_out = LabelledFeatures.among(features, labels.held_out, classes)
         # The same picture may have been saved twice, with other tags.

@@ -9,6 +9,7 @@ from locum.client.adapt.inputs import Inputs, gather
 from locum.client.adapt.received import recall_received, recall_source
 from locum.client.adapt.report import AdaptationReport
 from locum.client.data import image_folder
+from locum.client.data.feature_cache import FeatureCache
 from locum.client.folder import SiteFolder
 from locum.client.store.ledger import read_ledger
 from locum.client.store.models import Findings, ModelStore
@@ -41,7 +42,9 @@ def publish(
     """Store and judge a model. It is given back with the alerts that were set for it."""
     store, held_out, figure = ModelStore(folder), inputs.held_out, None
     if held_out:
-        answers = Answers.of(own.manifest, *outputs_of(own, [held_out.values]))
+        blanks = FeatureCache(folder.cache).blanks()
+        is_blank = [image in blanks for image in held_out.table.digests]
+        answers = Answers.of(own.manifest, *outputs_of(own, [held_out.values], is_blank))
         alone = _fair(folder, inputs, {"candidate": (own.manifest, answers)}, set())
         own, figure = own.described(alerts=alone.alerts()), alone.validation(folder.config.name)
 

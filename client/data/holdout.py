@@ -35,6 +35,7 @@ class Listed(Record):
     """One row of the table."""
 
     path: _Image
+    cell: str = ""  # the image as the table writes it
     label: str = ""  # of a row that is scored
     patient: str = ""
     lesion: str = ""
@@ -130,17 +131,19 @@ def read_holdout(config: SiteConfig, last: Holdout | None = None) -> Holdout:
     rows = with_patients(read_rows(config.eval_labels, replace(config.layout, where={})))
     held = {row.group for row in rows if row.split != "train"}
     # A row that gives a bare name has another path once its file has gone.
-    known = {row.path.stem: row for row in last.withheld} if last else {}
+    known = {row.cell: row for row in last.withheld} if last else {}
 
     def listed(row: Row) -> Listed:
+        assert row.line
         found: dict[str, Any] = {}
         if row.group in held and (content := file_digest(row.path)):
             size, tag = row.path.stat().st_size, dicom_patient(row.path)
             found = {"size": size, "content": content, "dicom_patient": tag}
-        elif row.group in held and (earlier := known.get(row.path.stem)):
+        elif row.group in held and (earlier := known.get(row.line.image)):
             found = earlier.model_dump(include={"size", "content", "dicom_patient"})
         return Listed(
             path=Path(os.path.normpath(row.path)),
+            cell=row.line.image,
             label=row.label if row.split in ("test", None) else "",
             patient=row.patient or found.get("dicom_patient", ""),
             lesion=row.lesion,

@@ -28,7 +28,7 @@ class SiteLabels:
     table: ImageTable = field(default_factory=ImageTable)
     skipped: frozenset[Path] = frozenset()  # in the console
     missing: tuple[Path, ...] = ()  # labelled, but gone or replaced by another picture
-    made: frozenset[str] = frozenset()  # the classes that the console's labels name
+    made: tuple[str, ...] = ()  # the classes that the console's labels name
 
     @property
     def teaching(self) -> ImageTable:
@@ -79,7 +79,9 @@ def read_site_labels(
     for row in read_rows(config.labels, config.layout) if config.labels else ():
         add(row._replace(path=normalised(row.path)))
     for listed in holdout.rows:
-        add(listed.row)
+        # Where the two tables name a patient differently, both names are held out.
+        patient = rows.get(listed.path, listed.row).patient
+        add(listed.row._replace(patient=patient or listed.patient))
     shown = [Row(path, name) for name, paths in examples.items() for path in paths]
     found = with_patients(with_one_spelling([*rows.values(), *shown]))
     found = _with_splits(folder, holdout, found[: len(rows)], found[len(rows) :])
@@ -89,7 +91,7 @@ def read_site_labels(
         ImageTable(sorted(found, key=lambda row: row.path.parts)),
         frozenset(skipped),
         tuple(sorted(gone | (replaced - {row.path for row in found if row.label}))),
-        frozenset(folder.label_journal.classes()),
+        tuple(folder.label_journal.classes()),
     )
     _check_unmatched(holdout, labels.teaching, config)
     return labels
@@ -110,6 +112,7 @@ def _with_splits(
     """
     decided: dict[str, Split] = {row.group: "train" for row in rows if row.split}
     decided |= {row.group: "test" for row in rows if row.split in ("val", "test")}
+    decided |= {listed.row.group: "test" for listed in holdout.withheld}
     share = 0 if holdout.rows else folder.config.held_out_share
     drawn: list[Split] = ["test" if held else "train" for held in _draw(folder, rows, share)]
     rows = [r._replace(split=decided.get(r.group, s)) for r, s in zip(rows, drawn, strict=True)]
@@ -130,7 +133,8 @@ def _draw(folder: SiteFolder, rows: list[Row], share: float) -> list[bool]:
 def _check_unmatched(holdout: Holdout, teaching: ImageTable, config: SiteConfig) -> None:
     """A mistyped row's image may be any whose patient is not known to be somebody else."""
     unmatched = holdout.unmatched
-    is_named = all(row.patient or row.lesion for rows in (unmatched, teaching) for row in rows)
+    rows = [*(listed.row for listed in unmatched), *teaching]
+    is_named = all(row.patient for row in rows) or all(row.lesion for row in rows)
     if unmatched and teaching and not is_named:
         raise DataError(
             f"{unmatched_rows(unmatched, config.eval_labels)} Until then no label teaches, since "

@@ -20,6 +20,7 @@ from locum.client.federation.summand import Summand
 from locum.client.federation.trust import check_peers
 from locum.client.folder import SiteFolder
 from locum.client.store.ledger import Contribution, read_ledger
+from locum.common.data.patients import dicom_patient
 from locum.common.data.text import class_key
 from locum.common.method.statistics import Statistics, statistics_of, statistics_of_means
 from locum.common.model.shared import SharedModel
@@ -68,7 +69,7 @@ def _fresh(
     folder: SiteFolder, model: SharedModel, request: PoolRequest, policy: Policy, subject: str
 ) -> Summand | None:
     secure, classes = request.secure or policy.secure, _classes(model, request.new_class)
-    labelled, taken = _teaching(folder, model), read_ledger(folder.store).taken
+    labelled, taken = _teaching(folder, model)
     keys = set(map(class_key, [request.new_class] if request.new_class else classes))
     wanted = {name for name in labelled.table.labels if class_key(name) in keys}
     if policy.sums_classes and not request.new_class:
@@ -95,6 +96,7 @@ def _fresh(
         subject=subject,
         new_class=request.new_class,
         patients=frozenset(chosen.table.groups),
+        aliases=frozenset(filter(None, map(dicom_patient, chosen.table.paths))),
         images=frozenset(chosen.table.digests),
         secure=secure,
         noise=policy.budget,
@@ -104,12 +106,18 @@ def _fresh(
     return Summand(folder, subject, statistics_words(statistics), entry)
 
 
-def _teaching(folder: SiteFolder, model: SharedModel) -> LabelledFeatures:
+def _teaching(folder: SiteFolder, model: SharedModel) -> tuple[LabelledFeatures, set[str]]:
+    """With the patients and images that have left, whatever a table has called them since."""
     with folder.adapting():
         inputs = gather(folder, model, list(image_folder.scan(folder)))
     if inputs.fault:  # The server asks again after a failure, and not after an empty offer.
         raise RefusedError("failed", inputs.fault)
-    return inputs.teaching
+    taken, digests = read_ledger(folder.store).taken, inputs.images.digest_of
+    return inputs.teaching, taken | {
+        row.group
+        for row in inputs.labels.table
+        if digests.get(row.path) in taken or dicom_patient(row.path) in taken
+    }
 
 
 def _classes(model: SharedModel, new_class: str | None) -> tuple[str, ...]:

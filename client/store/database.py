@@ -11,11 +11,14 @@ from numpy.typing import NDArray
 from safetensors.numpy import load, save
 
 from locum.common.config import R, parse_stored
-from locum.common.errors import LocumError
+from locum.common.errors import InputError, LocumError
 from locum.common.migrations.site_folder import SCHEMA
 from locum.common.record import Record
+from locum.common.system.files import replacing
 
 Arrays = Mapping[str, NDArray[Any]]
+
+_PAGE = 4096  # bytes. SQLite may take a shorter file for a new database.
 
 
 class Store:
@@ -23,6 +26,12 @@ class Store:
 
     def __init__(self, path: Path) -> None:
         self.path, self._open = path, threading.local()
+
+    def create(self) -> None:
+        """Only a new site does. A store that came back empty would let patients leave twice."""
+        with replacing(self.path) as scratch, closing(sqlite3.connect(":memory:")) as database:
+            database.executescript(SCHEMA)
+            scratch.write_bytes(database.serialize())
 
     def get(self, name: str, kind: type[R]) -> R | None:
         rows = self.read("SELECT json FROM records WHERE name = ?", name)
@@ -41,9 +50,7 @@ class Store:
         self.write("DELETE FROM records WHERE name GLOB ?", pattern)
 
     def read(self, query: str, *values: object) -> list[Any]:
-        """It works on a full disk, and makes no file."""
-        if not (self.path.exists() and self.path.stat().st_size):
-            return []
+        """It works on a full disk."""
         with self._connection() as database:
             return database.execute(query, values).fetchall()
 
@@ -58,8 +65,6 @@ class Store:
             if database.in_transaction:
                 yield database
                 return
-            if not database.execute("SELECT 1 FROM sqlite_master").fetchall():
-                database.executescript(SCHEMA)
             with database:
                 database.execute("BEGIN IMMEDIATE")
                 yield database
@@ -70,9 +75,9 @@ class Store:
         if database := getattr(self._open, "database", None):
             yield database
             return
+        if not self.path.exists() or self.path.stat().st_size < _PAGE:
+            raise self._damaged("it is missing or empty")
         try:
-            if not self.path.exists():
-                self.path.touch(0o600)
             with closing(sqlite3.connect(self.path, timeout=60, isolation_level=None)) as database:
                 database.executescript("PRAGMA synchronous = EXTRA; PRAGMA secure_delete = ON")
                 self._open.database = database
@@ -80,8 +85,12 @@ class Store:
         except sqlite3.OperationalError as error:
             raise LocumError(f"Cannot use {self.path}: {error}.") from error
         except sqlite3.DatabaseError as error:
-            raise LocumError(
-                f"{self.path} is damaged: {error}. Restore it from a backup."
-            ) from error
+            raise self._damaged(error) from error
         finally:
             self._open.database = None
+
+    def _damaged(self, cause: object) -> InputError:
+        return InputError(
+            f"{self.path} is damaged: {cause}. Restore it from the latest backup. It holds the "
+            "console's labels, and the only record of whose statistics have left this site."
+        )

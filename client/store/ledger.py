@@ -26,6 +26,7 @@ class Contribution(Record):
     subject: Hex32  # a digest of the model and the classes that it was computed for
     new_class: str | None = None  # None for the source's classes
     patients: frozenset[str]
+    aliases: frozenset[str] = frozenset()  # their DICOM Patient IDs, which outlast a table's names
     images: frozenset[str]  # digests
     secure: bool  # whether it leaves under masks. It never leaves the other way as well.
     noise: Budget | None = None
@@ -50,12 +51,12 @@ class Ledger(Record):
     @property
     def taken(self) -> set[str]:
         """The patients and images that a new contribution may not hold."""
-        return {name for c in self.contributions for name in c.patients | c.images}
+        return {name for c in self.contributions for name in c.patients | c.aliases | c.images}
 
     def entering(self, new: Contribution) -> Self:
         if self.find(new.id):
             return self
-        if self.taken & (new.patients | new.images):
+        if self.taken & (new.patients | new.aliases | new.images):
             raise SpentError("Some of these patients have already left this site in a batch.")
         return self.model_copy(update={"contributions": (*self.contributions, new)})
 

@@ -229,22 +229,29 @@ class ModelStore:
     def _editing(self) -> Iterator[ModelIndex]:
         self._folder.models.mkdir(exist_ok=True)
         with FileLock(self._folder.models / "lock", mode=0o600):
-            index = self.index()
+            before, index = self.index(), self.index()
+            self._install(index)  # while `model.onnx` can still mend its stored copy
             yield index
             unused = [v for v in index.versions if not v.was_used and v.number != index.newest]
             dropped = {version.number for version in unused[: 1 - KEPT]}
             index.versions[:] = [v for v in index.versions if v.number not in dropped]
-            with self._store.transaction():
-                self._store.put("models", index)
-                for number in dropped:
-                    self._store.delete(f"model {number} *")
+            if index != before:  # so that a client can start on a full disk
+                with self._store.transaction():
+                    self._store.put("models", index)
+                    for number in dropped:
+                        self._store.delete(f"model {number} *")
             for number in dropped:
                 self.path(number).unlink(missing_ok=True)
-            if index.in_use:
-                self._install(index.version(index.in_use))
+            if index.in_use and self._install(index):
+                card, text = card_path(self._folder.model), self.card(index.in_use).encode()
+                if not card.exists() or card.read_bytes() != text:
+                    write_file(card, text)
 
-    def _install(self, version: ModelVersion) -> None:
-        """Make `model.onnx` and the stored model in use the same, from whichever is whole."""
+    def _install(self, index: ModelIndex) -> bool:
+        """Make `model.onnx` and the stored model in use the same, if either is whole."""
+        if not index.in_use:
+            return False
+        version = index.version(index.in_use)
         stored, model = self.path(version.number), self._folder.model
         ours, theirs = file_digest(stored), file_digest(model)
         if ours != theirs or not ours:
@@ -253,12 +260,12 @@ class ModelStore:
             except LocumError as error:
                 if theirs != version.sha256:
                     log.error("%s %s is left as it is.", error, model)
-                    return
+                    return False
                 log.warning("%s was damaged, and is restored from %s.", stored, model)
                 _copy(model, stored)
             else:
                 _copy(stored, model)
-        write_file(card_path(model), self.card(version.number))
+        return True
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -9,7 +9,6 @@ import os
 import re
 import shutil
 import sqlite3
-import tomllib
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
@@ -17,11 +16,12 @@ from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
+from filelock import FileLock, Timeout
 from safetensors import safe_open
 from safetensors.numpy import save
 
 from locum.common.data.text import read_text
-from locum.common.errors import InputError, LocumError
+from locum.common.errors import InputError
 from locum.common.migrations.records import EARLIER_FLOOR, without_removed_settings
 from locum.common.system.files import replacing, write_file
 from locum.common.system.state_folders import FolderInUseError, exclusive
@@ -55,69 +55,85 @@ _FILES = (
     *("adapted.json", "adaptation.json", "visit.safetensors", "survey.json", "arrivals.npz"),
     *("models/index.*", "models/*.*.json", "models/*.txt", "models/*.md", "models/*.safetensors"),
 )
-_SIGNS = ("sums", "ledger.json", "labels.jsonl", "held-out.json", "adapted.json", "models")
+_LATER = r"(?m)^format_version\s*=\s*[2-9]"
+_WAIT_SECONDS = 10  # for another command that is migrating the folder
 
 Json = dict[str, Any]
 Stored = tuple[str, Json, dict[str, Any]]  # a record's name, its fields and its arrays
 
 
 def migrate_site_folder(root: Path) -> None:
-    store, marker = root / "site.sqlite", root / "migrating"
+    settings, store, marker = root / "site.toml", root / "site.sqlite", root / "migrating"
 
     def is_old() -> bool:
-        return not store.exists() and any((root / name).exists() for name in _SIGNS)
+        """A folder that has lost its store is not, or it would get an empty ledger."""
+        if store.exists() or not settings.is_file():
+            return False
+        return marker.exists() or not re.search(_LATER, read_text(settings))
 
     if is_old():
+        # An earlier console holds only the second lock, and only while it makes a model.
+        adapting = FileLock(root / "adapting.lock", _WAIT_SECONDS, 0o600)
         try:
-            with exclusive(root, wait=10):
+            with exclusive(root, _WAIT_SECONDS), adapting:
                 if is_old():
                     write_file(marker, "")
                     _migrate(root, store)
-        except FolderInUseError as error:
+        except (FolderInUseError, Timeout) as error:
             if is_old():
                 message = f"An earlier Locum is running on {root}. Stop it, and start this one."
                 raise InputError(message) from error
+        finally:
+            for lock in root.glob("*lock"):
+                _hand_over(lock, root)
     if store.exists() and marker.exists():
-        for path in (path for pattern in _FILES for path in root.glob(pattern)):
+        for path in [path for pattern in _FILES for path in root.glob(pattern)]:
             shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(True)
         marker.unlink(missing_ok=True)
 
 
 def _migrate(root: Path, store: Path) -> None:
-    records = [*_sums(root), *_adaptation(root), *_models(root), *_images(root)]
-    entries = list(_journal(root / "labels.jsonl"))
-    _raise_version(root / "site.toml")
-    try:
-        with replacing(store) as scratch, closing(sqlite3.connect(scratch)) as database, database:
-            database.executescript(f"PRAGMA journal_mode = OFF; {SCHEMA}")
-            for name, fields, arrays in records:
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.executescript(SCHEMA)
+        try:
+            for name, fields, arrays in [
+                record for part in (_sums, _adaptation, _models, _images) for record in part(root)
+            ]:
                 row = name, json.dumps(fields), save(arrays) if arrays else None
                 database.execute("INSERT INTO records VALUES (?, ?, ?)", row)
-            for number, entry in enumerate(entries, 1):
-                if entry["action"] == "undo":
-                    undoing = "UPDATE labels SET undone = ? WHERE id = ? AND undone IS NULL"
-                    database.execute(undoing, (entry["time"], entry["undoes"]))
-                else:
-                    cells = (entry[key] for key in ("time", "who", "image", "content", "label"))
-                    database.execute(
-                        "INSERT INTO labels VALUES (?,?,?,?,?,?,NULL)", (number, *cells)
-                    )
+            taken = _take_labels(database, root / "labels.jsonl", 0)
+            _raise_version(root / "site.toml")
+            # An earlier console went on saving labels until now.
+            _take_labels(database, root / "labels.jsonl", taken)
+        except KeyError as error:
+            message = f"A file in {root} is damaged, and lacks {error}. Restore it from a backup."
+            raise InputError(message) from error
+        database.commit()
+        with replacing(store) as scratch:
+            scratch.write_bytes(database.serialize())
             _hand_over(scratch, root)
-    except sqlite3.Error as error:
-        raise LocumError(f"Cannot write {store}: {error}. Nothing is lost.") from error
+
+
+def _take_labels(database: sqlite3.Connection, journal: Path, start: int) -> int:
+    """Copy the lines after `start`, and count all. One that is cut short was never acknowledged."""
+    lines = journal.read_bytes().split(b"\n")[:-1] if journal.exists() else []
+    for number, line in enumerate(lines[start:], start + 1):
+        entry = _parsed(line, f"Line {number} of {journal}")
+        if entry["action"] == "undo":
+            undoing = "UPDATE labels SET undone = ? WHERE id = ? AND undone IS NULL"
+            database.execute(undoing, (entry["time"], entry["undoes"]))
+        else:
+            cells = (entry[key] for key in ("time", "who", "image", "content", "label"))
+            database.execute("INSERT INTO labels VALUES (?,?,?,?,?,?,NULL)", (number, *cells))
+    return len(lines)
 
 
 def _raise_version(settings: Path) -> None:
     """The user's comments stay. The site goes on drawing its held-out patients as it did."""
-    if not settings.exists():
-        return
-    text = read_text(settings)
-    with suppress(tomllib.TOMLDecodeError):
-        if "split_rule" in tomllib.loads(text):
-            return
-    text = re.sub(r"(?m)^format_version\s*=.*\n", "", text)
-    write_file(settings, f'format_version = 2\nsplit_rule = "hashed"\n{text}')
-    _hand_over(settings, settings.parent)
+    text = re.sub(r"(?m)^(format_version|split_rule)\s*=.*\n?", "", read_text(settings))
+    with replacing(settings) as scratch:
+        scratch.write_bytes(f'format_version = 2\nsplit_rule = "hashed"\n{text}'.encode())
+        _hand_over(scratch, settings.parent)
 
 
 def _hand_over(path: Path, root: Path) -> None:
@@ -126,14 +142,8 @@ def _hand_over(path: Path, root: Path) -> None:
         os.chown(path, root.stat().st_uid, root.stat().st_gid)
 
 
-def _journal(path: Path) -> Iterator[Json]:
-    """A last line that is cut short was never acknowledged."""
-    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-    return (_parsed(line, f"Line {n} of {path}") for n, line in enumerate(lines, 1))
-
-
 def _sums(root: Path) -> Iterator[Stored]:
-    if ledger := _json(root / "ledger.json"):
+    if (ledger := _json(root / "ledger.json")) is not None:
         yield (
             "ledger",
             ledger | {"contributions": list(map(_respelled, ledger["contributions"]))},

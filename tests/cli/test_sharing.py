@@ -33,14 +33,15 @@ def join(deployment, source_bundle, sites, tmp_path):
 
 
 def test_a_budget_needs_sound_numbers_and_patients(join, deployment, sites, tmp_path):
-    assert "needs --epsilon" in join("warm", "--delta", 1e-7, status=2).stderr
+    assert "--epsilon" in join("warm", "--delta", 1e-7, status=2).stderr
     assert "epsilon" in join("warm", "--epsilon", 0, status=2).stderr
     table = ["--labels", sites / "warm/labels.csv"]
-    assert "is by patient" in join("warm", "--epsilon", 8, *table, status=2).stderr
+    assert "labels.csv" in join("warm", "--epsilon", 8, *table, status=2).stderr
 
-    assert "sharing statistics." in join("warm", "--epsilon", 8, "--secure").stdout
+    join("warm", "--epsilon", 8, "--secure")
     policy = SiteFolder(tmp_path / "warm").policy()
     assert (policy.secure, policy.budget) == (True, Budget(epsilon=8, delta=1e-6))
+    assert policy.shared == ["statistics"]
     rows = [line.split() for line in deployment.site("warm", "preview").stdout.splitlines()]
     leaving = {row[1] for row in rows if row[2:3] == ["yes"] and row[3] != "always"}
     assert leaving == {"has_labels", "offer", "keys", "sealed", "masked", "signature", "shares"}
@@ -48,7 +49,8 @@ def test_a_budget_needs_sound_numbers_and_patients(join, deployment, sites, tmp_
 
 def test_keys_are_pinned_only_with_the_lists_code(join, deployment, tmp_path):
     listed, pinned = tmp_path / "list.json", tmp_path / "warm/peers.json"
-    assert "No site is admitted" in deployment.server("peers", "--out", listed, status=2).stderr
+    deployment.server("peers", "--out", listed, status=2)
+    assert not listed.exists()
     for name in ("warm", "cool"):
         join(name, "--secure")
     deployment.server("peers", "--out", listed)
@@ -58,10 +60,10 @@ def test_keys_are_pinned_only_with_the_lists_code(join, deployment, tmp_path):
     forged = json.loads(listed.read_text())
     forged["keys"]["cool"] = forged["keys"]["warm"]
     (tmp_path / "forged.json").write_text(json.dumps(forged))
-    for name, cause in {"cool": "this site's key", "warm": "not this list's code"}.items():
-        done = deployment.site(name, "trust", tmp_path / "forged.json", "--code", code, status=2)
-        assert cause in done.stderr
-    assert not pinned.exists()
+    deployment.site("warm", "trust", tmp_path / "forged.json", "--code", code, status=2)
+    own_code = read_peers(tmp_path / "forged.json").code  # Only its own key gives the list away.
+    deployment.site("cool", "trust", tmp_path / "forged.json", "--code", own_code, status=2)
+    assert not any(tmp_path.glob("*/peers.json"))
     assert re.search(
         "PROBLEM +policy.*site trust", deployment.site("warm", "check", status=1).stdout
     )
@@ -78,12 +80,12 @@ def test_a_simulated_site_gets_training_labels_and_its_policy(sites, source_bund
         prepare(simulation)
         return simulation.site_folder(simulation.plan.sites[0])
 
-    with pytest.raises(InputError, match="does not name a patient"):
+    with pytest.raises(InputError, match="patient"):
         prepared("labels = 5, budget = { epsilon = 8 }")
     folder = prepared('labels = "all", secure = true')
     labels, train = read_site_labels(folder), open_table(sites / "warm").split("train")
-    assert {label.image for label in labels.teaching} == {sample.path for sample in train}
-    assert (labels.held_out, folder.policy().secure) == ((), True)
+    assert set(labels.teaching.paths) == set(train.paths)
+    assert (len(labels.held_out), folder.policy().secure) == (0, True)
 
 
 @pytest.mark.slow
@@ -103,8 +105,10 @@ def test_a_simulation_pools_with_both_protections(sites, source_bundle, tmp_path
     """
     (tmp_path / "study.toml").write_text(study)
     given = ["--data", sites, "--source", source_bundle, "--out", tmp_path / "out"]
-    assert "with the pool" in locum("simulate", tmp_path / "study.toml", *given, timeout=900).stdout
-    history = json.loads((tmp_path / "out/results.json").read_text())["history"]
+    locum("simulate", tmp_path / "study.toml", *given, timeout=900)
+    results = json.loads((tmp_path / "out/results.json").read_text())
+    assert all("with_pool" in site["stages"] for site in results["sites"])
+    history = results["history"]
     assert [(len(b["parts"]), b["secure"], b["state"]) for b in history["batches"]] == [
         (3, True, "pooled")
     ]

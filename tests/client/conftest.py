@@ -9,8 +9,10 @@ from locum.client.data.labels import read_site_labels
 from locum.client.federation.policy import Policy
 from locum.client.folder import SiteConfig, SiteFolder
 from locum.client.monitor.surveying import Readings, take_survey
+from locum.client.store.models import Findings, ModelStore
 from locum.common.web.server import WebServer
-from tests.export.colours import picture
+from locum.export import Predictor
+from tests.export import colours
 
 CLASSES = {"red": "red", "green": "green", "blue": "<b>Deep</b> blue"}
 
@@ -34,23 +36,34 @@ def add_images(folder, count):
     known = len(list(folder.config.images.iterdir()))
     paths = [folder.config.images / f"{n:03}.png" for n in range(known, known + count)]
     for number, path in enumerate(paths, known):
-        path.write_bytes(picture((number % 256, number // 256, 200)))
+        path.write_bytes(colours.picture((number % 256, number // 256, 200)))
     return paths
+
+
+def add_model(folder, name, findings=None, comparison=None, **facts):
+    """Store a model and what is known of it, and give its number."""
+    store, content = ModelStore(folder), colours.model(intended_use=name)
+    number = store.add(lambda path: path.write_bytes(content), name, **facts)
+    store.note(number, store.manifest(number), findings or Findings(), comparison)
+    return number
+
+
+def in_use(folder):
+    """The name of the model that workstations get."""
+    return Predictor(folder.model).manifest.intended_use
 
 
 def survey(folder, features=None):
     """The images take the classes in turn. One in ten is unfamiliar, and the red ones alert."""
-    paths, labels = sorted(folder.config.images.iterdir()), read_site_labels(folder)
-    rows = np.arange(len(paths))
+    paths = sorted(folder.config.images.iterdir())
+    labels, rows = read_site_labels(folder, paths), np.arange(len(paths))
     readings = Readings(
-        paths=paths,
-        digests=list(map(file_digest, paths)),
+        table=labels.table.having(r._replace(digest=file_digest(r.path)) for r in labels.table),
         features=(np.zeros((len(paths), 2)) if features is None else features).__getitem__,
         classes=CLASSES,
-        predicted=rows % 3,
+        predicted=np.array(list(CLASSES))[rows % 3],
         unfamiliar=rows % 10 == 0,
         foreign=rows < 0,
         alerts={"red": rows % 3 == 0},
     )
-    suggested = [path for path in paths if not labels.patients.is_held_out(path)]
-    return take_survey(folder, readings, labels, suggested)
+    return take_survey(folder, readings, labels, labels.table.split("train").paths)

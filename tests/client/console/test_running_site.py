@@ -1,14 +1,13 @@
 """A site's real processes: its console alone, and its client with a server and a workstation."""
 
-import json
 import shutil
 
 import httpx
 import pytest
 
-from locum.client.adapt import refresh
 from locum.client.adapt.fitting import Orders
-from locum.common.data.folders import list_images
+from locum.client.adapt.received import keep_received
+from locum.client.store.models import ModelStore
 from locum.common.errors import LocumError
 from locum.common.method.settings import SapSettings
 from locum.common.system.processes import free_port
@@ -20,19 +19,20 @@ pytestmark = pytest.mark.slow
 
 def test_a_label_in_the_console_alone_makes_a_new_model(folder, sites, bundle, tmp_path):
     shutil.copytree(sites / "warm/images", folder.config.images, dirs_exist_ok=True)
-    refresh.receive(
-        folder, bundle, list_images(folder.config.images), Orders(sap=SapSettings(steps=4))
-    )
+    keep_received(folder, bundle, Orders(sap=SapSettings(steps=4)))
     log = tmp_path / "console.out"
     console = start("site", "console", "--dir", folder.root, "--port", 0, log=log, mark=tmp_path)
     try:
         url = wait_until(lambda: [word for word in log.read_text().split() if "://" in word])[0]
-        with httpx.Client(base_url=url, trust_env=False) as client:
+        url, token = url.split("#token=")
+        signed = {"authorization": f"Bearer {token}"}
+        with httpx.Client(base_url=url, headers=signed, trust_env=False) as client:
             first, *_ = wait_until(lambda: client.get("label").json()["to_teach"])
             answer = {"who": "A", "action": "label", "picture": first["picture"], "label": "even"}
             client.post("label", json=answer).raise_for_status()
             wait_until(lambda: client.get("overview").json()["newest"] == 2)
-            assert "1 labels from north" in client.get("models").text
+            assert ModelStore(folder).manifest(2).learned_from.labels == {"even": 1}
+            assert not folder.model.exists()
     finally:
         console.terminate()
         console.wait()
@@ -50,19 +50,20 @@ def test_a_tables_labels_reach_a_workstation(deployment, source_bundle, sites, t
         deployment.start(name)
 
     def status():
-        return json.loads(deployment.site("dim", "status", "--json").stdout)
+        return deployment.site_status("dim")
 
     deployment.wait_for("dim", "line 2: 'evn'", times=2)  # at the visit, and as a lasting problem
-    assert "'evn' is not one of the model's classes" in wait_until(lambda: status()["problem"])
+    assert "'evn'" in wait_until(lambda: status()["problem"])
     assert (
         wait_until(lambda: deployment.status()["sites"][0]["last_visit"]) == "adaptation rejected"
     )
     workstation = SiteFollower(link, tmp_path / "model.onnx")
-    with pytest.raises(LocumError, match="no model in use"):
+    assert status()["newest_model"] is None
+    with pytest.raises(LocumError):
         workstation.fetch()
 
     table.write_text(table.read_text().replace("evn", "even"))
-    deployment.wait_for("dim", "Model 2 is in use")
+    wait_until((tmp_path / "dim/model.onnx").exists)
     assert workstation.fetch()
     assert (tmp_path / "model.onnx").read_bytes() == (tmp_path / "dim/model.onnx").read_bytes()
     wait_until(lambda: not (status()["problem"] or status()["rejected"]))

@@ -7,17 +7,17 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from locum.client.adapt import refresh
 from locum.client.daemon import edge, follower
 from locum.client.daemon.link import LinkError
 from locum.client.folder import SiteFolder
+from locum.client.store.models import ModelStore
 from locum.common.protocol.version import PROTOCOL, PROTOCOL_HEADER
 from locum.common.system.progress import logging_to
 from locum.common.system.state_folders import exclusive
 
 
 class ScriptedLink:
-    address, protocol, refusal = "the server", PROTOCOL, None
+    address, protocol, refusal = "server.test:8443", PROTOCOL, None
 
     def reach(self):
         return httpx.Headers({PROTOCOL_HEADER: str(self.protocol)})
@@ -37,7 +37,7 @@ def site(stored, run, monkeypatch):
     clock = SimpleNamespace(monotonic=lambda: now[0], sleep=lambda _: 0)
     for module in (edge, follower):
         monkeypatch.setattr(module, "time", clock)
-    monkeypatch.setattr(refresh, "refresh", lambda *_: None)
+    monkeypatch.setattr(follower, "reconcile", lambda *_: None)
     with exclusive(folder.root):
         client = edge._Edge(folder, link)
 
@@ -51,27 +51,24 @@ def site(stored, run, monkeypatch):
 
 
 def test_status_forgets_a_refusal_once_the_site_is_admitted(site):
-    site.link.refusal = "The server does not accept this site's key."
+    refusal = site.link.refusal = "The key is unknown."
     assert site.after(0)["connection"] == site.link.refusal
     site.link.refusal = None
     status = site.after(60)
-    assert status["connection"] == "Connected to the server"
-    assert "does not accept" not in str(status)
-    assert "does not accept" in site.folder.log.read_text()
+    assert site.link.address in status["connection"]
+    assert refusal not in str(status)
+    assert refusal in site.folder.log.read_text()
 
 
 @pytest.mark.parametrize(
     ("protocol", "cure"),
-    [
-        (PROTOCOL + 1, "Upgrade Locum at this site"),
-        (PROTOCOL - 1, "Ask the coordinator to upgrade"),
-    ],
+    [(PROTOCOL + 1, "at this site"), (PROTOCOL - 1, "coordinator")],
 )
 def test_a_site_is_told_which_side_to_upgrade(site, protocol, cure):
     site.link.protocol = protocol
     assert cure in site.after(0)["connection"]
     site.link.protocol = PROTOCOL
-    assert site.after(60)["connection"] == "Connected to the server"
+    assert site.link.address in site.after(60)["connection"]
 
 
 def test_an_adaptation_that_found_the_disk_full_is_tried_again(site, monkeypatch):
@@ -82,6 +79,19 @@ def test_an_adaptation_that_found_the_disk_full_is_tried_again(site, monkeypatch
         if len(attempts) < 3:
             raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(refresh, "refresh", adapt)
+    monkeypatch.setattr(follower, "reconcile", adapt)
     seen = [("No space" in str(site.after(30)["problem"]), len(attempts)) for _ in range(6)]
     assert seen == [(True, 1), (True, 2), (True, 2), (False, 3), (False, 3), (False, 3)]
+
+
+def test_status_names_a_full_disk_until_there_is_room(site, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    ModelStore(site.folder).repair()
+    assert site.after(0)["problem"] is None
+    with monkeypatch.context() as disk:
+        disk.setattr("os.fsync", full)
+        ModelStore(site.folder).repair()  # as at the client's start
+        assert "No space" in site.after(60)["problem"]
+    assert site.after(60)["problem"] is None

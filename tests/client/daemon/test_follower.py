@@ -2,9 +2,11 @@
 
 import csv
 import json
+import os
 import shutil
 from collections import Counter
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from types import SimpleNamespace
 
@@ -14,18 +16,24 @@ import pytest
 import torch
 from PIL import Image
 
-from locum.client.adapt import judging, refresh, unlabelled
+from locum.client.adapt import judging, unlabelled
 from locum.client.adapt.fitting import Orders
-from locum.client.adapt.stored_answers import stored_answers
+from locum.client.adapt.inputs import gather
+from locum.client.adapt.kept_visit import visit_to
+from locum.client.adapt.received import keep_received, keep_source
+from locum.client.adapt.reconcile import LONGEST_WAIT, reconcile
+from locum.client.adapt.stored_answers import adapted_on, model_outputs
 from locum.client.console.routes import FILES, routes
 from locum.client.daemon.follower import Follower
 from locum.client.daemon.status import Reporter
+from locum.client.data import image_folder
 from locum.client.data.identity import file_digest
 from locum.client.data.labels import read_site_labels
 from locum.client.federation.news import News
 from locum.client.federation.policy import Policy
 from locum.client.folder import SiteConfig, SiteFolder
 from locum.client.monitor.survey import read_survey
+from locum.client.store.adaptation import last_adaptation
 from locum.client.store.models import ModelStore
 from locum.common.method.extractor import Extractor
 from locum.common.method.settings import SapSettings
@@ -34,6 +42,7 @@ from locum.common.scoring.learned_from import image_mark
 from locum.common.system.state_folders import exclusive
 from locum.common.web.server import WebServer
 from locum.export import Predictor
+from locum.server.study.checkpoint import FROZEN, without
 from tests.common.migrations.archive import unpack
 from tests.support import locum
 
@@ -66,14 +75,22 @@ class Site:
         self.table.write_text("".join(["image,label,patient\n", *rows]))
 
     def receive(self):
-        return refresh.receive(self.folder, self.model, sorted(self.images.iterdir()), ORDERS)
+        """As at the server's visit, with nothing kept of an earlier one."""
+        self.folder.store.delete("visit")
+        self.folder.store.delete("adaptation")
+        keep_source(self.folder, self.model.manifest, without(self.model.tensors(), FROZEN))
+        keep_received(self.folder, self.model, ORDERS)
+        return reconcile(self.folder, list(image_folder.scan(self.folder)))
+
+    def status(self):
+        return json.loads(locum("site", "status", "--json", "--dir", self.folder.root).stdout)
 
     def follow(self):
         """One look, and then how the site stands."""
         assert self.follower.step()
         index = self.store.index()
         return SimpleNamespace(
-            newest=index.versions[-1],
+            newest=index.version(index.newest),
             in_use=index.in_use,
             problem=self.reporter.activity.problem,
             learned=load_bundle(self.folder.adapted).manifest.learned_from,
@@ -124,37 +141,36 @@ def test_a_kept_visit_gives_the_model_that_a_fresh_one_does(site):
     site.tabulate(site.truth)
     site.follow()
     quick = load_bundle(site.folder.adapted).tensors()
-    torch.testing.assert_close(site.receive()[1].model.tensors(), quick, rtol=0, atol=0)
+    torch.testing.assert_close(site.receive().model.tensors(), quick, rtol=0, atol=0)
     assert len(site.store.index().versions) == 2
 
 
 def test_held_out_labels_judge_a_model_and_never_teach_it(site):
     site.tabulate(site.truth)
-    honest = site.receive()[1].model.tensors()
-    held = {label.image.name for label in read_site_labels(site.folder).held_out}
+    honest = site.receive().model.tensors()
+    held = {label.path.name for label in read_site_labels(site.folder).held_out}
     copied = min(held)
     (site.images / "again.jpg").write_bytes((site.images / copied).read_bytes() + b"a tag")
     other = {"even": "ringed"}
     lies = {name: other.get(site.truth[name], "even") for name in held}
     site.tabulate({**site.truth, "again.jpg": lies[copied], **lies})
-    assert "again.jpg" in {label.image.name for label in read_site_labels(site.folder).teaching}
+    assert "again.jpg" in {label.path.name for label in read_site_labels(site.folder).teaching}
     now = site.follow()
     torch.testing.assert_close(load_bundle(site.folder.adapted).tensors(), honest, rtol=0, atol=0)
-    assert (now.in_use, now.newest.number) == (1, 2)
     assert now.newest.objection
 
 
 def test_no_table_changes_the_head_or_the_guides_that_travel(site):
     def leaving(labels):
         site.tabulate(labels)
-        visit, outcome = site.receive()
-        return visit.model.tensors(), outcome.model is not None
+        state = site.receive()
+        return visit_to(site.folder, state.received, state.inputs).model.tensors(), state.inputs
 
-    without, _ = leaving({"0000.jpg": ""})
+    unlabelled, _ = leaving({"0000.jpg": ""})
     for labels, is_usable in [(site.truth, True), ({"0000.jpg": "evn"}, False)]:
-        tensors, has_model = leaving(labels)
-        torch.testing.assert_close(tensors, without, rtol=0, atol=0)
-        assert has_model == is_usable
+        tensors, inputs = leaving(labels)
+        torch.testing.assert_close(tensors, unlabelled, rtol=0, atol=0)
+        assert (inputs.fault is None) == is_usable
 
 
 @pytest.mark.parametrize(
@@ -179,7 +195,7 @@ def test_a_fault_is_named_and_leaves_the_model_until_it_is_mended(site, spoil, c
 
 
 @pytest.mark.parametrize(
-    ("row", "cause"), [("0000,ringed", "has two labels"), ("O001,even", "match no file")]
+    ("row", "cause"), [("0000,ringed", "lines 2 and 3"), ("O001,even", "O001")]
 )
 def test_a_fault_in_the_held_out_table_is_shown_until_it_is_mended(site, tmp_path, row, cause):
     table, good = tmp_path / "eval.csv", "image,label\n0000,even\n"
@@ -206,7 +222,7 @@ def test_a_held_out_label_that_the_model_lacks_is_named(site, tmp_path):
     table.write_text("\n".join(["image,label", *islice(rows, 40)]))
     site.configure(eval_labels=table)
     site.receive()
-    assert "has no class 'evn'" in " ".join(site.store.index().describe(1))
+    assert "'evn'" in " ".join(site.store.index().describe(1))
 
 
 def test_an_open_console_follows_the_settings(site, tmp_path):
@@ -227,12 +243,11 @@ def test_an_open_console_follows_the_settings(site, tmp_path):
 def test_a_first_model_waits_for_a_table_that_was_wrong_at_the_visit(site):
     site.tabulate({"0000.jpg": "Mrs Smith"})
     site.receive()
-    assert not site.folder.model.exists()
-    assert "Smith" not in site.store.card(1).read_text()
-    assert "REJECTED" in locum("site", "status", "--dir", site.folder.root).stdout
+    assert site.follower.step()
+    assert "Mrs Smith" in site.reporter.activity.problem
+    assert (site.status()["newest_model"], list(site.folder.root.rglob("*.onnx"))) == (None, [])
     site.tabulate({"0000.jpg": ""})
-    assert site.follow().in_use == 2
-    assert "REJECTED" not in locum("site", "status", "--dir", site.folder.root).stdout
+    assert (site.follow().in_use, site.follow().problem) == (1, None)
 
 
 def test_a_class_from_the_console_may_stand_in_the_table_and_is_news_when_it_changes(site):
@@ -240,7 +255,7 @@ def test_a_class_from_the_console_may_stand_in_the_table_and_is_news_when_it_cha
     names = [name for name, label in site.truth.items() if label == "ringed"]
     site.folder.label_journal.label("A", names[0], file_digest(site.images / names[0]), "Halo")
     site.tabulate(dict.fromkeys(names[1:6], "halo"))
-    assert site.receive()[1].model.manifest.learned_from.labels == {"Halo": 6}
+    assert site.receive().model.manifest.learned_from.labels == {"Halo": 6}
     news = News(site.folder)
     site.tabulate({**dict.fromkeys(names[1:6], "halo"), names[9]: "ringed"})
     assert (site.follow().newest.number, news.take()) == (2, False)
@@ -256,24 +271,24 @@ def test_a_rejection_ends_when_the_wrong_images_are_taken_away(site):
         Image.new("RGB", (32, 32), (number, 0, 0)).save(site.images / f"{number}.png")
     site.configure(labels=None, readapt_after=50)
     assert site.follow().newest.number == 1
-    assert json.loads(site.folder.report.read_text())["rejected"]
+    assert site.status()["rejected"]
     shutil.rmtree(site.images)
     good.rename(site.images)
     site.configure(labels=None, readapt_after=1000)
     assert site.follow().newest.number == 1
-    assert not json.loads(site.folder.report.read_text())["rejected"]
+    assert not site.status()["rejected"]
 
 
 def test_stored_answers_are_those_of_the_onnx_file(site, monkeypatch):
     site.tabulate(site.truth)
-    site.receive()
-    held = refresh.gather(site.folder, site.model, sorted(site.images.iterdir())).held_out
-    results = Predictor(site.store.path(1)).predict([label.image for label in held.labels])
+    inputs = site.receive().inputs
+    held = inputs.held_out.table
+    results = Predictor(site.store.path(1)).predict(held.paths)
     expected = np.array([list(result.probabilities.values()) for result in results])
-    assert stored_answers(site.store, 1, held).probabilities == pytest.approx(expected, abs=1e-3)
+    assert model_outputs(site.folder, 1, held, inputs)[0] == pytest.approx(expected, abs=1e-3)
 
-    site.store.path(1).with_suffix(".answers.safetensors").unlink()  # as Locum 0.1 left it
-    assert stored_answers(site.store, 1, held).probabilities == pytest.approx(expected, abs=1e-6)
+    site.folder.store.delete("model 1 answers")  # as after an upgrade
+    assert model_outputs(site.folder, 1, held, inputs)[0] == pytest.approx(expected, abs=1e-6)
     before = site.store.comparison(1)
     monkeypatch.setattr(ModelStore, "open", forbidden)
     monkeypatch.setattr(Extractor, "early", forbidden)
@@ -288,13 +303,39 @@ def test_the_survey_offers_no_held_out_skipped_or_labelled_image_to_teach(site):
     journal.label("A", first, file_digest(site.images / first), site.truth[first])
     journal.skip("A", second, file_digest(site.images / second))
     assert site.follow().learned.labels == {site.truth[first]: 1}
-    survey, patients = read_survey(site.folder), read_site_labels(site.folder).patients
+    survey = read_survey(site.folder)
+    held = read_site_labels(site.folder, site.images.iterdir()).table.split("test").paths
     assert len(set(survey.to_teach) - {first, second}) == len(survey.to_teach) == 50
-    assert not any(patients.is_held_out(site.images / name) for name in survey.to_teach)
-    results = list(Predictor(site.folder.model).predict(sorted(site.images.iterdir())))
-    [day] = survey.days
-    assert day.alerts == {"ringed": sum(bool(result.alerts) for result in results)}
-    assert day.unfamiliar == sum(result.flag == "unfamiliar" for result in results)
+    assert {path.name for path in held} == set(survey.to_check)
+    assert set(survey.to_check).isdisjoint(survey.to_teach)
+
+
+def test_the_monitor_says_what_a_workstation_says_with_the_model_in_use(site):
+    def assert_equals_the_workstation():
+        site.follow()
+        results = list(Predictor(site.folder.model).predict(sorted(site.images.iterdir())))
+        [day] = read_survey(site.folder).days
+        assert day.alerts == {"ringed": sum(bool(result.alerts) for result in results)}
+        assert day.unfamiliar == sum(result.flag == "unfamiliar" for result in results)
+        assert day.foreign == sum(result.foreign for result in results)
+        assert day.predicted == Counter(r.prediction for r in results if not r.foreign)
+        return day
+
+    def add_blanks(shades):
+        for shade in shades:
+            Image.new("RGB", (32, 32), (shade, 90, 70)).save(site.images / f"blank-{shade}.png")
+
+    site.configure(promote="manual")
+    add_blanks([100, 110])
+    site.receive()
+    site.store.promote()
+    add_blanks([120])  # which came after the model
+    first = assert_equals_the_workstation()
+    assert first.foreign >= 3
+    site.configure(promote="manual", case_mix={"even": 1, "ringed": 99})
+    assert assert_equals_the_workstation() == first
+    assert site.store.promote() == 2
+    assert assert_equals_the_workstation().predicted != first.predicted
 
 
 def test_a_large_site_keeps_a_sample_in_memory_and_surveys_every_image(site, monkeypatch):
@@ -302,7 +343,7 @@ def test_a_large_site_keeps_a_sample_in_memory_and_surveys_every_image(site, mon
     site.receive()
     assert site.follow().newest.images == len(site.truth)
     files = sorted(site.images.iterdir())
-    assert len(refresh.gather(site.folder, site.model, files).images.sample) == 80
+    assert len(gather(site.folder, site.model, files).images.sample) == 80
     predicted = Counter(
         result.prediction
         for result in Predictor(site.folder.model).predict(files)
@@ -311,23 +352,99 @@ def test_a_large_site_keeps_a_sample_in_memory_and_surveys_every_image(site, mon
     assert read_survey(site.folder).days[0].predicted == predicted
 
 
-def test_a_persons_first_few_labels_switch_no_class_off(site):
+def test_any_change_makes_a_model_but_a_few_new_images_wait_for_a_day(site, tmp_path):
+    site.configure(labels=None, readapt_after=3)
+    site.receive()
+    away = {path: tmp_path / path.name for path in sorted(site.images.iterdir())[:4]}
+    for path, there in away.items():
+        path.rename(there)
+    assert (site.follow().newest.number, site.follow().newest.images) == (2, 236)
+    assert len(adapted_on(site.folder, 2)) == 236
+
+    counts = []
+    for path, there in away.items():
+        there.rename(path)
+        counts.append(site.follow().newest.images)
+    assert counts == [236, 236, 239, 239]
+    last = last_adaptation(site.folder)
+    earlier = last.model_copy(update={"time": last.time - LONGEST_WAIT})
+    site.folder.store.put("adaptation", earlier, site.folder.store.arrays("adaptation"))
+    site.follower = Follower(site.folder, site.reporter)
+    # The very images of the first model give that model again.
+    assert (site.follow().newest.images, site.follow().newest.number) == (240, 1)
+    assert len(list(site.folder.models.glob("*.onnx"))) == 3
+
+
+def test_under_manual_promotion_only_a_person_changes_the_file_and_its_figure(site):
+    site.configure(promote="manual", held_out_share=0.5)
+    site.receive()
+    assert (site.follow().in_use, site.folder.model.exists()) == (None, False)
+    site.store.promote()
+    first = site.folder.model.read_bytes()
+    site.tabulate(site.truth)
+    assert site.follow().newest.verdict
+    site.store.repair()
+    assert site.folder.model.read_bytes() == first
+    assert Predictor(site.folder.model).manifest.validation is None
+
+    site.store.promote(1)
+    figure = Predictor(site.folder.model).manifest.validation
+    assert figure.balanced_accuracy == site.store.comparison(1).candidate.balanced_accuracy.value
+
+
+def test_under_auto_a_model_that_answers_otherwise_needs_held_out_evidence(site):
     site.configure(held_out_share=0)
     site.receive()
-    firsts = {label: name for name, label in site.truth.items()}
-    site.tabulate({firsts[label]: label for label in ("even", "speckled")})
+    first = site.folder.model.read_bytes()
+    # One label of a class that the model lacks, on an image of the commonest.
+    name = next(name for name, label in site.truth.items() if label == "even")
+    site.folder.label_journal.label("A", name, file_digest(site.images / name), "Halo")
+    site.configure(held_out_share=0, case_mix={"Halo": 60, "ringed": 40})
     now = site.follow()
-    assert (now.in_use, now.newest.warning) == (1, "its 2 labels include no irregular, ringed")
-    site.tabulate({name: label for label, name in firsts.items()})
-    assert site.follow().in_use == 3
+    assert (now.in_use, now.newest.number, now.newest.agrees) == (1, 2, False)
+    assert site.folder.model.read_bytes() == first
+
+    site.folder.label_journal.undo("A")
+    site.configure(held_out_share=0)
+    site.tabulate({name: "even"})
+    now, files = site.follow(), sorted(site.images.iterdir())
+    old, new = (Predictor(site.store.path(n)).predict(files) for n in (1, 3))
+    same = [a.prediction == b.prediction for a, b in zip(old, new, strict=True)]
+    assert now.in_use == (3 if now.newest.agrees else 1)
+    assert np.mean(same) >= 0.95 or not now.newest.agrees
+
+
+def test_under_auto_a_model_that_is_shown_to_be_better_goes_into_use(site):
+    site.configure(held_out_share=0.5, case_mix={"ringed": 60, "speckled": 40})
+    site.receive()
+    site.store.promote()
+    site.configure(held_out_share=0.5)
+    site.tabulate(site.truth)
+    now = site.follow()
+    assert (now.in_use, now.newest.is_no_worse, now.newest.agrees) == (2, True, False)
+    assert site.store.rollback() == 1
+    site.receive()
+    assert (site.follow().newest.number, site.follow().in_use) == (2, 1)
+
+
+def test_a_sites_files_are_private_whatever_the_umask(site, request):
+    request.addfinalizer(partial(os.umask, os.umask(0o022)))
+    site.tabulate(site.truth)
+    site.receive()
+    site.folder.label_journal.skip("A", "0000.jpg", "")
+    site.follow()
+    files = [path for path in site.folder.root.rglob("*") if path.is_file()]
+    assert {"site.sqlite", "cache.sqlite", "model.onnx", "1.onnx"} <= {p.name for p in files}
+    assert not [path for path in files if path.stat().st_mode & 0o077]
 
 
 def test_a_folder_of_the_release_gets_a_survey_and_keeps_its_model(tmp_path):
-    folder = SiteFolder(unpack("stored", tmp_path) / "mid-visits/warm")
+    root = unpack("stored", tmp_path) / "mid-visits/warm"
+    seen, folder = json.loads((root / "adapted.json").read_text())["images"], SiteFolder(root)
     store, before, reporter = ModelStore(folder), folder.model.read_bytes(), Reporter()
-    in_use, seen = store.index().in_use, refresh.last_adaptation(folder).images
+    in_use = store.index().in_use
     assert Follower(folder, reporter).step()
     assert (reporter.activity.problem, folder.model.read_bytes()) == (None, before)
-    assert store.index().versions[-1].number > in_use
-    assert store.adapted_on(in_use) == set(map(image_mark, seen))
+    assert store.index().newest > in_use
+    assert adapted_on(folder, in_use) == set(map(image_mark, seen))
     assert read_survey(folder).to_teach

@@ -9,21 +9,23 @@ import httpx
 import pytest
 from flwr.app import Context, Message, RecordDict
 from flwr.supercore.task_identity import TaskIdentity
+from sklearn.metrics import balanced_accuracy_score
 
 from locum.client.daemon import checks
 from locum.client.daemon.link import proxy_for
 from locum.client.daemon.supernode import respond
 from locum.client.data import image_folder
-from locum.client.data.holdout import Holdout, read_holdout
+from locum.client.data.holdout import Holdout, Listed, read_holdout
 from locum.client.federation.policy import KINDS, Policy
 from locum.client.folder import Connection, SiteConfig, SiteFolder
 from locum.client.store.models import ModelStore
-from locum.common.config import read_stored, write_stored
+from locum.common.data.opening import open_table
 from locum.common.errors import InputError, LocumError
 from locum.common.flower.envelope import seal, unseal
-from locum.common.protocol.messages import HelloRequest, Holding, Refusal
+from locum.common.protocol.messages import HelloRequest, Refusal
 from locum.common.protocol.version import app_bundle
-from locum.server.study.outcome import score_requests
+from locum.export import Predictor
+from locum.server.study.outcome import score_request
 from locum.server.study.rounds import round_requests
 from locum.server.study.visits import visit_request
 from tests.federation import Federation
@@ -53,7 +55,7 @@ def test_each_kind_is_shared_apart(federation, kind):
     visit = federation.ask("warm", visit_request(federation.coordinator))
     sent = {"head": visit.head, "guides": visit.guides, "metrics": visit.losses}
     assert [name for name, content in sent.items() if content] == [kind] * (kind in sent)
-    assert federation.sites["warm"].model.exists()
+    assert ModelStore(federation.sites["warm"]).index().newest == 1
 
 
 def test_the_policys_floor_for_guides_overrules_the_servers(federation, sites):
@@ -67,19 +69,50 @@ def test_the_policys_floor_for_guides_overrules_the_servers(federation, sites):
     assert federation.ask("warm", request).guides["counts"].sum() == floor
 
 
-def test_shared_figures_leave_out_small_and_foreign_classes(federation, bundle, sites, tmp_path):
+def test_shared_figures_leave_out_small_and_foreign_classes(federation, tmp_path):
     labels = ["even"] * 12 + ["ringed"] * 3 + ["see Mrs Smith"] * 11
     rows = [f"{number:04},{label}" for number, label in enumerate(labels)]
     (tmp_path / "eval.csv").write_text("\n".join(["image,label", *rows]))
     reconfigure(federation, Policy(metrics=True), eval_labels=tmp_path / "eval.csv")
     federation.ask("warm", visit_request(federation.coordinator))
-    requests = score_requests(bundle, bundle, {"holds": Holding.of(bundle), "lacks": None})
-    assert not any("trunk" in name for name in requests["holds"].source | requests["lacks"].final)
-    stages = federation.ask("warm", requests["holds"]).stages
+    request = score_request(federation.coordinator)
+    assert not any("trunk" in name for name in request.source | request.final)
+    stages = federation.ask("warm", request).stages
     federation.sites["warm"].extractor.unlink()
-    assert federation.ask("warm", requests["lacks"]).stages == stages
+    assert federation.ask("warm", request).stages == stages
     assert [(m.images, m.counts) for m in stages.values()] == [(12, {"even": 12})] * 4
-    assert ModelStore(federation.sites["warm"]).index().versions[0].images == 240 - len(labels)
+    store = ModelStore(federation.sites["warm"])
+    assert store.index().version(1).images == 240 - len(labels)
+    assert store.comparison(1).images == len(labels)
+    assert all(name in store.index().version(1).sent for name in labels)
+
+
+def test_a_site_and_its_coordinator_see_one_gain_over_the_source_itself(
+    study_sites, source_bundle, source_model, tmp_path
+):
+    federation = Federation(tmp_path, study_sites, source_bundle, sap={"steps": 4})
+    coordinator, table = federation.coordinator, tmp_path / "eval.csv"
+    held = open_table(study_sites / "dim").at(range(200))
+    table.write_text("\n".join(["image,label", *(f"{row.path},{row.label}" for row in held)]))
+    folder = federation.sites["dim"]
+    config = folder.config.model_copy(update={"eval_labels": table})
+    folder.write_settings(config, Policy(metrics=True, min_scored_images=1))
+    federation.sites["dim"] = folder = SiteFolder(folder.root)
+    # The model that arrives is no longer the source.
+    coordinator.state.bundle.head.classifier.weight.data[0] *= -1
+    federation.ask("dim", visit_request(coordinator))
+    at_site = ModelStore(folder).comparison(1)
+
+    reply = federation.ask("dim", score_request(coordinator))
+    assert reply.gain == at_site.gains["source"]
+    assert reply.gain.patients == len(held)
+    assert reply.gain.difference.points in ModelStore(folder).index().version(1).sent
+    guesses = [
+        max(p := r.probabilities, key=p.get) for r in Predictor(source_model).predict(held.paths)
+    ]
+    source, arrived = (reply.stages[s].balanced_accuracy for s in ("source_only", "travelling"))
+    assert source == pytest.approx(100 * balanced_accuracy_score(held.labels, guesses))
+    assert source != arrived
 
 
 def test_a_held_out_patients_other_images_and_copies_are_held_out_too(tmp_path):
@@ -93,8 +126,8 @@ def test_a_held_out_patients_other_images_and_copies_are_held_out_too(tmp_path):
         "d,,P3,test",
     ]
     (tmp_path / "eval.csv").write_text("\n".join(rows))
-    holdout = read_holdout(tmp_path / "eval.csv", tmp_path)
-    assert [path.name for path in holdout.scored] == ["a.jpg"]
+    holdout = read_holdout(SiteConfig(name="a", images=tmp_path, eval_labels=tmp_path / "eval.csv"))
+    assert [row.path.name for row in holdout.rows if row.label] == ["a.jpg"]
     assert holdout.remove_from(sorted(tmp_path.glob("*.jpg"))) == [tmp_path / "c.jpg"]
 
 
@@ -103,23 +136,23 @@ def test_while_the_held_out_table_is_faulty_its_last_reading_holds(federation, t
     reconfigure(federation, Policy(), eval_labels=table)
     folder, request = federation.sites["warm"], visit_request(federation.coordinator)
     assert federation.ask("warm", request) == Refusal(problem="images_unavailable")
-    assert "nobody knows who is held out" in caplog.text
+    assert str(table) in caplog.text
 
     table.write_text("image,label\n0000,even\n0001,ringed\n")
     assert len(image_folder.scan(folder)) == 238
     table.write_text("image,label\n0000,even\n0000.jpg,ringed\n")
     assert federation.ask("warm", request).rejected is False
     assert ModelStore(folder).index().versions[0].images == 238
-    assert caplog.text.count("lines 2 and 3: 0000.jpg has two labels") == 1
-    with pytest.raises(InputError, match="two labels"):
+    assert caplog.text.count("lines 2 and 3") == 1
+    with pytest.raises(InputError, match="lines 2 and 3"):
         checks._labels(folder)
 
 
-def test_a_held_out_file_may_have_any_name(tmp_path):
+def test_a_held_out_file_may_have_any_name(folder, tmp_path):
     odd = tmp_path / os.fsdecode(b"100%25 \xe4.jpg")
-    holdout = Holdout(withheld=[odd], scored={odd: "x"}, patients={odd: "patient a"})
-    write_stored(tmp_path / "kept.json", holdout)
-    assert read_stored(Holdout, tmp_path / "kept.json") == holdout
+    holdout = Holdout(rows=[Listed(path=odd, label="x", patient="a")])
+    folder.store.put("held out", holdout)
+    assert folder.store.get("held out", Holdout) == holdout
 
 
 def test_a_file_that_is_still_being_copied_waits(tmp_path):

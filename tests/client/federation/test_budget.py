@@ -6,12 +6,15 @@ from datetime import UTC, datetime
 
 import numpy as np
 import pytest
+from PIL import Image
+from pydicom import Dataset, FileMetaDataset, uid
 from scipy.stats import norm
 
+from locum.client.data.identity import file_digest
 from locum.client.federation.policy import Policy
 from locum.client.folder import SiteFolder
 from locum.client.store.ledger import Contribution, Ledger, SpentError, read_ledger
-from locum.common.config import write_stored
+from locum.common.protocol.messages import PoolReply
 from locum.common.protocol.noise import Budget, add_noise, noise_scale
 
 
@@ -48,10 +51,10 @@ def contribution(patients, images, **more):
     )
 
 
-def test_a_patient_spends_once_across_restarts(tmp_path):
+def test_a_patient_spends_once_across_restarts(folder):
     first = contribution("ab", "12", noise=Budget(epsilon=8))
-    write_stored(tmp_path / "ledger.json", Ledger().entering(first))
-    ledger = read_ledger(tmp_path / "ledger.json")
+    folder.store.put("ledger", Ledger().entering(first))
+    ledger = read_ledger(SiteFolder(folder.root).store)
     assert ledger.entering(first) == ledger
     for patients, images in (("bc", "34"), ("cd", "23")):
         with pytest.raises(SpentError):
@@ -73,3 +76,38 @@ def test_a_demand_or_a_budget_withholds_what_it_cannot_protect():
     secure = everything.model_copy(update={"secure": True})
     assert secure.shared == ["updates", "statistics", "classes", "metrics"]
     assert everything.model_copy(update={"budget": Budget(epsilon=8)}).shared == ["statistics"]
+
+
+def test_a_patient_spends_once_whatever_a_table_or_dicom_calls_them(hospitals, tmp_path):
+    study, rows = hospitals("a", federation={"pool_tolerance": 1}), []
+    images, table = tmp_path / "scans", tmp_path / "labels.csv"
+    images.mkdir()
+    for number, row in enumerate(study.rows["a"]):
+        path = images / f"{number}.dcm"
+        dataset = Dataset()
+        dataset.file_meta = FileMetaDataset()
+        dataset.SOPClassUID, dataset.PatientID = uid.SecondaryCaptureImageStorage, f"0{number // 3}"
+        dataset.set_pixel_data(np.asarray(Image.open(row.path)), "RGB", 8)
+        dataset.save_as(path, enforce_file_format=True)
+        rows.append((path, row.label, number // 3))
+
+    def contribute(lines):
+        table.write_text("\n".join(["image,label,group", *lines]))
+        settings = {"images": images, "labels": table, "held_out_share": 0}
+        study.configure("a", {"budget": {"epsilon": 8}}, **settings)
+        study.run()
+        return [set(c.patients) for c in read_ledger(study.sites["a"].store).contributions]
+
+    # Each patient has three images. The first ten patients' first go under a table's names.
+    first = [f"{path},{label},G{patient}" for path, label, patient in rows[:30:3]]
+    named = {f"g{patient}" for patient in range(10)}
+    assert contribute(first) == [named]
+    for path, label, _ in rows[1::3]:
+        study.sites["a"].label_journal.label("A", path.name, file_digest(path), label)
+    assert contribute(first) == [named, set(map(str, range(10, 20)))]
+
+    for path, _, _ in [*rows[::3], *rows[1::3]]:
+        path.unlink()
+    renamed = [f"{path},{label},H{patient}" for path, label, patient in rows[2::3]]
+    assert len(contribute(renamed)) == 2
+    assert study.replies("pool_request")[-1][1] == PoolReply()

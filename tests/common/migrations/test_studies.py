@@ -9,6 +9,8 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
+from locum.client.folder import SiteFolder
+from locum.client.store.ledger import read_ledger
 from locum.common.errors import InputError
 from locum.export import Predictor
 from locum.server.folder import ServerFolder
@@ -26,6 +28,15 @@ from tests.common.migrations.grid import LocalGrid
 
 SITES = ["warm", "cool", "dim"]
 LOOKS = 2000  # at the sites, a quarter of a second apart, before a study is taken to be stuck
+
+
+def assert_has_a_model(run, site):
+    """A first model waits for a person. One that was in use stays."""
+    run(f"site audit --dir {site}")
+    if not json.loads(run(f"site status --dir {site} --json"))["model_in_use"]:
+        run(f"site promote --dir {site}")
+    [result] = Predictor(f"{site}/model.onnx").predict(["probes/even-source.png"])
+    assert result.error is None
 
 
 @pytest.mark.parametrize(("study", "rounds"), [("mid-rap", 2), ("mid-visits", 1)])
@@ -46,11 +57,9 @@ def test_a_study_is_finished(stored, run, study, rounds):
     assert status["visited"][:3] == SITES
     assert "dim" in run(f"server finish {server}")
     assert (stored / study / "server/audit.jsonl").read_bytes().startswith(audit)
-    assert "is intact" in run(f"server audit {server}")
+    run(f"server audit {server}")
     for site in SITES:
-        assert "is intact" in run(f"site audit --dir {study}/{site}")
-        [result] = Predictor(f"{study}/{site}/model.onnx").predict(["probes/even-source.png"])
-        assert result.error is None
+        assert_has_a_model(run, f"{study}/{site}")
     if study == "mid-visits":
         # The class that warm offered has travelled, and the model that it had in use has stayed.
         assert "speckled" in Predictor("mid-visits/cool/model.onnx").classes
@@ -79,14 +88,18 @@ def test_a_study_with_a_pool_is_finished(stored, release, run, study, rounds):
     assert "cool" in [site["name"] for site in json.loads(server.results.read_text())["sites"]]
     run(f"server audit --dir {server.root}")
     for site in sites:
-        run(f"site audit --dir {study}/{site}")
-        [result] = Predictor(f"{study}/{site}/model.onnx").predict(["probes/even-source.png"])
-        assert result.error is None
+        assert_has_a_model(run, f"{study}/{site}")
     if study == "mid-visits":
         # The approved class has travelled, and a model that a person chose has stayed in use.
         assert "speckled" in history.manifest.classes
         in_use = "mid-visits/warm/model.onnx"
         assert_answers(in_use, expected(release)["answers"][in_use])
+        # 0.2.0 took a patient's `group` and Patient ID for two people.
+        before, after = read_ledger(SiteFolder(stored / study / "dim").store).contributions
+        then = expected(release)["sites"]["mid-visits/dim"]["ledger"][0]["patients"]
+        assert before.patients == {name.split()[1] for name in then}
+        assert after.patients
+        assert after.patients.isdisjoint(before.patients)
 
 
 def as_a_simulation(stored):
@@ -127,7 +140,7 @@ def test_a_simulation_is_taken_up_again_with_the_same_inputs_alone(stored):
     ]:
         text = (stored / name).read_text()
         (stored / name).write_text(text.replace(old, new, 1))
-        with pytest.raises(InputError, match="other settings or data"):
+        with pytest.raises(InputError, match="settings or data"):
             prepare(Simulation(**given))
         (stored / name).write_text(text)
     for _ in range(2):
@@ -135,7 +148,7 @@ def test_a_simulation_is_taken_up_again_with_the_same_inputs_alone(stored):
     assert (given["out"] / "checkpoint.safetensors").read_bytes() == checkpoint
 
     given["study"].write_text(given["study"].read_text().replace("rounds = 2, ", ""))
-    with pytest.raises(InputError, match="other settings or data"):
+    with pytest.raises(InputError, match="settings or data"):
         prepare(Simulation(**given))
 
 

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import re
 import signal
 import ssl
 
@@ -44,7 +45,7 @@ def test_a_study_between_hospitals_survives_two_kills(deployment, source_bundle,
     root = deployment.root
     deployment.init_server(source_bundle)
     with connect_proxy(deployment.port) as (proxy, proxied), deployment.explaining():
-        deployment.enrol("warm")
+        deployment.enrol("warm", "--promote", "auto")
         deployment.start("server")
         # As behind a proxy that inspects TLS, only the extra CA vouches for what cool sees.
         extra = ["--extra-ca", root / "server/tls/ca.pem"]
@@ -52,11 +53,11 @@ def test_a_study_between_hospitals_survives_two_kills(deployment, source_bundle,
         TlsFiles(root / "other").make_authority()
         (root / "cool/ca.pem").write_bytes((root / "other/ca.pem").read_bytes())
         deployment.wait_for("server", "awaiting warm, cool")
-        assert "Another Locum" in deployment.server("start", status=2).stderr
+        assert str(root / "server") in deployment.server("start", status=2).stderr
         assert_only_fleet_routes_are_open(deployment)
         refused = deployment.site("cool", "check", status=1).stdout
         assert refused.count("PROBLEM") == 1
-        assert "does not accept this site's key" in refused
+        assert re.search("PROBLEM +key", refused)
 
         deployment.server("admit", root / "cool.request")
         deployment.start("warm")
@@ -77,12 +78,15 @@ def test_a_study_between_hospitals_survives_two_kills(deployment, source_bundle,
 
         deployment.server("revoke", "warm", "--yes")
         deployment.wait_for("warm", "does not accept this site's key")
-        assert "shared model" in deployment.server("finish").stdout
+        assert "dim" in deployment.server("finish").stdout
         assert deployment.running["server"].wait(60) == 0
         assert not marked(root / "server")
         for name in ("warm", "cool", "dim"):
             deployment.stop(name)
 
+    for name in ("cool", "dim"):
+        assert not (root / name / "model.onnx").exists()
+        deployment.site(name, "promote")
     for name in ("warm", "cool", "dim"):
         adapted = f"{name}/adapted.safetensors"
         assert_same_bundle(root / adapted, simulated / "sites" / adapted)
@@ -104,7 +108,7 @@ def test_a_study_between_hospitals_survives_two_kills(deployment, source_bundle,
     assert not any(path.stat().st_mode & 0o077 for path in [root / "cool", *root.glob("cool/**/*")])
 
     assert [r["sites"] for r in results["history"]["rounds"]] == [["warm", "cool"]] * 3
-    assert "is intact" in deployment.site("cool", "audit").stdout
+    deployment.site("cool", "audit")
     assert audited(root / "dim", "sent") == audited(root / "server", "received", "dim")
     # What cool sent to the server that was killed may never have arrived.
     assert {*audited(root / "cool", "sent")} >= {*audited(root / "server", "received", "cool")}

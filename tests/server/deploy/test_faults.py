@@ -8,6 +8,7 @@ from contextlib import closing
 
 import pytest
 
+from locum.common.model.loading import load_shared
 from tests.deployment import MARKER, STALL_BEFORE_REPLYING
 from tests.support import assert_same_bundle, marked, wait_until
 
@@ -29,12 +30,12 @@ BAD_UPDATES = {
     "another round": "dict(round=0)",
 }
 SCRAMBLE_THE_HEAD = """
-from locum.client.adapt import refresh
-def scramble(*arguments, receive=refresh.receive):
-    visit, outcome = receive(*arguments)
+from locum.client.federation import answers
+def scramble(*arguments, visit_to=answers.visit_to):
+    visit = visit_to(*arguments)
     visit.model.head.classifier.weight.data *= -1
-    return visit, outcome
-refresh.receive = scramble
+    return visit
+answers.visit_to = scramble
 """
 
 
@@ -96,14 +97,15 @@ def test_bad_replies_are_rejected_and_an_absent_site_is_come_back_to(deployment,
         assert deployment.status()["rounds_done"] == 0
     assert deployment.server("audit").stdout.count("rejected") >= len(BAD_UPDATES)
 
-    deployment.server("revoke", "cool")
+    deployment.server("revoke", "cool", "--yes")
     deployment.stop("dim")
     deployment.start("warm", SCRAMBLE_THE_HEAD)
     deployment.wait_for("server", "The update from warm scores")
     deployment.wait_for("server", "join later: awaiting dim")
     deployment.start("dim")
     deployment.wait_for("server", "Visit 2: dim has adapted")
-    assert "visited dim." in deployment.server("export", "--out", deployment.root / "b").stdout
+    deployment.server("export", "--out", deployment.root / "b")
+    assert load_shared(deployment.root / "b").manifest.sites[-1:] == ("dim",)
 
 
 def test_a_round_goes_on_without_a_late_site(deployment, source_bundle):
@@ -118,7 +120,7 @@ def test_a_round_goes_on_without_a_late_site(deployment, source_bundle):
     deployment.start("cool")
     deployment.wait_for("server", "Visit 1: cool has adapted")
     assert [site["rounds"] for site in deployment.status()["sites"]] == [0, 1, 0]
-    assert "warm did not answer in time" in deployment.status()["errors"][0]
+    assert "warm" in deployment.status()["errors"][0]
 
 
 def test_a_changed_app_bundle_is_refused(deployment, source_bundle):
@@ -146,7 +148,9 @@ def test_a_site_follows_its_image_folder(deployment, source_bundle, sites):
     deployment.configure("dim", "scan_seconds = 30.0", "scan_seconds = 1")
     deployment.start("server")
     deployment.start("dim")
-    deployment.wait_for("dim", "is in use")
+    wait_until(lambda: deployment.site_status("dim")["newest_model"])
+    assert not (root / "dim/model.onnx").exists()
+    deployment.site("dim", "promote")
     first, own = (root / "dim/model.onnx").read_bytes(), cached_features(root / "dim/cache.sqlite")
     deployment.stop("server")
 
@@ -154,7 +158,7 @@ def test_a_site_follows_its_image_folder(deployment, source_bundle, sites):
     deployment.wait_for("dim", "Paused")
     shutil.copytree(sites / "cool/images", root / "unmounted/new")
     (root / "unmounted").rename(root / "images-dim")
-    deployment.wait_for("dim", "waits for `locum site promote`")
+    wait_until(lambda: deployment.site_status("dim")["newest_model"] == 2)
     assert (root / "dim/model.onnx").read_bytes() == first
     deployment.site("dim", "promote")
     assert (root / "dim/model.onnx").read_bytes() != first

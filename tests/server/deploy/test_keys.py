@@ -57,7 +57,7 @@ def test_a_new_key_keeps_the_pool_and_the_ledger_and_sums_go_on_once_it_is_pinne
     pooled.run()
     assert pooled.batches == [("abc", "pooled")] * 2
     assert torch.equal(pooled.state.batches[1].flat(), first)
-    before, after = read_ledger(site.ledger).contributions
+    before, after = read_ledger(site.store).contributions
     assert before.patients.isdisjoint(after.patients)
 
 

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from locum.client.folder import SiteFolder
 from locum.client.store.ledger import read_ledger
 from locum.common.model.loading import load_bundle, load_shared
 from tests.deployment import MARKER
@@ -96,7 +97,7 @@ def test_a_private_study_goes_through_kills(deployment, source_bundle, sites):
     assert batches == [(set(NAMES), True, "pooled"), (set(NAMES[:3]), True, "pooled")]
     deployment.wait_for("server", "Visit 5", seconds=900)
 
-    ledgers = [read_ledger(root / name / "ledger.json") for name in NAMES]
+    ledgers = [read_ledger(SiteFolder(root / name).store) for name in NAMES]
     assert [len(ledger.contributions) for ledger in ledgers] == [2, 2, 2, 1]
     assert [ledger.spent and ledger.spent.epsilon for ledger in ledgers] == [None, None, None, 8]
     exact = sum(len(c.images) for ledger in ledgers[:3] for c in ledger.contributions)

@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from locum.client.adapt import refresh
-from locum.client.adapt.material import gather
+from locum.client.adapt import reconcile
+from locum.client.adapt.inputs import gather
 from locum.client.data import image_folder
 from locum.client.federation import contributions
 from locum.client.federation.answers import answer
@@ -40,10 +40,10 @@ def assert_pool_is_of(study, names):
     expected = Statistics.empty(model.classes, model.extractor.width)
     for folder in map(study.sites.get, names):
         own = gather(folder, model, list(image_folder.scan(folder))).teaching
-        left = read_ledger(folder.ledger).taken
-        expected += own.at(n for n, image in enumerate(own.digests) if image in left).statistics(
-            model
-        )
+        left = read_ledger(folder.store).taken
+        expected += own.at(
+            n for n, image in enumerate(own.table.digests) if image in left
+        ).statistics(model)
     assert expected.counts.sum() > 30 * len(names)
     for carrier in (study.state.bundle, load_shared(study.server.federated)):
         torch.testing.assert_close(carrier.pool.flat(), expected.flat(), rtol=1e-5, atol=1e-4)
@@ -53,8 +53,8 @@ def assert_pool_is_of(study, names):
 def test_an_export_carries_the_pool_and_says_so(labelled, tmp_path):
     study = labelled("abc", secure=True)
     study.run()
-    done = locum("server", "export", "--dir", study.server.root, "--out", tmp_path / "out")
-    assert done.stdout.endswith(": 0 rounds.\nSites whose labels are in its pool: 3\n")
+    locum("server", "export", "--dir", study.server.root, "--out", tmp_path / "out")
+    assert load_shared(tmp_path / "out").manifest.pool_sites == 3
     assert torch.equal(load_shared(tmp_path / "out").pool.counts, study.state.bundle.pool.counts)
 
 
@@ -64,7 +64,7 @@ def test_kills_at_every_step_change_nothing_in_the_sum(labelled):
     assert study.run() == len(STEPS)
     assert study.batches == [("abcd", "pooled")]
     assert_pool_is_of(study, "abcd")
-    assert all(len(read_ledger(f.ledger).contributions) == 1 for f in study.sites.values())
+    assert all(len(read_ledger(f.store).contributions) == 1 for f in study.sites.values())
     assert not any(reply.statistics for _, reply in study.replies("pool_request"))
     masked = {
         r.masked["statistics"].numpy().tobytes() for s, r in study.replies("mask") if s == "a"
@@ -119,7 +119,7 @@ def test_a_confirmed_sum_whose_site_is_revoked_is_given_up(labelled):
     study.away.add("d")
     study.run()
     assert study.batches == []
-    locum("server", "revoke", "d", "--dir", study.server.root)
+    locum("server", "revoke", "d", "--yes", "--dir", study.server.root)
     study.run()
     assert study.batches == [("abc", "lost")]
 
@@ -146,7 +146,7 @@ def test_labels_are_pooled_once_their_misspelling_is_mended(labelled):
     study = labelled("a")
     table = study.sites["a"].config.labels
     sound = table.read_text()
-    table.write_text(sound.replace(f",{study.samples['a'][0].label},", ",misspelled,", 1))
+    table.write_text(sound.replace(f",{study.rows['a'][0].label},", ",misspelled,", 1))
 
     def mend(site, request, reply):
         if request.kind == "visit_request":  # Their number stays, so the site has no news.
@@ -168,7 +168,7 @@ def test_a_budget_that_is_set_during_the_work_lets_no_exact_statistics_leave(lab
 
     monkeypatch.setattr(contributions, "gather", set_budget)
     study.run()
-    noisy = {c.id for c in read_ledger(study.sites["a"].ledger).contributions if c.noise}
+    noisy = {c.id for c in read_ledger(study.sites["a"].store).contributions if c.noise}
     assert study.sites["a"].policy().budget
     assert {r.offer.part for _, r in study.replies("pool_request") if r.statistics} <= noisy
 
@@ -188,7 +188,7 @@ def test_new_labels_wait_for_a_batch_and_a_withdrawal_drops_its_batches(labelled
     study.label("d")
     study.run()
     assert study.batches == [("abc", "pooled"), ("abd", "pooled")]
-    first, second = read_ledger(study.sites["a"].ledger).contributions
+    first, second = read_ledger(study.sites["a"].store).contributions
     assert first.patients.isdisjoint(second.patients)
 
     server, second = ["--dir", study.server.root], study.state.batches[2]
@@ -196,11 +196,8 @@ def test_new_labels_wait_for_a_batch_and_a_withdrawal_drops_its_batches(labelled
     locum("server", "export", *server, "--out", tmp_path / "out")
     for path in (tmp_path / "out", study.server.federated):
         torch.testing.assert_close(load_shared(path).pool.flat().float(), second.flat().float())
-    rows = [line.split() for line in locum("server", "status", *server).stdout.splitlines()]
-    assert [row[:5] for row in rows if "secure" in row] == [
-        ["1", "withdrawn", "as", "a", "secure"],
-        ["2", "pooled", "as", "a", "secure"],
-    ]
+    batches = json.loads(locum("server", "status", "--json", *server).stdout)["batches"]
+    assert [(b["state"], b["secure"]) for b in batches] == [("withdrawn", True), ("pooled", True)]
 
 
 def test_a_withdrawal_drops_a_batch_that_a_kill_kept_out_of_the_checkpoint(labelled):
@@ -210,7 +207,7 @@ def test_a_withdrawal_drops_a_batch_that_a_kill_kept_out_of_the_checkpoint(label
     study.run()
     assert load_shared(study.server.federated).pool
     study.server.checkpoint.write_bytes(before)
-    locum("server", "revoke", "a", "--dir", study.server.root)
+    locum("server", "revoke", "a", "--yes", "--dir", study.server.root)
     assert load_shared(study.server.federated).pool is None
 
 
@@ -224,14 +221,13 @@ def test_after_a_restart_the_pool_still_goes_before_the_visits(labelled, monkeyp
     assert study.batches == [("b", "pooled")]
 
 
-def test_a_small_study_pools_unmasked_where_the_policy_allows(labelled, caplog):
+def test_a_small_study_pools_unmasked_where_the_policy_allows(labelled):
     study = labelled("ab")
     study.configure("b", {"secure": True})
-    with caplog.at_level("INFO"):
-        study.run()
+    study.run()
     assert study.batches == [("a", "pooled")]
-    assert "labelled images, unmasked" in caplog.text
-    assert not read_ledger(study.sites["b"].ledger).contributions
+    assert [c.secure for c in read_ledger(study.sites["a"].store).contributions] == [False]
+    assert not read_ledger(study.sites["b"].store).contributions
     assert_pool_is_of(study, "a")
 
 
@@ -265,14 +261,14 @@ def test_a_bad_batch_is_refused(hospitals, bundle, fault):
 
 
 @pytest.mark.slow
-def test_a_site_that_lacks_the_others_keys_joins_no_sum(labelled, caplog):
+def test_a_site_that_lacks_the_others_keys_joins_no_sum(labelled):
     study = labelled("abcd")
     listed = json.loads(study.sites["d"].peers.read_text())
     listed["keys"]["a"] = listed["keys"]["b"]
     study.sites["d"].peers.write_text(json.dumps(listed))
     study.run()
     assert study.batches == [("abc", "pooled")]
-    assert "The keys of a are not the pinned ones" in caplog.text
+    assert dict(study.replies("deal"))["d"].problem == "unknown_peers"
     assert "d" not in dict(study.replies("mask"))
 
 
@@ -280,7 +276,7 @@ def test_a_budget_is_spent_once_and_a_retry_sends_the_same_noise(labelled):
     study = labelled("a", budget={"epsilon": 8})
     study.run()
     folder, (_, request, reply) = study.sites["a"], study.sent[1]
-    assert read_ledger(folder.ledger).spent == Budget(epsilon=8)
+    assert read_ledger(folder.store).spent == Budget(epsilon=8)
     counts = study.state.bundle.pool.counts
     assert not torch.equal(counts, counts.round())
     torch.testing.assert_close(answer(folder, request).statistics, reply.statistics, rtol=0, atol=0)
@@ -292,13 +288,13 @@ def test_a_budget_is_spent_once_and_a_retry_sends_the_same_noise(labelled):
 
 
 def test_own_labels_count_once_and_a_budget_lets_nothing_else_leave(labelled, monkeypatch):
-    study, subtracted, own_model = labelled("ab"), {}, refresh.own_model
+    study, subtracted, own_model = labelled("ab"), {}, reconcile.own_model
 
     def note(visit, features, knowledge, orders):
         subtracted[visit.site] = knowledge.contributed
         return own_model(visit, features, knowledge, orders)
 
-    monkeypatch.setattr(refresh, "own_model", note)
+    monkeypatch.setattr(reconcile, "own_model", note)
     study.configure("b", {"budget": {"epsilon": 8}})
     study.run(stop_before=None)
     for number, site in enumerate("ab", 1):

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from locum.client.adapt import refresh
+from locum.client.adapt.reconcile import reconcile
 from locum.client.data import image_folder
 from locum.client.federation.news import News
 from locum.common.data.opening import open_table
@@ -60,7 +60,7 @@ def test_corrected_examples_travel_even_if_the_server_dies_at_their_visit(hospit
 
     news = News(study.sites["a"])
     show(study, "a", "spots", 5)
-    refresh.refresh(study.sites["a"], list(image_folder.scan(study.sites["a"])))
+    reconcile(study.sites["a"], list(image_folder.scan(study.sites["a"])))
     assert news.take()
 
     def kill_once(site, request, reply):
