@@ -1,6 +1,8 @@
 """A deployment in one process, with the real server app and a clock that only pretends to wait."""
 
 import shutil
+import threading
+import time
 from collections import Counter
 from types import SimpleNamespace
 
@@ -44,7 +46,10 @@ class Clock:
         return self.now
 
     def sleep(self, seconds):
-        self.now += 20 * seconds
+        if threading.current_thread() is threading.main_thread():
+            self.now += 20 * seconds
+        else:  # An earlier test's call may still be waiting for a reply that was lost.
+            time.sleep(seconds)
 
 
 def pretend_to_wait(monkeypatch):

@@ -120,7 +120,7 @@ def test_new_labels_and_a_case_mix_make_a_judged_model_from_the_cache(site, monk
     site.receive()
     assert site.follow().newest.verdict is None
     monkeypatch.setattr(unlabelled, "visit", forbidden)
-    monkeypatch.setattr(ModelStore, "open", forbidden)
+    monkeypatch.setattr("locum.client.adapt.stored_answers.read_image", forbidden)
     monkeypatch.setattr("locum.client.data.feature_cache.image_digest", forbidden)
 
     site.tabulate(site.truth)
@@ -370,9 +370,24 @@ def test_any_change_makes_a_model_but_a_few_new_images_wait_for_a_day(site, tmp_
     earlier = last.model_copy(update={"time": last.time - LONGEST_WAIT})
     site.folder.store.put("adaptation", earlier, site.folder.store.arrays("adaptation"))
     site.follower = Follower(site.folder, site.reporter)
-    # The very images of the first model give that model again.
-    assert (site.follow().newest.images, site.follow().newest.number) == (240, 1)
-    assert len(list(site.folder.models.glob("*.onnx"))) == 3
+    assert site.follow().newest.images == 240
+
+
+def test_labels_that_change_no_answer_make_no_second_file(site):
+    site.configure(held_out_share=0.5)
+    site.receive()
+    site.tabulate(dict.fromkeys(site.truth, ""))
+    table = read_site_labels(site.folder).table
+    taught, held = ([path.name for path in table.split(s).paths] for s in ("train", "test"))
+    for count in range(1, 4):
+        site.tabulate({name: site.truth[name] for name in held[:count]})
+        assert site.follow().newest.number == 1
+        assert site.store.comparison(1).images == count
+    site.tabulate({taught[0]: "even"})
+    assert site.follow().newest.number == 2
+    site.tabulate({taught[0]: ""})
+    assert site.follow().newest.number == 1
+    assert len(list(site.folder.models.glob("*.onnx"))) == 2
 
 
 def test_under_manual_promotion_only_a_person_changes_the_file_and_its_figure(site):

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
 
 import httpx
+import numpy as np
 import pytest
 from flwr.app import Context, Message, RecordDict
 from flwr.supercore.task_identity import TaskIdentity
@@ -19,6 +20,7 @@ from locum.client.data.holdout import Holdout, Listed, read_holdout
 from locum.client.federation.policy import KINDS, Policy
 from locum.client.folder import Connection, SiteConfig, SiteFolder
 from locum.client.store.models import ModelStore
+from locum.common.data.images import read_image
 from locum.common.data.opening import open_table
 from locum.common.errors import InputError, LocumError
 from locum.common.flower.envelope import seal, unseal
@@ -107,9 +109,9 @@ def test_a_site_and_its_coordinator_see_one_gain_over_the_source_itself(
     assert reply.gain == at_site.gains["source"]
     assert reply.gain.patients == len(held)
     assert reply.gain.difference.points in ModelStore(folder).index().version(1).sent
-    guesses = [
-        max(p := r.probabilities, key=p.get) for r in Predictor(source_model).predict(held.paths)
-    ]
+    model = Predictor(source_model)
+    pixels = np.stack([read_image(path, model.manifest.form) for path in held.paths])
+    guesses = np.array(model.classes)[model.run(pixels)[0].argmax(axis=1)]
     source, arrived = (reply.stages[s].balanced_accuracy for s in ("source_only", "travelling"))
     assert source == pytest.approx(100 * balanced_accuracy_score(held.labels, guesses))
     assert source != arrived

@@ -10,6 +10,7 @@ from PIL import Image
 from pydicom import uid
 from pynetdicom import AE
 
+from locum.client.daemon.checks import check_site
 from locum.client.data import image_folder
 from locum.client.data.labels import read_site_labels
 from locum.client.data.pacs_feed import receiving_images
@@ -21,6 +22,7 @@ from locum.common.pacs import listener
 from locum.common.pacs.inbox import Failure, Inbox
 from locum.common.pacs.settings import PacsSettings
 from locum.common.system.files import write_file
+from locum.common.system.state_folders import exclusive
 from tests.common.data.test_dicom_decoders import recoded, repack, stream_of
 from tests.common.pacs.dcmtk import identity, image, run, store, tls_flags
 
@@ -54,8 +56,7 @@ def test_only_a_listed_sender_that_calls_our_title_gets_in(listening, inbox, tmp
         assert echo("PACS", "OTHER") != 0
         assert store(port, image(tmp_path / "a.dcm"), sender="STRANGER") == []
     assert not list(inbox.iterdir())
-    assert "It called 'OTHER', and pacs.title is 'LOCUM'" in caplog.text
-    assert "'STRANGER' at 127.0.0.1 was turned away. To let it in" in caplog.text
+    assert all(name in caplog.text for name in ("'OTHER'", "pacs.title", "'STRANGER'"))
 
 
 def test_only_a_listed_address_gets_in(listening, inbox, tmp_path, caplog):
@@ -294,6 +295,23 @@ def test_nothing_is_acknowledged_while_the_share_is_away(tmp_path):
     assert len(list(share.glob("from-pacs/*.dcm"))) == 2
 
 
+def test_site_check_fails_while_the_share_is_away(tmp_path):
+    def passes():
+        return next(found for found in check_site(folder) if found.subject == "pacs").passed
+
+    folder, share = site(tmp_path)
+    assert not passes()
+    (share / "from-pacs").mkdir()
+    assert passes()
+    share.rename(tmp_path / "away")
+    share.mkdir()
+    assert not passes()
+    with exclusive(folder.root):  # as while the client runs
+        assert not passes()
+        (tmp_path / "away").replace(share)
+        assert passes()
+
+
 def test_a_share_that_goes_during_a_write_gets_no_success(tmp_path, monkeypatch):
     folder, share = site(tmp_path)
     (share / "from-pacs").mkdir()
@@ -320,7 +338,7 @@ def test_a_site_finds_received_images_among_its_own_grouped_by_patient(tmp_path)
     folder = SiteFolder.open(tmp_path)
     with receiving_images(folder) as port:
         assert store(port, *files, files[0]) == [0] * 4
-    first, second, third = map(read_site_labels(folder).patients.of, image_folder.scan(folder))
+    first, second, third = read_site_labels(folder, image_folder.scan(folder)).table.groups
     assert first == third != second
 
     (tmp_path / "held-out.csv").write_text("image,label\n1.0.dcm,mel\n")

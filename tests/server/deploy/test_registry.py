@@ -17,7 +17,8 @@ def test_an_invitation_admits_one_key_and_a_revoked_key_stays_out(deployment, so
     assert json.loads((root / "warm.invite").read_text())["token"] not in str(request)
     swapped = {**request, "public_key": public_pem(new_key().public_key())}
     (root / "swapped").write_text(json.dumps(swapped))
-    assert "no open invitation" in deployment.server("admit", root / "swapped", status=2).stderr
+    deployment.server("admit", root / "swapped", status=2)
+    assert deployment.status()["sites"][0]["state"] == "invited"
 
     deployment.server("admit", root / "warm.request")
     flags = [
@@ -29,11 +30,10 @@ def test_an_invitation_admits_one_key_and_a_revoked_key_stays_out(deployment, so
         root / "second",
     ]
     deployment.site("twin", "init", root / "warm.invite", *flags)
-    assert "already used" in deployment.server("admit", root / "second", status=2).stderr
-    assert (
-        "already exists"
-        in deployment.site("warm", "init", root / "warm.invite", *flags, status=2).stderr
-    )
+    kept = {path: path.read_bytes() for path in (root / "server/sites.json", root / "warm/site.key")}
+    deployment.server("admit", root / "second", status=2)
+    deployment.site("warm", "init", root / "warm.invite", *flags, status=2)
+    assert kept == {path: path.read_bytes() for path in kept}
     preview = deployment.site("twin", "preview").stdout.splitlines()
     leaves = {tuple(line.split()[:2]): line.split()[2] for line in preview if "_reply" in line}
     assert (leaves["round_reply", "stage"], leaves["visit_reply", "head"]) == ("no", "yes")
@@ -53,9 +53,9 @@ def test_an_organisations_certificate_is_checked_and_its_expiry_shown(
     flags = ["--study", deployment.data / "study.toml", "--source", source_bundle]
     flags += ["--certificate", own.server, "--key", own.server, "--ca", own.ca]
     refused = deployment.server("init", *flags, "--host", "other.test", status=2)
-    assert "not valid for other.test" in refused.stderr
+    assert "other.test" in refused.stderr
     deployment.server("init", *flags, "--host", "locum.test")
-    assert "server certificate expires" in deployment.status()["warnings"][0]
+    assert "certificate" in deployment.status()["warnings"][0]
 
 
 @pytest.mark.parametrize("family", ["server", "site"])

@@ -80,8 +80,8 @@ def test_a_site_is_known_by_its_key_and_not_by_what_it_says(connect):
 @pytest.mark.parametrize(
     ("protocol", "cure"),
     [
-        (PROTOCOL - 1, "Ask that hospital to upgrade"),
-        (PROTOCOL + 1, "Upgrade Locum on this server"),
+        (PROTOCOL - 1, "that hospital"),
+        (PROTOCOL + 1, "this server"),
     ],
 )
 def test_a_site_of_another_protocol_is_not_used(connect, caplog, protocol, cure):

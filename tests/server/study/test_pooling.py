@@ -15,9 +15,10 @@ from locum.client.federation.news import News
 from locum.client.store.ledger import read_ledger
 from locum.common.method.statistics import Statistics
 from locum.common.model.loading import load_bundle, load_shared
+from locum.common.model.tensors import from_arrays
 from locum.common.protocol.messages import encode
 from locum.common.protocol.noise import Budget
-from locum.common.protocol.summands import as_tensors, statistics_words
+from locum.common.protocol.summands import statistics_words
 from tests.support import locum
 
 STEPS = ["pool_request", "advertise", "deal", "mask", "confirm", "reveal"]
@@ -250,7 +251,7 @@ def test_a_bad_batch_is_refused(hospitals, bundle, fault):
     bad = Statistics(bundle.classes, counts, 1e4 * moves, 1e4 * moves.T @ moves)
     bad = bad if fault == "wrong labels" else replace(bad, moments=0 * bad.moments)
     study.after_answer = lambda site, request, reply: (
-        reply.model_copy(update={"statistics": as_tensors(statistics_words(bad))})
+        reply.model_copy(update={"statistics": from_arrays(statistics_words(bad))})
         if getattr(reply, "statistics", None)
         else reply
     )

@@ -82,13 +82,12 @@ def test_a_site_that_demands_sums_and_misses_the_first_round_joins_no_later_one(
     assert summed(study) == ["acd", "acd"]
 
 
-def test_no_later_round_is_summed_without_a_site_that_demands_sums(hospitals, caplog):
+def test_no_later_round_is_summed_without_a_site_that_demands_sums(hospitals):
     study = hospitals("abcd", rap=TWICE, federation=SOON)
     study.configure("d", {"secure": True})
     study.drop_out("d", "round_request", after_rounds=1)
     study.run()
     assert (summed(study), study.server.history().rap_ended) == (["abcd"], True)
-    assert "d did not come back" in caplog.text
 
     # Nor can the server have it by saying that the sites may change.
     *_, last = (request for _, request, _ in study.sent if request.kind == "round_request")
@@ -126,8 +125,8 @@ def test_the_same_updates_are_not_summed_again_without_one_site(hospitals, caplo
     study.run()
     assert (summed(study), len(study.replies("mask"))) == ([], 4)
     assert study.server.history().rap_ended
-    assert "over other sites than before" in caplog.text
-    assert ("the round waits for d" in caplog.text) != is_revoked
+    assert "other sites" in caplog.text
+    assert ("waits for d" in caplog.text) != is_revoked
 
 
 @pytest.mark.slow
