@@ -122,7 +122,6 @@ class SiteFolder:
         self.peers = root / "peers.json"
         self.delivery = root / "delivery.json"  # how workstations get the model in use
         self.store = Store(root / "site.sqlite")
-        self.label_journal = LabelJournal(self.store)
         self.cache = root / "cache.sqlite"
         self.extractor = root / "extractor.safetensors"
         self.received = root / "received.safetensors"
@@ -152,6 +151,10 @@ class SiteFolder:
         located = {key: self.root / path for key, path in paths.items() if path}
         examples = {name: self.root / path for name, path in config.new_classes.items()}
         return config.model_copy(update={**located, "new_classes": examples})
+
+    @property
+    def label_journal(self) -> LabelJournal:
+        return LabelJournal(self.store)
 
     @property
     def server(self) -> Connection:

@@ -24,6 +24,8 @@ from locum.common.data.images import read_image
 from locum.common.data.opening import open_table
 from locum.common.errors import InputError, LocumError
 from locum.common.flower.envelope import seal, unseal
+from locum.common.model.loading import load_shared
+from locum.common.model.network import BundleRunner
 from locum.common.protocol.messages import HelloRequest, Refusal
 from locum.common.protocol.version import app_bundle
 from locum.export import Predictor
@@ -101,8 +103,9 @@ def test_a_site_and_its_coordinator_see_one_gain_over_the_source_itself(
     folder.write_settings(config, Policy(metrics=True, min_scored_images=1))
     federation.sites["dim"] = folder = SiteFolder(folder.root)
     # The model that arrives is no longer the source.
-    coordinator.state.bundle.head.classifier.weight.data[0] *= -1
-    federation.ask("dim", visit_request(coordinator))
+    visit = visit_request(coordinator)
+    means = {"guides/means": visit.bundle["guides/means"].roll(1, 0)}
+    federation.ask("dim", visit.model_copy(update={"bundle": visit.bundle | means}))
     at_site = ModelStore(folder).comparison(1)
 
     reply = federation.ask("dim", score_request(coordinator))
@@ -111,10 +114,12 @@ def test_a_site_and_its_coordinator_see_one_gain_over_the_source_itself(
     assert reply.gain.difference.points in ModelStore(folder).index().version(1).sent
     model = Predictor(source_model)
     pixels = np.stack([read_image(path, model.manifest.form) for path in held.paths])
-    guesses = np.array(model.classes)[model.run(pixels)[0].argmax(axis=1)]
-    source, arrived = (reply.stages[s].balanced_accuracy for s in ("source_only", "travelling"))
+    chosen = model.manifest.calibration.decide(model.run(pixels)[0])
+    guesses = np.array(model.classes)[chosen]
+    source = reply.stages["source_only"].balanced_accuracy
     assert source == pytest.approx(100 * balanced_accuracy_score(held.labels, guesses))
-    assert source != arrived
+    arrived = BundleRunner(load_shared(folder.received)).run(pixels)[0]
+    assert (model.manifest.calibration.decide(arrived) != chosen).mean() > 0.2
 
 
 def test_a_held_out_patients_other_images_and_copies_are_held_out_too(tmp_path):

@@ -30,7 +30,9 @@ def test_an_invitation_admits_one_key_and_a_revoked_key_stays_out(deployment, so
         root / "second",
     ]
     deployment.site("twin", "init", root / "warm.invite", *flags)
-    kept = {path: path.read_bytes() for path in (root / "server/sites.json", root / "warm/site.key")}
+    kept = {
+        path: path.read_bytes() for path in (root / "server/sites.json", root / "warm/site.key")
+    }
     deployment.server("admit", root / "second", status=2)
     deployment.site("warm", "init", root / "warm.invite", *flags, status=2)
     assert kept == {path: path.read_bytes() for path in kept}
