@@ -104,8 +104,8 @@ def test_a_site_and_its_coordinator_see_one_gain_over_the_source_itself(
     federation.sites["dim"] = folder = SiteFolder(folder.root)
     # The model that arrives is no longer the source.
     visit = visit_request(coordinator)
-    means = {"guides/means": visit.bundle["guides/means"].roll(1, 0)}
-    federation.ask("dim", visit.model_copy(update={"bundle": visit.bundle | means}))
+    other = {"linear/weights": visit.bundle["linear/weights"].roll(1, 1)}
+    federation.ask("dim", visit.model_copy(update={"bundle": visit.bundle | other}))
     at_site = ModelStore(folder).comparison(1)
 
     reply = federation.ask("dim", score_request(coordinator))
