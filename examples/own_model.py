@@ -44,8 +44,9 @@ imported = locum.import_model(
 )
 print("Balanced accuracy:", imported.accuracy)
 
-scored = locum.evaluate(imported.model, pictures, table.label).candidate
-own = network.eval()(images).softmax(dim=1).max(dim=1)
+scored = locum.evaluate(imported.model, pictures[:100], table.label[:100]).candidate
+own = network.eval()(images[:100]).softmax(dim=1).max(dim=1)
+hits = (own.indices == targets[:100]).float()
 print("The bundle, and then the network itself:")
-print(f"accuracy {scored.metrics.accuracy:.1f} {100 * (own.indices == targets).float().mean():.1f}")
+print(f"accuracy {scored.metrics.accuracy:.1f} {100 * hits.mean():.1f}")
 print(f"confidence {scored.calibration.confidence:.3f} {100 * own.values.mean():.3f}")

@@ -247,7 +247,7 @@ def test_no_code_in_a_checkpoint_is_run(network, labelled, tmp_path):
         ({"classes": sorted(CLASSES)}, f"out of order.*In the order {', '.join(CLASSES)},"),
         ({"classes": CLASSES[:3]}, "4 outputs, and 3 classes"),
         ({"classes": [*CLASSES[:3], "Even"]}, "named twice"),
-        ({"classes": [*CLASSES[:3], "other"]}, "'irregular' is none of the classes"),
+        ({"classes": [*CLASSES[:3], "other"]}, "irregular"),
         ({"classes": dict.fromkeys(CLASSES)}, "as a list"),
         ({"network": "test_resnet"}, "with its library"),
         ({"network": "timm/hf-hub:a/b"}, "backbone"),

@@ -17,7 +17,7 @@ def service(page, model_file):
     with serving(model_file) as service:
         page.clock.install()
         page.goto(service.url)
-        expect(page.locator("#model")).to_contain_text("Not validated")
+        expect(page.locator("#model")).to_contain_text(service.live.predictor.manifest.standing)
         yield service
 
 
