@@ -141,7 +141,6 @@ def _run(words: Sequence[str]) -> int:
         # PyTorch's threads spin while they wait. At the default length, two busy processes on
         # the same cores slow each other down many times over.
         os.environ.setdefault("GOMP_SPINCOUNT", "5000")
-        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         require(_EXTRAS[call.func])
         if words[0] in ("server", "site"):
             os.umask(0o077)  # for this process's files, and its children's

@@ -5,10 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from locum.common.model.manifest import Manifest
     from locum.common.protocol.audit import AuditLog
     from locum.common.scoring.intervals import Estimate
-    from locum.export import Prediction
 
 
 def print_table(
@@ -19,22 +17,6 @@ def print_table(
     cells = [[_cell(value) for value in row] for row in rows]
     sides = ["left"] * text_columns + ["right"] * (len(header) - text_columns)
     print(tabulate(cells, header, disable_numparse=True, colalign=sides if cells else None))
-
-
-def print_predictions(manifest: "Manifest", results: Iterable["Prediction"]) -> None:
-    """Line by line, with the path last, so that no row waits for the widest."""
-    width = max(len("prediction"), *(len(manifest.title(name)) for name in manifest.classes))
-    print(f"{'prediction':{width}}  confidence  {'flag':10}  image")
-    for result in results:
-        title = manifest.title(result.prediction) if result.prediction else "-"
-        confidence = "" if result.confidence is None else f"{result.confidence:.2f}"
-        print(_cell(f"{title:{width}}  {confidence:>10}  {result.flag or '':10}  {result.path}"))
-        for name in result.alerts:
-            print(_cell(f"  ALERT: {manifest.title(name)}, {result.probabilities[name]:.2f}"))
-        if result.foreign:
-            print("  This is not the kind of picture that the model knows. Ignore its result.")
-        if result.error:
-            print(_cell(f"  error: {result.error}"))
 
 
 def print_results(results_file: Path, report: Path) -> None:

@@ -29,12 +29,6 @@ from locum.export.runtime import Outputs, Runtime
 
 File = str | os.PathLike[str]
 
-# A distance of 1 holds 95% of the site's own images. Beyond this lie blanks, noise and pictures
-# of another kind.
-FOREIGN_DISTANCE = 1.5
-# The same for a model that no site has adapted. Its 1 holds only the source's cameras, and another
-# camera lies farther out. docs/workstation.md says how it was chosen.
-_UNADAPTED_FOREIGN_DISTANCE = 3.0
 NOT_CLASSIFIED = "not classified: needs review"
 
 
@@ -140,7 +134,7 @@ class Predictor:
         self, path: Path, probabilities: NDArray[np.float32], distance: float
     ) -> Prediction:
         """What the manifest makes of one image's outputs."""
-        if is_foreign(self.manifest, distance):
+        if self.manifest.is_foreign(np.asarray(distance)):
             nothing = _NoProbabilities()
             return Prediction(path, NOT_CLASSIFIED, math.nan, nothing, "unfamiliar", foreign=True)
         manifest = self.manifest
@@ -161,14 +155,7 @@ class Predictor:
         if name not in self.classes:
             raise InputError(f"The model has no class '{name}', only {', '.join(self.classes)}.")
         pixels = read_image(path, self.manifest.form, content)
-        if is_foreign(self.manifest, self.run(pixels[None]).distances[0]):
+        if self.manifest.is_foreign(self.run(pixels[None]).distances)[0]:
             raise ImageError(image_name(path), "a picture of another kind has no heat map")
         strength = occlusion.occlude(self.run, pixels, self.classes.index(name))
         return occlusion.overlay(decode(path, occlusion.SHOWN_SIZE, content), strength)
-
-
-def is_foreign(manifest: Manifest, distance: float) -> bool:
-    """Whether an image at this distance, which may be NaN, is of another kind than the model's."""
-    return not distance <= (
-        FOREIGN_DISTANCE if manifest.adapted_to else _UNADAPTED_FOREIGN_DISTANCE
-    )

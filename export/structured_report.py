@@ -122,7 +122,7 @@ def _content(
     manifest, withheld = predictor.manifest, _why_no_class(result)
     validated = codes.SCT.Yes if manifest.is_validated else codes.SCT.No
     findings = [] if withheld else _classes(manifest, result)
-    findings.append(sr.QualitativeEvaluation(_code("validated", "Validated"), validated))
+    findings.append(sr.QualitativeEvaluation(_code("validated", "Better than chance at some site"), validated))
     if flag := result.flag:
         findings.append(sr.QualitativeEvaluation(_code("flag", "Flag"), _code(flag, flag)))
     group = sr.MeasurementsAndQualitativeEvaluations(
@@ -185,7 +185,7 @@ def _remarks(manifest: Manifest, result: Prediction) -> list[sr.TextContentItem]
     else:
         about = _code("threshold", "About the alert")
         remarks = [(about, f"{manifest.title(c)}: {manifest.alerts[c]}") for c in result.alerts]
-    remarks.append((_code("validation", "Validation"), manifest.standing))
+    remarks.append((_code("validation", "What was measured"), manifest.standing))
     remarks.append((_code("notice", "Notice"), NOTICE))
     return [sr.TextContentItem(*remark, sr.RelationshipTypeValues.CONTAINS) for remark in remarks]
 

@@ -89,7 +89,9 @@ def fit_site_model(
         offset,
         fit.linear,
         fit.means,
-        *fit_familiarity(shared.guides.around(fit.means), images),
+        *fit_familiarity(
+            shared.guides.around(fit.means), images, labelled.features[labelled.labels >= known]
+        ),
         examples,
         members.T @ labelled.features / examples.clamp(min=1)[:, None],
     )

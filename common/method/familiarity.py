@@ -12,11 +12,14 @@ _FEWEST = 100  # With fewer images, all are needed for the radius.
 _IMAGES_PER_HABIT = 4
 
 
-def fit_familiarity(guides: SourceGuides, images: Tensor) -> tuple[Tensor, Tensor]:
+def fit_familiarity(
+    guides: SourceGuides, images: Tensor, examples: Tensor
+) -> tuple[Tensor, Tensor]:
     """The site's habits (HABITS, features) and its radius, given its own guides.
 
     A habit is a direction in which its images vary more than the source's do. Distances along it
     are scaled down, or the radius would be so wide that pictures of another kind lay within it.
+    The radius also holds the `examples` of new classes, which the images may lack.
     """
     points = (images - guides.centre) @ guides.whitening
     centres = (guides.means - guides.centre) @ guides.whitening
@@ -30,9 +33,10 @@ def fit_familiarity(guides: SourceGuides, images: Tensor) -> tuple[Tensor, Tenso
             _, lengths, directions = torch.svd_lowrank(residuals, count)
         deviations = (lengths / len(fitted) ** 0.5).clamp(min=1)
         habits = (directions * (1 - 1 / deviations).sqrt()).T
-    distances = squared_distances(allowing(habits, points), allowing(habits, centres)).amin(dim=1)
-    radius = distances.quantile(FAMILIAR_SHARE).sqrt()
-    return functional.pad(habits, (0, 0, 0, HABITS - len(habits))), radius
+    groups = points, (examples - guides.centre) @ guides.whitening
+    distances = (squared_distances(allowing(habits, g), allowing(habits, centres)) for g in groups)
+    radius = torch.stack([d.amin(dim=1).quantile(FAMILIAR_SHARE) for d in distances if len(d)])
+    return functional.pad(habits, (0, 0, 0, HABITS - len(habits))), radius.max().sqrt()
 
 
 def allowing(habits: Tensor, whitened: Tensor) -> Tensor:

@@ -22,7 +22,10 @@ MANIFEST_KEY = "locum"
 MAX_CLASSES = 1000
 # A distance of 1 holds 95% of the site's own images. Beyond this lie blanks, noise and pictures
 # of another kind.
-FOREIGN_DISTANCE = 1.5
+FOREIGN_DISTANCE = 2.0
+# The same for a model that no site has adapted. Its 1 holds only the source's cameras, and another
+# camera lies farther out. docs/workstation.md says how both were chosen.
+_UNADAPTED_FOREIGN_DISTANCE = 3.0
 NOTICE = "Research software, not a certified medical device. Do not base a diagnosis on it."
 
 Preprocessing = Literal["upright-rgb-stretch-bilinear", "upright-rgb-framed"]
@@ -132,7 +135,8 @@ class Manifest(Record):
 
     def is_foreign(self, distances: NDArray[np.floating]) -> NDArray[np.bool_]:
         """Whether each image lies so far off as to be a picture of another kind."""
-        return ~(distances <= FOREIGN_DISTANCE)
+        limit = FOREIGN_DISTANCE if self.adapted_to else _UNADAPTED_FOREIGN_DISTANCE
+        return ~(distances <= limit)
 
     def for_workstations(self) -> Self:
         learned_from = self.learned_from and self.learned_from.for_workstations()

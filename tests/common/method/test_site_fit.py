@@ -172,7 +172,7 @@ def test_a_sites_habits_do_not_hide_foreign_pictures():
         return draw(count, 3).features + 10 * torch.randn(count, 1) * AXES[-1]
 
     guides = source(3)
-    habits, radius = fit_familiarity(guides, site(900))
+    habits, radius = fit_familiarity(guides, site(900), guides.means[:0])
 
     def flagged(points):
         both = (allowing(habits, rows @ guides.whitening) for rows in (points, guides.means))

@@ -17,6 +17,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from locum.common.data.images import read_image
 from locum.export import Predictor
 
 RELEASES = ("0.1.0", "0.2.0")
@@ -49,12 +50,16 @@ def assert_answers(model, answers):
     """The same result for each probe image of the working folder, and the same distance."""
     predictor, probes = Predictor(model), [then["path"] for then in answers["results"]]
     for now, then in zip(predictor.predict(probes), answers["results"], strict=True):
+        assert now.flag == then["flag"]
+        if now.foreign:  # It is given no result now, but the graph's outputs must be the same.
+            pixels = read_image(now.path, predictor.manifest.form)
+            shares = predictor.run(pixels[None]).probabilities[0]
+            now = predictor.interpret(now.path, shares, distance=0)
         assert list(now.probabilities) == list(then["probabilities"])
         assert now.probabilities == pytest.approx(then["probabilities"], abs=1e-4)
         if "int8" not in str(model):  # A probability near 0 or 1 could hide a large change.
             assert now.probabilities == pytest.approx(then["probabilities"], rel=0.01, abs=1e-25)
         assert (now.prediction, list(now.alerts)) == (then["prediction"], then["alerts"])
-        assert now.flag == then["flag"]
     pixels = [Image.open(p).resize(answers["size"], Image.Resampling.NEAREST) for p in probes]
     assert predictor.run(np.stack(pixels))[1] == pytest.approx(answers["distances"], rel=1e-3)
 
