@@ -1,6 +1,5 @@
 """What `results.json` holds. Figures are in per cent."""
 
-import math
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +13,7 @@ from locum.common.errors import InputError
 from locum.common.protocol.history import History
 from locum.common.record import Record
 from locum.common.scoring.comparison import Gain
-from locum.common.scoring.intervals import Estimate
+from locum.common.scoring.intervals import Estimate, mean_over_sites
 from locum.common.scoring.scores import Metrics
 
 # In the order shown. The result comes first, so that a narrow page never loses it.
@@ -117,14 +116,8 @@ class Results(Record):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def mean_gain(self) -> Estimate | None:
-        """Over these sites, whose patients are independent. It does not speak for other sites."""
         gains = [site.gain.difference for site in self.sites if site.in_means and site.gain]
-        if not gains:
-            return None
-        value = fmean(gain.value for gain in gains)
-        below = math.hypot(*(gain.value - gain.low for gain in gains)) / len(gains)
-        above = math.hypot(*(gain.high - gain.value for gain in gains)) / len(gains)
-        return Estimate(value=value, low=value - below, high=value + above)
+        return mean_over_sites(gains) if gains else None
 
     @computed_field  # type: ignore[prop-decorator]
     @property

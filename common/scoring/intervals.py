@@ -1,7 +1,8 @@
 """Figures with 95% intervals, where the patient is the unit that chance acts on."""
 
+import math
 from collections.abc import Sequence
-from statistics import NormalDist
+from statistics import NormalDist, fmean
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -30,7 +31,10 @@ class Estimate(Record):
 
 
 def share(hits: ArrayLike, patients: Names, classes: Names | None = None) -> Estimate:
-    """The share of images that are hits. With `classes`, the mean of each class's share."""
+    """The share of images that are hits. With `classes`, the mean of each class's share.
+
+    A hit may be a fraction, such as the share of several runs that got the image right.
+    """
     return _mean(np.asarray(hits, float), patients, classes, lowest=0)
 
 
@@ -39,6 +43,14 @@ def paired_difference(
 ) -> Estimate:
     """One model's `share` less another's, on the same images."""
     return _mean(np.subtract(hits, other_hits, dtype=float), patients, classes, lowest=-1)
+
+
+def mean_over_sites(figures: Sequence[Estimate]) -> Estimate:
+    """The mean of figures that share no patient. It does not speak for other sites."""
+    value = fmean(figure.value for figure in figures)
+    below = math.hypot(*(figure.value - figure.low for figure in figures)) / len(figures)
+    above = math.hypot(*(figure.high - figure.value for figure in figures)) / len(figures)
+    return Estimate(value=value, low=value - below, high=value + above)
 
 
 def ranking(scores: NDArray[np.floating], members: NDArray[np.bool_], patients: Names) -> Estimate:
@@ -53,7 +65,7 @@ def ranking(scores: NDArray[np.floating], members: NDArray[np.bool_], patients: 
     for column, is_member in zip(scores.T, members.T, strict=True):
         people = []
         for rows, values in (is_member, column), (~is_member, -column):
-            places = placements(values, rows)
+            places = _placements(values, rows)
             people.append(count := len(np.unique(patient[rows])))
             influence[rows] += (places - places.mean()) / len(places) * count / max(count - 1, 1)
         areas.append(places.mean())
@@ -65,7 +77,7 @@ def ranking(scores: NDArray[np.floating], members: NDArray[np.bool_], patients: 
     return Estimate(value=100 * area, low=100 * (centre - reach), high=100 * (centre + reach))
 
 
-def placements(scores: NDArray[np.floating], positive: NDArray[np.bool_]) -> NDArray[np.floating]:
+def _placements(scores: NDArray[np.floating], positive: NDArray[np.bool_]) -> NDArray[np.floating]:
     """For each positive, the share of the negatives that it outscores. A tie counts half."""
     negatives = np.sort(scores[~positive])
     below = np.searchsorted(negatives, scores[positive], "left")

@@ -11,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from locum.client.adapt.unlabelled import guessed_mix, visit
@@ -22,34 +23,24 @@ from locum.common.method.statistics import Statistics, bounded, origins
 from locum.common.model.computing import in_batches
 from locum.common.model.shared import SharedModel
 from locum.common.protocol.noise import Budget, add_noise, noise_scale
-from locum.common.scoring.intervals import Estimate
+from locum.common.scoring.intervals import Estimate, mean_over_sites, ranking
 from locum.simulations.bench.cache import Arrays, remembered
 from locum.simulations.bench.interface import ALL, Fold, Rows, Trial
 from locum.simulations.bench.ours import labelled
 from locum.simulations.bench.runs import stored_at
-from locum.simulations.bench.scoring import Floats, estimate, resampled
 
 _FAST_RATE, _DRAWS, _RIDGE = 1e-3, 256, 1.0
 
 
 def membership(fold: Fold) -> dict[str, Estimate]:
     """The test's AUROC in per cent, as a mean over the sites. Guessing scores 50."""
-    figures: dict[str, list[Floats]] = {}
-    random = np.random.default_rng(0)
+    figures: dict[str, list[Estimate]] = {}
     for trial in fold.trials:
         game = _Game(fold, trial)
-        weights = resampled(trial.images.groups[game.candidates], random)
+        members, patients = game.is_member[:, None], trial.images.groups[game.candidates]
         for name, scores in remembered(stored_at(fold, membership, trial.site), game.play).items():
-            figures.setdefault(name, []).append(weighted_auroc(scores, game.is_member, weights))
-    return {name: estimate(by_site) for name, by_site in figures.items()}
-
-
-def weighted_auroc(scores: Floats, is_member: Rows, weights: Floats) -> Floats:
-    """For each row of weights. A tie counts half."""
-    inside, outside = is_member == 1, is_member == 0
-    wins = (1 + np.sign(scores[inside][:, None] - scores[outside])) / 2
-    first, second = weights[:, inside], weights[:, outside]
-    return 100 * (first @ wins * second).sum(axis=1) / (first.sum(axis=1) * second.sum(axis=1))
+            figures.setdefault(name, []).append(ranking(scores[:, None], members, patients))
+    return {name: mean_over_sites(by_site) for name, by_site in figures.items()}
 
 
 @dataclass(frozen=True)
@@ -68,8 +59,8 @@ class _Game:
         return np.concatenate(self.parts[:2])
 
     @property
-    def is_member(self) -> Rows:
-        return np.repeat([1, 0], [len(part) for part in self.parts[:2]])
+    def is_member(self) -> NDArray[np.bool_]:
+        return np.repeat([True, False], [len(part) for part in self.parts[:2]])
 
     def play(self) -> Arrays:
         """Each candidate's score, which is high where the tester takes it for a member."""

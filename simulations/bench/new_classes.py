@@ -11,11 +11,12 @@ from locum.client.data.features import LabelledFeatures
 from locum.common.method.settings import IncrementSettings
 from locum.common.record import Record
 from locum.common.scoring.intervals import Estimate
+from locum.common.scoring.scores import Reliability
 from locum.simulations.bench.interface import Answer, Fold, Method, Rows, Trial, at_each_site
 from locum.simulations.bench.ours import adapted, labelled, orders_of, visited
 from locum.simulations.bench.protocols import Benchmark
 from locum.simulations.bench.runs import run_method
-from locum.simulations.bench.scoring import Column, Scorer, calibration_error, counted, estimate
+from locum.simulations.bench.scoring import Column, Scorer, counted
 
 EXAMPLES, TRAVELLING = 5, 20
 
@@ -104,18 +105,18 @@ def measure(benchmark: Benchmark, withheld: Sequence[str]) -> Stage:
     done = {m.name: scorer.choose(m, run_method(benchmark, m)) for m in (*_BEFORE, *_ROWS)}
 
     def summary(title: str, columns: Mapping[str, Column], before: str, has: bool) -> Increment:
-        costs, recalls, stated = [], [], []
+        costs, stated = [], []
         for name, own in columns.items():
-            costs.append(scorer.figure(own.site, done[before][name].hits() - own.hits(), old))
-            recalls += [scorer.figure(own.site, own.hits(), new)] if has else []
-            stated.append((own.reported[0][:, new].sum(axis=1), own.reported[1] >= len(old)))
+            costs.append((own.site, done[before][name].hits(), own.hits()))
+            probabilities, rows = own.reported
+            stated.append((probabilities[:, new].sum(axis=1), own.truth.labels[rows] >= len(old)))
         return Increment(
             title=title,
-            recall=estimate(recalls) if has else None,
-            cost=estimate(costs),
+            recall=scorer.accuracy(columns.values(), new) if has else None,
+            cost=scorer.difference(costs, old),
             stated=100 * fmean(probability.mean() for probability, _ in stated),
             share=100 * fmean(is_new.mean() for _, is_new in stated),
-            calibration_error=fmean(calibration_error(*pair) for pair in stated),
+            calibration_error=fmean(Reliability.of(*pair).error for pair in stated),
         )
 
     truths = {title: column.truth for title, column in done["before"].items()}

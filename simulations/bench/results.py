@@ -7,7 +7,7 @@ from typing import Any
 from locum.common.record import Record
 from locum.common.scoring.intervals import Estimate
 from locum.simulations.bench.interface import Method
-from locum.simulations.bench.scoring import Column, Floats, Scorer, estimate
+from locum.simulations.bench.scoring import Column, Scorer
 from locum.simulations.bench.student import RULES
 
 Done = Mapping[str, Mapping[str, Column]]  # by method and site
@@ -45,8 +45,8 @@ class Results(Record):
 def site_rows(name: str, beside: Sequence[str], done: Done, scorer: Scorer) -> dict[str, SiteRow]:
     return {
         title: SiteRow(
-            accuracy=estimate([scorer.figure(own.site, own.hits())]),
-            gains={other: estimate([_gain(own, done[other][title], scorer)]) for other in beside},
+            accuracy=scorer.accuracy([own]),
+            gains={other: _gain({title: own}, done[other], scorer) for other in beside},
             setting=_setting(own),
             facts=own.facts(),
         )
@@ -60,25 +60,22 @@ def summarise(method: Method, done: Done, scorer: Scorer) -> Row:
     sites = site_rows(method.name, others, done, scorer)
     # The last site of a journey has had no time to be forgotten.
     earlier = [own for own in list(columns.values())[:-1] if "at_end" in own.runs[0].arrays]
-    losses = [scorer.figure(own.site, own.hits() - own.hits("at_end")) for own in earlier]
+    losses = [(own.site, own.hits(), own.hits("at_end")) for own in earlier]
     facts = [site.facts for site in sites.values()]
     return Row(
         title=method.title,
         group=method.group,
-        accuracy=estimate([scorer.figure(own.site, own.hits()) for own in columns.values()]),
-        gains={
-            name: estimate([_gain(own, done[name][t], scorer) for t, own in columns.items()])
-            for name in others
-        },
+        accuracy=scorer.accuracy(columns.values()),
+        gains={name: _gain(columns, done[name], scorer) for name in others},
         auroc=fmean(own.auroc() for own in columns.values()),
-        forgetting=estimate(losses) if losses else None,
+        forgetting=scorer.difference(losses) if losses else None,
         facts={name: fmean(own[name] for own in facts) for name in facts[0]},
         sites=sites,
     )
 
 
-def _gain(column: Column, over: Column, scorer: Scorer) -> Floats:
-    return scorer.figure(column.site, column.hits() - over.hits())
+def _gain(columns: Mapping[str, Column], over: Mapping[str, Column], scorer: Scorer) -> Estimate:
+    return scorer.difference((own.site, own.hits(), over[t].hits()) for t, own in columns.items())
 
 
 def _setting(column: Column) -> dict[str, Any]:

@@ -1,22 +1,31 @@
 """From answers to figures. This is the only reader of the scored images' labels."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from locum.common.scoring.intervals import Estimate, placements
+from locum.common.model.manifest import MAX_CLASSES
+from locum.common.scoring.intervals import (
+    Estimate,
+    mean_over_sites,
+    paired_difference,
+    ranking,
+    share,
+)
 from locum.simulations.bench.interface import Method, Rows, Setting
 from locum.simulations.bench.protocols import Benchmark, Truth
 from locum.simulations.bench.runs import Run
 
 Floats = NDArray[np.float64]
+Classes = Collection[int] | None  # those that a figure covers, or None for all
 
+# The benchmark's protocol, and no other part of Locum, leaves out the classes with fewer images.
 MIN_IMAGES_PER_CLASS = 10
-_RESAMPLES, _BINS = 1000, 10
 
 
 @dataclass(frozen=True)
@@ -40,18 +49,19 @@ class Column:
 
     @cached_property
     def reported(self) -> tuple[Floats, Rows]:
-        """The probabilities of all runs on the images that are reported, and their labels."""
-        probabilities, labels = [], []
+        """The probabilities of all runs on the images that are reported, and their rows."""
+        probabilities, rows = [], []
         for trial, arrays in self.runs:
             kept = arrays["is_scored"] & self.truth.is_reported[trial.asked.rows]
             probabilities.append(arrays["probabilities"][kept])
-            labels.append(self.truth.labels[trial.asked.rows[kept]])
-        return np.concatenate(probabilities), np.concatenate(labels)
+            rows.append(trial.asked.rows[kept])
+        return np.concatenate(probabilities), np.concatenate(rows)
 
     def auroc(self) -> float:
-        scores, labels = self.reported
+        scores, rows = self.reported
+        labels, patients = self.truth.labels[rows], self.truth.groups[rows]
         classes = counted(labels)
-        return 100 * float(np.mean([placements(scores[:, c], labels == c).mean() for c in classes]))
+        return ranking(scores[:, classes], labels[:, None] == classes, patients).value
 
     def facts(self) -> dict[str, float]:
         names = [name for name in self.runs[0].arrays if name.startswith("fact ")]
@@ -62,8 +72,6 @@ class Column:
 class Scorer:
     def __init__(self, benchmark: Benchmark) -> None:
         self._truths, self._is_plain = benchmark.truths, benchmark.protocol == "pairs"
-        random = np.random.default_rng(0)
-        self._weights = {site: resampled(t.groups, random) for site, t in self._truths.items()}
 
     def choose(self, method: Method, runs: Mapping[str, list[list[Run]]]) -> dict[str, Column]:
         """A site gets the setting that does best at the others. Its own labels have no say."""
@@ -81,31 +89,45 @@ class Scorer:
             for title, own in options.items()
         }
 
-    def figure(self, site: str, values: Floats, classes: Collection[int] | None = None) -> Floats:
-        """The site's accuracy in per cent, and then the same under each resampling."""
-        truth = self._truths[site]
-        return self._mean(values, truth, truth.is_reported, self._weights[site], classes)
+    def accuracy(self, columns: Iterable[Column], classes: Classes = None) -> Estimate:
+        """The mean over the columns, in per cent."""
+        return self._mean(share, [(own.site, [own.hits()]) for own in columns], classes)
+
+    def difference(
+        self, columns: Iterable[tuple[str, Floats, Floats]], classes: Classes = None
+    ) -> Estimate:
+        """The same in points, for each column's site, hits, and the hits to compare with."""
+        return self._mean(paired_difference, [(site, hits) for site, *hits in columns], classes)
 
     def _merit(self, column: Column) -> float:
         truth = column.truth
-        return self._mean(column.hits(), truth, truth.chooses, np.ones((1, len(truth.labels))))[0]
+        return share(*self._scored(truth, truth.chooses, [column.hits()], None)).value
 
     def _mean(
         self,
-        values: Floats,
-        truth: Truth,
-        part: NDArray[np.bool_],
-        weights: Floats,
-        classes: Collection[int] | None = None,
-    ) -> Floats:
-        is_counted = part & ~np.isnan(values)
-        kinds = [c for c in counted(truth.labels[part]) if classes is None or c in classes]
-        members = (truth.labels[:, None] == kinds) & is_counted[:, None]
-        if self._is_plain:
-            members = (is_counted & (classes is None or np.isin(truth.labels, kinds)))[:, None]
-        members = members[:, members.any(axis=0)]
-        totals = weights @ (members * np.nan_to_num(values)[:, None])
-        return 100 * (totals / (weights @ members)).mean(axis=1)
+        figure: Callable[..., Estimate],
+        columns: Iterable[tuple[str, Sequence[Floats]]],
+        classes: Classes,
+    ) -> Estimate:
+        """Under `pairs` a site's columns share its patients, and so they make one figure."""
+        by_site = defaultdict(list)
+        for number, (site, hits) in enumerate(columns):
+            truth = self._truths[site]
+            *scored, kinds = self._scored(truth, truth.is_reported, hits, classes)
+            by_site[site].append([*scored, kinds + number * MAX_CLASSES])
+        sites = (map(np.concatenate, zip(*own, strict=True)) for own in by_site.values())
+        return mean_over_sites([figure(*arguments) for arguments in sites])
+
+    def _scored(
+        self, truth: Truth, part: NDArray[np.bool_], hits: Sequence[Floats], classes: Classes
+    ) -> list[NDArray[Any]]:
+        """The hits, the patients and the classes of the images that count."""
+        is_kept = part & ~np.isnan(hits).any(axis=0)
+        if classes is not None or not self._is_plain:
+            kinds = [c for c in counted(truth.labels[part]) if classes is None or c in classes]
+            is_kept &= np.isin(truth.labels, kinds)
+        labels = np.zeros_like(truth.labels) if self._is_plain else truth.labels
+        return [values[is_kept] for values in (*hits, truth.groups, labels)]
 
 
 def counted(labels: Rows) -> list[int]:
@@ -113,23 +135,3 @@ def counted(labels: Rows) -> list[int]:
     counts = Counter(labels.tolist())
     common = [label for label, count in counts.items() if count >= MIN_IMAGES_PER_CLASS]
     return sorted(common if len(common) > 1 else counts)
-
-
-def resampled(groups: NDArray[np.str_], random: np.random.Generator) -> Floats:
-    """A row of ones, and then the Bayesian bootstrap's weights, the same for a patient's images."""
-    names, places = np.unique(groups, return_inverse=True)
-    drawn = random.exponential(size=(_RESAMPLES, len(names)))[:, places]
-    return np.vstack([np.ones(len(groups)), drawn])
-
-
-def estimate(figures: Sequence[Floats]) -> Estimate:
-    """The mean over sites of what `Scorer.figure` gives, with its 95% interval."""
-    mean = np.mean(figures, axis=0)
-    low, high = np.percentile(mean[1:], [2.5, 97.5])
-    return Estimate(value=mean[0], low=low, high=high)
-
-
-def calibration_error(probabilities: Floats, happened: NDArray[np.bool_]) -> float:
-    """The mean gap in points between a probability and how often it comes true, over ten bins."""
-    bins = np.minimum(probabilities * _BINS, _BINS - 1).astype(int)
-    return 100 * float(np.abs(np.bincount(bins, probabilities - happened)).sum() / len(bins))

@@ -5,12 +5,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import accuracy_score, recall_score, roc_auc_score
 
 from locum.common.errors import InputError
+from locum.evaluation import evaluate
 from locum.simulations.bench import cache, scoring
 from locum.simulations.bench.interface import ALL, Method
-from locum.simulations.bench.membership import weighted_auroc
 from locum.simulations.bench.methods import METHODS, choose_methods
 from locum.simulations.bench.page import SETS, SMALL_SOURCE, write_page
 from locum.simulations.bench.protocols import Benchmark, Truth, lay_out
@@ -48,9 +48,11 @@ def test_labels_reach_only_what_they_should_and_a_run_resumes(data, source_bundl
 
     first, stored = run()
     assert first["labels-5"]["gains"]["source"]["low"] > 0
-    scored = locum("evaluate", source_bundle, data / "warm", "--split", "test", "--json").stdout
-    figure = first["source"]["sites"]["warm"]["accuracy"]["value"]
-    assert figure == pytest.approx(json.loads(scored)["balanced_accuracy"], abs=0.01)
+    scored = evaluate(source_bundle, data / "warm", split="test", source=source_bundle)
+    guesses = scored.figures["source"].metrics
+    counted = [guesses.sensitivity[name] for name, count in guesses.counts.items() if count >= 10]
+    assert len(counted) == 3
+    assert first["source"]["sites"]["warm"]["accuracy"]["value"] == pytest.approx(np.mean(counted))
 
     for table in data.glob("[wcd]*/labels.csv"):
         edit(table, r",(ringed|speckled),test", ",even,test")
@@ -75,7 +77,8 @@ def test_a_site_with_one_class_is_reported_apart(data, source_bundle, tmp_path):
     results = bench(data, tmp_path / "out", "--source", source_bundle, "--methods", "locum")
     assert list(results["methods"]["locum"]["sites"]) == ["warm", "cool"]
     assert list(results["one_class"]["locum"]) == ["dim"]
-    assert "| a site with one class |" in (tmp_path / "out" / "tables.md").read_text()
+    figure = results["one_class"]["source"]["dim"]["accuracy"]["value"]
+    assert f"| dim | {figure:.1f} " in (tmp_path / "out" / "tables.md").read_text()
 
 
 def test_a_change_of_code_makes_a_new_key_and_a_comment_does_not(tmp_path):
@@ -129,26 +132,47 @@ def test_a_site_gets_the_setting_that_the_others_prefer():
     assert {site: own.setting["n"] for site, own in chosen.items()} == {"a": 1, "b": 0, "c": 0}
 
 
-def test_copies_of_a_patient_do_not_narrow_the_interval():
-    labels, gap = np.arange(100) % 2, np.random.default_rng(0).choice([-1.0, 1.0], 100)
+def truth_of(labels, patients):
+    everything = np.ones(len(labels), bool)
+    return Truth(labels, patients.astype(str), everything, everything)
 
-    def width(copies):
-        groups, everything = np.arange(100).repeat(copies).astype(str), np.ones(100 * copies, bool)
-        truth = Truth(labels.repeat(copies), groups, everything, everything)
-        scorer = scoring.Scorer(Benchmark("splits", [], {"a": truth}))
-        found = scoring.estimate([scorer.figure("a", gap.repeat(copies))])
+
+def test_only_other_patients_narrow_the_interval():
+    labels, hits = np.arange(100) % 2, np.random.default_rng(0).choice([0.0, 1.0], 100)
+
+    def width(copies, sites):
+        truth = truth_of(labels.repeat(copies), np.arange(100).repeat(copies))
+        scorer = scoring.Scorer(Benchmark("pairs", [], dict.fromkeys(sites, truth)))
+        found = scorer.difference((s, hits.repeat(copies), 1 - hits.repeat(copies)) for s in sites)
         return found.high - found.low
 
-    assert [width(1), width(9)] == pytest.approx([2 * 1.96 * 10] * 2, rel=0.1)
+    one = 2 * 1.96 * 10
+    assert [width(1, "a"), width(9, "a"), width(1, "aaaa")] == pytest.approx([one] * 3, rel=0.1)
+    assert width(1, "abcd") == pytest.approx(one / 2, rel=0.1)
 
 
-def test_the_figures_match_their_definitions():
-    random = np.random.default_rng(0)
-    scores, members = random.integers(9, size=80), random.integers(2, size=80)
-    weights = random.exponential(size=(2, 80))
-    expected = [100 * roc_auc_score(members, scores, sample_weight=row) for row in weights]
-    assert weighted_auroc(scores, members, weights) == pytest.approx(expected)
-    assert scoring.calibration_error(np.full(10, 0.9), np.arange(10) < 6) == pytest.approx(30)
+def test_the_figures_match_their_definitions_with_a_floor_of_ten_images_a_class():
+    random, columns, expected = np.random.default_rng(0), [], []
+    for site, counts in {"a": (30, 10, 9), "b": (12, 20, 40)}.items():
+        labels = np.repeat(range(3), counts)
+        rows, scores = (
+            np.arange(len(labels)),
+            random.random((len(labels), 3)) + np.eye(3)[labels] / 2,
+        )
+        named, counted = scores.argmax(axis=1), np.flatnonzero(np.array(counts) >= 10)
+        arrays = {"predictions": named, "probabilities": scores, "is_scored": rows >= 0}
+        run = Run(SimpleNamespace(asked=SimpleNamespace(rows=rows)), arrays)
+        columns.append(own := scoring.Column(site, {}, 0, [run], truth_of(labels, rows)))
+        area = roc_auc_score(labels[:, None] == counted, scores[:, counted])
+        assert own.auroc() == pytest.approx(100 * area)
+        balanced = recall_score(labels, named, labels=counted, average="macro")
+        expected.append([balanced, accuracy_score(labels, named)])
+    truths = {own.site: own.truth for own in columns}
+    found = [
+        scoring.Scorer(Benchmark(protocol, [], truths)).accuracy(columns).value
+        for protocol in ("splits", "pairs")
+    ]
+    assert found == pytest.approx(100 * np.mean(expected, axis=0))
 
 
 def test_a_method_is_chosen_by_its_name_and_runs_beside_the_source():

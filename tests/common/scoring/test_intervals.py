@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import norm
 from sklearn.metrics import roc_auc_score
 
-from locum.common.scoring.intervals import Z, paired_difference, ranking, share
+from locum.common.scoring.intervals import Z, mean_over_sites, paired_difference, ranking, share
 
 
 def test_with_one_image_a_patient_it_is_close_to_the_interval_of_agresti_and_coull():
@@ -40,6 +40,19 @@ def test_the_intervals_cover_the_truth_with_several_images_a_patient(sizes, rate
         truth = 100 * rates[0], 100 * (rates[0] - rates[1])
         covered.append([alone.low <= truth[0] <= alone.high, gain.low <= truth[1] <= gain.high])
     assert np.mean(covered, axis=0).min() >= 0.92
+
+
+def test_the_mean_over_sites_of_fractional_hits_covers_the_truth():
+    """Each patient has a chance of being classed rightly, and three runs."""
+    random, covered = np.random.default_rng(0), []
+    for _ in range(300):
+        sites = []
+        for size, shape in [(40, (8, 2)), (100, (3, 3)), (300, (1, 4))]:
+            hits = random.binomial(3, random.beta(*shape, size)) / 3
+            sites.append(share(hits, np.arange(size), np.arange(size) % 2))
+        found = mean_over_sites(sites)
+        covered.append(found.low <= (80 + 50 + 20) / 3 <= found.high)
+    assert 0.93 <= np.mean(covered) < 0.995
 
 
 def test_the_ranking_is_the_mean_auroc_of_its_columns():
