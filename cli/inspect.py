@@ -19,13 +19,14 @@ def inspect(data: Data, /, *, table: TableFlags = TableFlags()) -> int:
     dataset = open_table(data, table.layout())
     survey = survey_images(track(dataset.paths, "Reading", len(dataset)))
     counts = Counter((row.label, row.split) for row in dataset)
-    rows = {name: [counts[name, split] for split in SPLITS] for name in dataset.classes}
+    splits = [*SPLITS, None] if any(split is None for _, split in counts) else SPLITS
+    rows = {name: [counts[name, split] for split in splits] for name in dataset.classes}
     totals = [sum(column) for column in zip(*rows.values(), strict=True)]
     groups = set(dataset.groups)
     print(f"{len(dataset)} images, {len(rows)} classes, {len(groups)} patients or lesions")
     print(f"{dataset.splitting}\n")
     print_table(
-        ["class", *SPLITS, "all"],
+        ["class", *(split or "left out" for split in splits), "all"],
         [[name, *row, sum(row)] for name, row in [*rows.items(), ("all", totals)]],
     )
     sizes = [f"{w} x {h}: {count} images" for (w, h), count in survey.sizes.most_common()]

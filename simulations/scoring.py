@@ -28,6 +28,7 @@ from locum.common.model.tensors import read_tensors
 from locum.common.protocol.history import VisitRecord
 from locum.common.report.results import Embedding, Results, SiteResult, Travel
 from locum.common.scoring.comparison import Gain
+from locum.common.scoring.learned_from import untaught
 from locum.common.scoring.scores import Answers, Metrics, score
 from locum.common.study import Site
 from locum.server.study.checkpoint import Checkpoint
@@ -84,7 +85,8 @@ def score_simulation(simulation: Simulation) -> Results:
     points_each = max(1, _TSNE_POINTS // (len(study.sites) + 1))
     for site in (None, *study.sites):
         own = _own_model(simulation, site) if site else final.bundle
-        images = _hold_out(simulation, site, source, federated)
+        if not (images := _hold_out(simulation, site, source, federated, own)):
+            continue
         sites.append(_site_result(site, images, source, later, own))
         for visit in {0, visits.get(images.name, 0), len(order)}:
             passing = _with_head_after(visit, federated, simulation)
@@ -133,9 +135,13 @@ def _own_model(simulation: Simulation, site: Site) -> Bundle:
 
 
 def _hold_out(
-    simulation: Simulation, site: Site | None, source: SharedModel, federated: SharedModel
-) -> _HeldOut:
-    """With no site, the source's images."""
+    simulation: Simulation,
+    site: Site | None,
+    source: SharedModel,
+    federated: SharedModel,
+    own: Bundle,
+) -> _HeldOut | None:
+    """With no site, the source's images. Those that taught the model are left out."""
     manifest, split = source.manifest, simulation.plan.score_on
     owner = site or simulation.plan.source
     data = simulation.site_data(site) if site else simulation.source_data
@@ -145,7 +151,12 @@ def _hold_out(
     )
     if not table:
         raise InputError(f"{whole.origin} has no readable image in its {split} split.")
-    pixels, cache = torch.from_numpy(images), simulation.server.cache
+    kept = untaught(table, own.manifest.taught_by(but_for_calibration=split == "val"))
+    if lost := len(table) - len(kept):
+        log.warning("%s: left out %d images of patients whom the model learned from.", name, lost)
+    if not kept:
+        return None
+    table, pixels, cache = table.at(kept), torch.from_numpy(images[kept]), simulation.server.cache
     activations = trunk_activations(source.extractor, pixels, cache, f"Scoring {name}")
     before, after = (in_batches(model.extractor.late, activations) for model in (source, federated))
     return _HeldOut(name, table, in_batches(holds_no_picture, pixels), before, after)

@@ -142,6 +142,7 @@ def _parsed(
     body: Iterable[tuple[int, list[str]]], header: _Header, layout: Layout, path: Path
 ) -> Iterator[Line]:
     image_of, label_of, *ids = (_reader(role, header, layout) for role in ("image", "label", *_IDS))
+    wanted = header.wanted.items()
     for number, cells in body:
         if not any(cells) or cells == header.cells:
             continue
@@ -152,7 +153,7 @@ def _parsed(
                     "Put quotes around a value that holds the separator."
                 )
             cells = cells + [""] * (header.width - len(cells))
-            if any(id_key(cells[column]) != value for column, value in header.wanted.items()):
+            if wanted and any(id_key(cells[column]) != value for column, value in wanted):
                 continue
             image, label = image_of(cells), label_of(cells)
             written = cells[header.columns["label"]] if "label" in header.columns else ""

@@ -24,6 +24,7 @@ class Locator:
     def __init__(self, table: Path, root: Path | None = None) -> None:
         """`root` is a second folder to look in, for a table that is kept apart from its images."""
         self._table, self._folder, self._root = table, table.parent, root or table.parent
+        self._starts = {f"{start}/": start for start in (self._root, self._folder)}
         self._origins: dict[Path, tuple[list[str], Line]] = {}
         self._way = cache(self._folders_from_root)
 
@@ -46,8 +47,8 @@ class Locator:
         return matches[0] if matches else self._folder / written
 
     def _matches(self, written: str, line: Line) -> list[Path]:
-        for start in dict.fromkeys([self._root, self._folder]):
-            if os.path.isfile(f"{start}/{written}") and not written.startswith("/"):  # noqa: PTH113
+        for spelled, start in self._starts.items():
+            if os.path.isfile(spelled + written) and not written.startswith("/"):  # noqa: PTH113
                 return [start / written]
         if (is_whole := is_absolute(written)) and os.path.isfile(written):  # noqa: PTH113
             return [Path(written)]

@@ -88,12 +88,12 @@ def read_rows(table: Path, layout: Layout, checks_groups: bool = True) -> list[R
             "Write train, val or test."
         )
     key = cache(id_key)
+    groups = {key(line.patient): line.group for line in lines if line.patient and line.group}
 
     def row(line: Line) -> Row:
-        patient, lesion = key(line.group or line.patient), key(line.lesion)
-        return Row(
-            locator.locate(line), line.label, patient, lesion, split_of(line.split), "", line
-        )
+        patient = key(line.group or groups.get(key(line.patient), line.patient))
+        path, split = locator.locate(line), split_of(line.split)
+        return Row(path, line.label, patient, key(line.lesion), split, "", line)
 
     rows = _each_once(map(row, lines), table)
     if checks_groups and not layout.group_column:

@@ -78,12 +78,13 @@ class Evaluation:
 
     def comparison(self, site: str | None = None, **titles: str) -> Comparison:
         """`titles` name the models, by role, where there is a better name than the role's."""
-        found = compare(self.table, self.answers, **titles)
+        found, manifest = compare(self.table, self.answers, **titles), self.manifest
         entries = {
             "site": site,
-            "critical": tuple(self.manifest.alerts),
+            "critical": tuple(manifest.alerts),
             "left_out": self.left_out,
-            "knows_its_source": bool(self.manifest.trained_on),
+            # `trained_on` may hold no more than the examples of a class that a site added.
+            "knows_its_source": bool(manifest.calibrated_on) and not manifest.model.imported,
         }
         return found.model_copy(update=entries)
 

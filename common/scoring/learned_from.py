@@ -1,10 +1,10 @@
 """What a model learned from, for its card and so that those images are never scored."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Self
 
-from locum.common.data.table import Row
+from locum.common.data.table import ImageTable, Row
 from locum.common.record import Record
 
 _MARK_LENGTH = 16  # hexadecimal digits, with which a million images are unlikely to share one
@@ -50,6 +50,12 @@ def image_mark(digest: str) -> str:
 
 def image_marks(digests: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(set(map(image_mark, digests))))
+
+
+def untaught(table: ImageTable, marks: Container[str]) -> list[int]:
+    """The places of the rows whose patient has no image among these marks."""
+    groups = {row.group for row in table if image_mark(row.digest) in marks}
+    return [place for place, row in enumerate(table) if row.group not in groups]
 
 
 def patient_mark(patient: str, salt: str = "patient") -> str:

@@ -14,6 +14,7 @@ from locum.common.data.table import ImageTable
 from locum.common.data.text import match_classes
 from locum.common.data.volumes import TILES
 from locum.common.errors import InputError
+from locum.common.scoring.learned_from import image_marks, untaught
 
 log = logging.getLogger(__name__)
 
@@ -79,13 +80,25 @@ def load_source(table: ImageTable, form: Form, classes: Sequence[str] | None = N
 
     train, val = read("train"), read("val")
     given = sum(row.split in ("train", "val") for row in table)
-    data = SourceData(
-        classes, train, val, table.split_rule, given - len(train.table) - len(val.table)
-    )
+    unreadable = given - len(train.table) - len(val.table)
+    data = SourceData(classes, train, _unseen(val, train.table), table.split_rule, unreadable)
     _check_counts(data, table.name)
     for gap in table.gaps():
         log.warning("%s", gap)
     return data
+
+
+def _unseen(val: Examples, train: ImageTable) -> Examples:
+    """A copy of a training image under another name would flatter every score, and the alerts."""
+    kept = untaught(val.table, set(image_marks(train.digests)))
+    if len(kept) == len(val.table):
+        return val
+    log.warning(
+        "Left out %d validation images: they, or others of their patients, are copies of training "
+        "images. `locum inspect` lists the copies.",
+        len(val.table) - len(kept),
+    )
+    return Examples(val.images[kept], val.labels[kept], val.table.at(kept), val.tiles)
 
 
 def _check_counts(data: SourceData, origin: object) -> None:
@@ -98,4 +111,4 @@ def _check_counts(data: SourceData, origin: object) -> None:
             f"{', '.join(rare)}. Add images, mend the label's spelling, or remove the class."
         )
     if not len(data.val.labels):
-        raise InputError(f"{origin} has no readable image in its val split. Add some.")
+        raise InputError(f"{origin} has no readable image of its own in its val split. Add some.")
