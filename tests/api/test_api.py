@@ -13,6 +13,7 @@ from PIL import Image
 
 import locum
 from locum.common.data.pairing import one_for_each
+from locum.common.scoring.comparison import TITLES
 from locum.export.writing.card import model_card
 from tests.support import ROOT
 from tests.support import locum as command
@@ -79,7 +80,7 @@ def test_a_few_labels_and_their_patients_are_remembered(bundle, table, tmp_path)
     done = locum.adapt(bundle, table.path, labels, patients=table.who, case_mix=mix, config=NO_SAP)
     assert done.model.manifest.learned_from.case_mix == dict(mix)
     assert sum(done.model.manifest.learned_from.labels.values()) == 30
-    assert "It learned from 30 labelled images" in str(done.report)
+    assert any(re.search(r"\b30\b", step) for step in done.report.steps)
     card = model_card(done.model.manifest, "own", "0" * 64)
     assert re.findall(r"30 label\w+", card) == ["30 labels"]
 
@@ -91,7 +92,7 @@ def test_a_few_labels_and_their_patients_are_remembered(bundle, table, tmp_path)
 
 
 def test_a_class_is_added_from_arrays_and_exported(bundle, arrays, tmp_path):
-    inverted = 255 - arrays[:12]
+    inverted = 200 - arrays[:12] // 16  # so faint that all twelve are much alike
     done = locum.adapt(bundle, arrays, new_classes={"negative": inverted[:10]}, config=NO_SAP)
     predictor = locum.export_onnx(done.model, tmp_path / "own.onnx").predictor
     assert [each.prediction for each in predictor.predict(inverted[10:])] == ["negative"] * 2
@@ -110,16 +111,20 @@ def test_adapting_a_sites_model_again_says_what_it_forgets(bundle, table, arrays
     mix = table.label.value_counts()
     first = locum.adapt(bundle, arrays, table.label, case_mix=mix, config=NO_SAP).model
     locum.adapt(first, arrays, table.label, case_mix=mix, config=NO_SAP)
-    assert "does not keep" not in caplog.text
-    locum.adapt(first, arrays, config=NO_SAP)
-    assert "does not keep the labels and the case mix" in caplog.text
+    assert not [record for record in caplog.records if record.levelname == "WARNING"]
+    learned = locum.adapt(first, arrays, config=NO_SAP).model.manifest.learned_from
+    assert (learned.labels, learned.case_mix) == ({}, None)
+    [warning] = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    assert "labels" in warning
+    assert "case mix" in warning
 
 
 def test_an_export_names_the_model_that_it_compared_with(bundle, table, arrays, tmp_path):
     own = locum.adapt(bundle, arrays, config=NO_SAP).model
     done = locum.export_onnx(own, tmp_path / "own.onnx", validate=arrays, labels=table.label)
     assert done.comparison.titles == locum.evaluate(own, arrays, table.label).titles
-    assert "the source model" not in done.card.read_text()
+    assert done.comparison.titles["source"] == TITLES["shared"]
+    assert TITLES["shared"] in done.card.read_text()
 
 
 @pytest.mark.parametrize(

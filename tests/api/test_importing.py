@@ -98,7 +98,7 @@ def imported(checkpoint, sites):
         *(*FLAGS, "--trained-mix", "even=40,irregular=20,ringed=20,speckled=20"),
         *("--config", config, "--out", out),
     )
-    assert "shorter side is scaled to 55 pixels (bicubic), and the central 48" in done.stdout
+    assert all(fact in done.stdout for fact in ("55", "bicubic", "48"))
     return out
 
 
@@ -142,6 +142,12 @@ def test_it_adapts_to_another_camera(imported, sites):
     assert comparison.candidate.balanced_accuracy.low > 70  # The labels outweigh the checkpoint.
 
 
+def test_it_is_not_scored_on_the_images_of_its_guides_and_claims_to_know_no_others(imported, sites):
+    found = api.evaluate(imported, sites / "source")
+    assert found.images == len(open_table(sites / "source").split("test"))
+    assert not found.knows_its_source
+
+
 def test_it_goes_through_rounds_of_rap(imported, sites, tmp_path):
     federation, start = Federation(tmp_path, sites, imported), api.load(imported)
     coordinator = federation.coordinator
@@ -153,6 +159,7 @@ def test_it_goes_through_rounds_of_rap(imported, sites, tmp_path):
     assert moved.extractor_hash != start.manifest.extractor_hash
     assert (moved.form, moved.preprocessing) == (start.manifest.form, "upright-rgb-framed")
     assert moved.source_validation > 90
+    assert moved.taught_by() == start.manifest.taught_by()
 
 
 @pytest.mark.slow

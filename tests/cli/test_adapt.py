@@ -2,19 +2,24 @@
 
 import csv
 import json
+import re
+import shutil
 
 import pytest
 import torch
 
-from locum import adapt, export_onnx
+from locum import adapt, export_onnx, train
 from locum.client.data.case_mix import class_shares, parse_case_mix
+from locum.client.data.given import GivenImages
 from locum.client.folder import SiteFolder
+from locum.common.config import override
 from locum.common.data.folders import list_images
-from locum.common.data.layout import Layout
-from locum.common.data.opening import open_table, read_labels
+from locum.common.data.images import stack_images
+from locum.common.data.opening import open_table
 from locum.common.errors import InputError
 from locum.common.method.calibration import floored
 from locum.common.model.loading import load_bundle
+from locum.common.study import read_recipe
 from locum.export import Predictor
 from locum.server.study.rounds import finish_round
 from locum.server.study.visits import visit_request
@@ -49,13 +54,14 @@ def test_labels_help_and_nothing_of_the_site_travels(sites, source_bundle, tmp_p
 
     def run(name, *flags):
         outputs = ["--out", tmp_path / name, "--onward", tmp_path / f"{name}.onward"]
-        settings = ["--config", sites / "study.toml", "--no-cache"]
-        return locum("adapt", source_bundle, sites / "warm", *outputs, *settings, *flags).stdout
+        settings = ["--config", sites / "study.toml"]
+        locum("adapt", source_bundle, sites / "warm", *outputs, *settings, *flags)
+        return load_bundle(tmp_path / name).manifest.learned_from
 
     run("plain")
-    printed = run("told", "--labels", table, "--case-mix", "even=40,irregular=20,ringed=40")
-    assert f"learned from {sum(row.endswith('train') for row in rows)} labelled" in printed
-    assert "as common as the case mix says" in printed
+    learned = run("told", "--labels", table, "--case-mix", "even=40,irregular=20,ringed=40")
+    assert sum(learned.labels.values()) == sum(row.endswith("train") for row in rows)
+    assert learned.case_mix == {"even": 40, "irregular": 20, "ringed": 40}
     scored = locum("evaluate", tmp_path / "told", table, "--split", "test", "--json").stdout
     assert json.loads(scored)["balanced_accuracy"] > 70
     assert (tmp_path / "told.onward").read_bytes() == (tmp_path / "plain.onward").read_bytes()
@@ -80,18 +86,11 @@ def test_an_edge_client_keeps_its_case_mix_to_itself(sites, source_bundle, bundl
 
 def test_suggested_images_come_as_a_table_that_adapt_reads(sites, source_bundle, tmp_path):
     sheet = tmp_path / "to label.csv"
-    command = [
-        "suggest",
-        source_bundle,
-        sites / "source",
-        "--count",
-        8,
-        "--no-cache",
-        "--out",
-        sheet,
-    ]
+    command = ["suggest", source_bundle, sites / "source", "--count", 8, "--out", sheet]
     locum(*command)
-    assert "may hold labels" in locum(*command, status=2).stderr
+    written = sheet.read_bytes()
+    assert sheet.name in locum(*command, status=2).stderr
+    assert sheet.read_bytes() == written
     truth = {str(sample.path): sample.label for sample in open_table(sites / "source").rows}
     header, *rows = csv.reader(sheet.read_text("utf-8-sig").splitlines())
     assert sum(int(size) for _, _, size in rows) == len(truth)
@@ -99,7 +98,28 @@ def test_suggested_images_come_as_a_table_that_adapt_reads(sites, source_bundle,
 
     filled = [header, *([image, truth[image], size] for image, _, size in rows)]
     sheet.write_text("\n".join(map(";".join, filled)))
-    assert len(read_labels(sheet, sites / "source", Layout())) == 8
+    assert len(GivenImages.collect(sites / "source", sheet).labels) == 8
+
+
+@pytest.mark.parametrize("command", ["adapt", "suggest"])
+def test_features_are_kept_only_where_asked_and_every_file_is_private(
+    command, sites, source_bundle, tmp_path, monkeypatch
+):
+    for name in ("HOME", "XDG_CACHE_HOME"):
+        monkeypatch.setenv(name, str(tmp_path))
+    (tmp_path / "images").mkdir()
+    for path in list_images(sites / "source")[:40]:
+        shutil.copy(path, tmp_path / "images")
+    given = set(tmp_path.rglob("*"))
+
+    def written(out, *flags):
+        locum(command, source_bundle, "images", "--out", out, *flags, cwd=tmp_path)
+        files = {path for path in set(tmp_path.rglob("*")) - given if path.is_file()}
+        assert {path.stat().st_mode & 0o777 for path in files} == {0o600}
+        return {path.parent for path in files}
+
+    assert written("first") == {tmp_path}
+    assert written("second", "--cache", "kept") == {tmp_path, tmp_path / "kept"}
 
 
 def test_a_second_round_seeks_the_classes_that_lack_labels(sites, source_bundle, tmp_path):
@@ -109,21 +129,26 @@ def test_a_second_round_seeks_the_classes_that_lack_labels(sites, source_bundle,
     (table := tmp_path / "so far.csv").write_text(
         "\n".join(["image,label", *(f"{s.path},{s.label}" for s in given)])
     )
-    flags = ["--labels", table, "--count", 12, "--no-cache", "--out", tmp_path / "next.csv"]
+    flags = ["--labels", table, "--count", 12, "--out", tmp_path / "next.csv"]
     printed = locum("suggest", source_bundle, sites / "warm", *flags).stdout
-    assert "still lack labels: irregular, speckled" in printed
-    assert "fit no class" not in printed  # The whole site has shifted, and has no new class.
+    assert re.findall("even|irregular|ringed|speckled", printed) == ["irregular", "speckled"]
+    # The whole site has shifted, and has no new class.
+    assert not (tmp_path / "next.unfamiliar.csv").exists()
     _, *rows = csv.reader((tmp_path / "next.csv").read_text("utf-8-sig").splitlines())
     assert len({image for image, _, _ in rows} - {str(s.path) for s in given}) == 12
     assert sum(truth[image] in ("irregular", "speckled") for image, _, _ in rows[:6]) >= 5
 
 
-def test_by_default_sap_and_rap_each_change_the_exported_model(sites, source_bundle, tmp_path):
+def test_by_default_sap_and_rap_each_change_the_exported_model(sites, tmp_path):
+    """Here the head gives all the evidence, and so each change is twenty times the bound."""
+    recipe = override(read_recipe(sites / "study.toml"), train={"steps": 80, "head_share": 1})
+    train(sites / "source", config=recipe, out=(source_bundle := tmp_path / "source"))
+    pixels = stack_images(list_images(sites / "warm"), recipe.form)
+
     def exported(model, **config):
         own = adapt(model, sites / "warm", config=config).model
         predictor = export_onnx(own, tmp_path / "model.onnx").predictor
-        results = predictor.predict(list_images(sites / "warm")[:40])
-        return torch.tensor([list(result.probabilities.values()) for result in results])
+        return torch.from_numpy(predictor.run(pixels).probabilities)
 
     plain = exported(source_bundle)
     assert torch.equal(plain, exported(source_bundle))

@@ -1,5 +1,6 @@
 """The scripts in examples/, run as their first lines say."""
 
+import re
 import runpy
 import sys
 
@@ -21,7 +22,8 @@ def run(monkeypatch, capsys, tmp_path):
 
 
 def test_train_and_adapt(run, sites, tmp_path):
-    assert "Better than the source model" in run("train_and_adapt.py", sites)
+    low = re.search(r"points \(95% interval (\S+) to", run("train_and_adapt.py", sites))[1]
+    assert float(low) > 0
     written = {path.name for path in (tmp_path / "out").iterdir()}
     assert written == {"source.safetensors", "warm.safetensors"}
 

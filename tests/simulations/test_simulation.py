@@ -12,9 +12,12 @@ import torch
 
 from locum.common.method.rap import norm
 from locum.common.model.loading import load_bundle
+from locum.common.report.page import render
 from locum.common.system.offline import offline_environment
 from locum.common.system.processes import free_port, spawn, supervising
 from locum.export import Predictor
+from locum.simulations.scoring import score_simulation
+from locum.simulations.simulation import Simulation
 from tests.support import LOCUM, ROOT, assert_same_bundle, locum, marked, start, wait_until
 
 LAST_SITE = "sites/dim/adapted.safetensors"
@@ -54,6 +57,21 @@ def test_each_site_gets_a_model_that_scores_as_reported(simulated, study_sites):
         assert json.loads(scored.stdout)["balanced_accuracy"] == pytest.approx(reported, abs=0.01)
     matrix = results["travel"]["balanced_accuracy"]
     assert results["forgetting"]["warm"] == matrix[1]["warm"] - matrix[3]["warm"]
+
+
+def test_a_simulation_scores_no_image_that_taught_the_model(simulated, study_sites, tmp_path):
+    """The source's test split now holds its training images, but for 30. Warm's holds no other."""
+    out, data = shutil.copytree(simulated, tmp_path / "out"), tmp_path / "data"
+    shutil.copytree(study_sites, data)
+    header, *rows = (data / "source/labels.csv").read_text().splitlines()
+    taught = [row.replace(",train", ",test") for row in rows if row.endswith(",train")]
+    fresh = [row for row in rows if row.endswith(",test")][:30]
+    (data / "source/labels.csv").write_text("\n".join([header, *taught, *fresh]))
+    (data / "warm/labels.csv").write_text("\n".join([header, *(f"../source/{r}" for r in taught)]))
+    results = score_simulation(Simulation(study=data / "study.toml", out=out))
+    assert [site.name for site in results.sites] == ["source", "cool", "dim"]
+    assert results.sites[0].stages["after_sap"].images == 30
+    assert render(results)
 
 
 def test_the_report_stands_alone_and_keeps_names_as_text(simulated):

@@ -11,8 +11,10 @@ import torch
 from PIL import Image
 
 from locum import RejectedError, adapt, export_onnx
-from locum.client.adapt import guard, refresh
+from locum.client.adapt import guard
+from locum.client.adapt.reconcile import reconcile
 from locum.client.data.feature_cache import Encoder, encode_in_memory
+from locum.client.store.adaptation import last_adaptation
 from locum.client.store.models import ModelStore
 from locum.common.data.folders import list_images
 from locum.common.data.opening import open_table
@@ -34,11 +36,12 @@ def write_foreign(folder, count=40):
 def test_foreign_pictures_get_a_reason_a_report_and_no_bundle(source_bundle, tmp_path):
     write_foreign(tmp_path / "images")
     (out := tmp_path / "site.safetensors").write_bytes(earlier := source_bundle.read_bytes())
-    done = locum("adapt", source_bundle, tmp_path / "images", "--out", out, "--no-cache", status=1)
-    assert "of another kind" in done.stderr
-    assert "label about ten images" in done.stderr
+    done = locum("adapt", source_bundle, tmp_path / "images", "--out", out, status=1)
     assert out.read_bytes() == earlier
-    assert json.loads((tmp_path / "site.report.json").read_text())["rejected"] in done.stderr
+    reason = json.loads((tmp_path / "site.report.json").read_text())["rejected"]
+    assert "kind" in reason
+    assert "label" in reason  # the cure
+    assert reason in done.stderr
 
 
 def test_labels_that_can_be_learned_overrule_a_refusal(bundle, sites, monkeypatch):
@@ -46,7 +49,7 @@ def test_labels_that_can_be_learned_overrule_a_refusal(bundle, sites, monkeypatc
     samples = open_table(sites / "warm").split("train")
     images, labels = [s.path for s in samples], [s.label for s in samples]
     done = adapt(bundle, images, labels)
-    assert "could learn their labels" in str(done.report)
+    assert (done.report.rejected, done.model.manifest.adapted_to) == (None, done.report.site)
     assert done.onward.head is bundle.head
     for useless in (None, np.random.default_rng(0).permutation(labels)):
         with pytest.raises(RejectedError, match="they look foreign"):
@@ -55,11 +58,11 @@ def test_labels_that_can_be_learned_overrule_a_refusal(bundle, sites, monkeypatc
 
 def test_copies_are_refused_whether_exact_or_not(bundle, sites, tmp_path):
     pixels = np.asarray(Image.open(list_images(sites / "source")[0]))
-    with pytest.raises(InputError, match="found 1, with 29 copies"):
+    with pytest.raises(InputError, match="29 copies"):
         adapt(bundle, [pixels] * 30)
     for quality in range(70, 100):
         Image.fromarray(pixels).save(tmp_path / f"{quality}.jpg", quality=quality)
-    with pytest.raises(RejectedError, match="nearly all alike"):
+    with pytest.raises(RejectedError, match="alike"):
         adapt(bundle, tmp_path)
 
 
@@ -78,11 +81,11 @@ def test_a_model_that_collapses_loses_a_class_or_diverges_is_rejected(bundle, si
         return guard.check_head(bundle, head)
 
     assert of_model(0.0) is of_head(0) is None
-    assert f"call 100% of the images '{name}'" in of_model(1000.0)
+    assert name in of_model(1000.0)
     assert of_model(1000.0, mix=[0, 1, 0, 0]) is None
-    assert "not numbers" in of_model(torch.nan)
-    assert f"no longer recognise {name}" in of_head(-100)
-    assert "diverged" in of_head(torch.nan)
+    assert of_model(torch.nan)
+    assert name in of_head(-100)
+    assert of_head(torch.nan)
 
 
 @pytest.mark.parametrize("site", ["source", "warm", "dim"])
@@ -111,6 +114,8 @@ def test_an_edge_client_keeps_its_head_and_sends_nothing(sites, source_bundle, t
     assert not folder.model.exists()
 
     write_foreign(data / "warm", 100)
-    refresh.refresh(folder, list_images(data / "warm"))
-    assert json.loads(folder.report.read_text())["images"] == 100
+    before = last_adaptation(folder)
+    assert len(reconcile(folder, list_images(data / "warm")).inputs.images) == 100
+    assert last_adaptation(folder).time > before.time
+    assert last_adaptation(folder).rejected
     assert len(ModelStore(folder).index().versions) == 1

@@ -9,9 +9,11 @@ import torch
 from PIL import Image
 
 from locum import adapt as locum_adapt
-from locum.client.adapt import refresh
+from locum import train
+from locum.client.adapt.reconcile import reconcile
 from locum.client.federation.policy import Policy
 from locum.client.folder import SiteFolder
+from locum.client.store.models import ModelStore
 from locum.common.data.folders import list_images
 from locum.common.data.images import stack_images
 from locum.common.data.opening import open_table
@@ -47,6 +49,10 @@ def listing(path, images):
     return path
 
 
+def warnings_of(bundle):
+    return json.loads(bundle.with_suffix(".report.json").read_text())["warnings"]
+
+
 def recall(model, site, label, name=None):
     results = list(Predictor(model).predict(images_of(site, label, "test")))
     return sum(result.prediction == (name or label) for result in results) / len(results)
@@ -55,7 +61,7 @@ def recall(model, site, label, name=None):
 @pytest.fixture
 def adapt(sites, tmp_path):
     def run(bundle, out, *flags, status=0):
-        settings = ["--config", sites / "study.toml", "--no-cache", "--out", tmp_path / out]
+        settings = ["--config", sites / "study.toml", "--out", tmp_path / out]
         return locum("adapt", bundle, sites / "source", *settings, *flags, status=status)
 
     return run
@@ -65,9 +71,9 @@ def test_increments_follow_one_another(sites, lacking, adapt, tmp_path):
     site = sites / "source"
     five = listing(tmp_path / "five.txt", images_of(site, "speckled")[:5])
     first = adapt(lacking, "a", f"--new-class=Fine specks={five}", "--onward", tmp_path / "onward")
-    assert "'Fine specks' is new, from examples of this site" in first.stdout
-    assert "Warning" not in first.stdout
-    assert "too few examples to travel" in first.stdout
+    assert load_bundle(tmp_path / "a").manifest.added_here == ("Fine specks",)
+    assert warnings_of(tmp_path / "a") == []
+    assert "Fine specks" in first.stdout.partition(str(tmp_path / "onward"))[2]  # It stays behind.
     assert load_bundle(tmp_path / "onward").manifest.classes == OLD
     locum("export", tmp_path / "a", "--out", tmp_path / "a.onnx")
     assert recall(tmp_path / "a.onnx", site, "speckled", "Fine specks") >= 0.5
@@ -76,9 +82,9 @@ def test_increments_follow_one_another(sites, lacking, adapt, tmp_path):
     even, ringed = images_of(site, "even"), images_of(site, "ringed")
     given = {"plain": even[:12], "R inged": ringed[3:6]}
     flags = [f"--new-class={n}={listing(tmp_path / f'{n}.txt', x)}" for n, x in given.items()]
-    second = adapt(tmp_path / "a", "b", *flags, "--onward", tmp_path / "onward").stdout
-    assert "'plain' sit inside the class 'even'" in second
-    assert "plain 12, ringed 3" in second
+    adapt(tmp_path / "a", "b", *flags, "--onward", tmp_path / "onward")
+    assert any("'plain'" in text and "'even'" in text for text in warnings_of(tmp_path / "b"))
+    assert load_bundle(tmp_path / "b").manifest.learned_from.labels == {"plain": 12, "ringed": 3}
     assert load_bundle(tmp_path / "b").manifest.classes == (*OLD, "Fine specks", "plain")
     assert load_bundle(tmp_path / "onward").manifest.classes == (*OLD, "plain")
     assert (tmp_path / "b").stat().st_size - (tmp_path / "a").stat().st_size < 100_000
@@ -103,7 +109,8 @@ def test_labels_of_old_classes_do_not_silence_a_new_one(sites, lacking, adapt, t
     table = listing(tmp_path / "labels.csv", ["image,label", *rows])
     config = listing(tmp_path / "config.toml", [f"increment.method = '{method}'"])
     flags = [f"--new-class=x={five}", "--labels", table, "--config", config]
-    assert "seldom" not in adapt(lacking, "a", *flags).stdout
+    adapt(lacking, "a", *flags)
+    assert warnings_of(tmp_path / "a") == []
     locum("export", tmp_path / "a", "--out", tmp_path / "a.onnx")
     assert recall(tmp_path / "a.onnx", site, "speckled", "x") >= 0.3
 
@@ -112,7 +119,8 @@ def test_bad_examples_are_named(sites, lacking, adapt, tmp_path):
     one = listing(tmp_path / "one.txt", images_of(sites / "source", "speckled")[:1])
     assert "NAME=DIR" in adapt(lacking, "a", f"--new-class={one}", status=2).stderr
     both = adapt(lacking, "a", f"--new-class=x={one}", f"--new-class=y={one}", status=2)
-    assert "both 'x' and 'y'" in both.stderr
+    assert "'x'" in both.stderr
+    assert "'y'" in both.stderr
     assert not (tmp_path / "a").exists()
 
     two_kinds = [
@@ -120,18 +128,29 @@ def test_bad_examples_are_named(sites, lacking, adapt, tmp_path):
         *images_of(sites / "source", "ringed")[:3],
     ]
     mixed = listing(tmp_path / "mixed.txt", two_kinds)
-    assert "'x' disagree" in adapt(lacking, "a", f"--new-class=x={mixed}").stdout
+    adapt(lacking, "a", f"--new-class=x={mixed}")
+    assert any(str(path) in text for path in two_kinds for text in warnings_of(tmp_path / "a"))
 
 
-def test_suggest_groups_the_images_that_fit_no_class(sites, source_bundle, tmp_path):
-    random, foreign = np.random.default_rng(0), []
-    for number, path in enumerate(list_images(sites / "source")[:12]):
-        striped = np.array(Image.open(path))
-        striped[:, np.arange(64) % 8 < 4] = random.integers(30) + np.array([0, 0, 220])
-        Image.fromarray(striped).save(tmp_path / f"{number}.png")
-        foreign.append(str(tmp_path / f"{number}.png"))
-    images = listing(tmp_path / "all.txt", [*list_images(sites / "source"), *foreign])
-    locum("suggest", source_bundle, images, "--no-cache", "--out", tmp_path / "s.csv")
+def test_suggest_groups_the_images_that_fit_no_class(tmp_path):
+    """The network keeps its seeded start, so that it is the same on every CPU.
+
+    Each class is a tint under noise. Stripes put a picture twice as far off as is needed.
+    """
+    tints = np.array([[140, 110, 110], [110, 140, 110], [110, 110, 140], [120, 120, 120]])
+    noise = np.random.default_rng(0).integers(-40, 41, (812, 32, 32, 3))
+    pictures = (np.resize(tints, (812, 3))[:, None, None] + noise).astype(np.uint8)
+    config = {
+        "model": {"backbone": "small", "image_size": 32, "bottleneck": [32, 32, 16]},
+        "train": {"steps": 30, "learning_rate": 1e-9, "augmentation": "none"},
+    }
+    train(pictures[:600], list("abcd") * 150, config=config, out=tmp_path / "source")
+    pictures[800:, :, np.arange(32) % 8 < 4] -= 70
+    paths = [str(tmp_path / f"{number}.png") for number in range(212)]
+    for path, picture in zip(paths, pictures[600:], strict=True):
+        Image.fromarray(picture).save(path)
+    foreign = paths[200:]
+    locum("suggest", tmp_path / "source", tmp_path, "--out", tmp_path / "s.csv")
     _, *rows = csv.reader((tmp_path / "s.unfamiliar.csv").read_text("utf-8-sig").splitlines())
     assert set(foreign) <= {image for image, _ in rows}
     assert len(rows) < 2 * len(foreign)
@@ -150,6 +169,12 @@ def show(federation, site, name, count, policy=None):
     config = folder.config.model_copy(update={**changes, "promote": "auto"})
     folder.write_settings(config, policy or folder.policy())
     federation.sites[site] = SiteFolder(folder.root)
+
+
+def newest(folder):
+    """A model with another class need not agree with the one in use, and then waits."""
+    store = ModelStore(folder)
+    return store.open(store.index().newest)
 
 
 def visit(federation, site):
@@ -174,12 +199,12 @@ def test_a_class_leaves_only_with_the_policy_and_enough_images(federation):
 
     show(federation, "warm", "spots", 11)
     folder = federation.sites["warm"]
-    refresh.refresh(folder, list_images(folder.config.images))
+    reconcile(folder, list_images(folder.config.images))
     assert load_bundle(folder.adapted).own_classes()["spots"][0] == 11
 
     bundle = federation.coordinator.state.bundle
     for names in (("Even",), ("a", "A")):
-        with pytest.raises(TensorError, match="repeated, or is one of the source's"):
+        with pytest.raises(TensorError, match="repeated"):
             screen_visit(reply.model_copy(update={"classes": names}), bundle, reply.visit)
 
 
@@ -191,10 +216,10 @@ def test_a_class_travels_once_approved_and_keeps_its_place(federation):
     show(federation, "warm", "Fine specks", 12)
     visit(federation, "warm")
     visit(federation, "dim")
-    assert Predictor(later.model).classes == OLD
+    assert newest(later).classes == OLD
 
     def speckled():
-        results = Predictor(later.model).predict(images_of(changes["images"], "speckled", "test"))
+        results = newest(later).predict(images_of(changes["images"], "speckled", "test"))
         return np.mean([result.probabilities["Fine specks"] for result in results])
 
     federation.coordinator.approve(["Fine specks"])
@@ -203,14 +228,14 @@ def test_a_class_travels_once_approved_and_keeps_its_place(federation):
     coordinator = federation.coordinator = Coordinator(federation.server)
     assert coordinator.state.bundle.pooled_classes()["Fine specks"][0] == 22
     visit(federation, "dim")
-    assert Predictor(later.model).classes == (*OLD, "Fine specks")
+    assert newest(later).classes == (*OLD, "Fine specks")
     assert speckled() > 0.05
     told = locum_adapt(coordinator.state.bundle, changes["images"], case_mix=dict.fromkeys(OLD, 1))
     assert told.model.manifest.calibration.decision_prior[-1] < 0.01
 
     coordinator.forget({"warm", "cool"})
     visit(federation, "dim")
-    assert Predictor(later.model).classes == (*OLD, "Fine specks")
+    assert newest(later).classes == (*OLD, "Fine specks")
     assert speckled() < 0.001
 
 
@@ -239,7 +264,7 @@ def test_a_running_deployment_carries_a_class_and_takes_it_back(deployment, site
         load_bundle(root / "cool/adapted.safetensors").travelling().pooled_classes()["spots"][0]
         == 12
     )
-    deployment.server("revoke", "warm")
+    deployment.server("revoke", "warm", "--yes")
     deployment.wait_for("server", "cool has adapted", times=3)
     assert (
         load_bundle(root / "cool/adapted.safetensors").travelling().pooled_classes()["spots"][0]

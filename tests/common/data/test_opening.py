@@ -193,6 +193,12 @@ def test_a_file_that_the_table_gives_no_patient_joins_the_others_of_its_patient_
     assert open_table(tmp_path).groups == ["study 7", "study 7", "x2"]
 
 
+def test_a_row_with_no_group_joins_the_group_of_its_patient(tmp_path):
+    touch(tmp_path, "a.png", "b.png", "c.png")
+    (tmp_path / "labels.csv").write_text("image,label,group,patient\na,x,F1,7\nb,x,,007\nc,x,,8")
+    assert open_table(tmp_path).groups == ["f1", "f1", "8"]
+
+
 def test_a_group_column_that_parts_a_dicom_patient_is_refused(tmp_path):
     for name in "ab":
         write_dicom(tmp_path / f"{name}.dcm", "X1")

@@ -63,7 +63,9 @@ def test_what_a_user_would_miss_is_refused_by_any_name(out, cause):
 
 def test_every_name_that_a_state_folder_may_come_to_use_is_refused():
     for folder in (ServerFolder(Path("server")), SiteFolder(Path("site"))):
-        paths = {getattr(part, "path", part) for part in vars(folder).values()} - {folder.root}
+        parts = {getattr(part, "path", part) for part in vars(folder).values()}
+        paths = {part for part in parts if isinstance(part, Path)} - {folder.root}
+        assert len(paths) > 10
         for path in (*paths, folder.audit.end_file):
             with pytest.raises(InputError, match="state folder"):
                 check_outputs([path])

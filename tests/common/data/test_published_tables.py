@@ -66,7 +66,7 @@ def test_a_workbook_and_a_european_csv_read_as_the_original(name, tmp_path):
     (tmp_path / "labels.csv").write_bytes(text.encode("utf-16"))
 
     def content(table):
-        return [(row.image, row.label, row.group) for row in read_lines(table)]
+        return [(row.image, row.label, row.patient, row.lesion) for row in read_lines(table)]
 
     assert len(content(TABLES / name)) == len(lines) - 1
     assert (
@@ -77,9 +77,10 @@ def test_a_workbook_and_a_european_csv_read_as_the_original(name, tmp_path):
 
 
 @needs_shared
-def test_pad_ufes_is_grouped_by_patient_and_unmapped_labels_are_counted():
-    table = TABLES / "PAD-UFES-20_metadata.csv"
-    assert len({row.group for row in read_lines(table)}) == 1373
+def test_pad_ufes_is_grouped_by_patient_and_unmapped_labels_are_counted(tmp_path):
+    table = write(tmp_path / "pad.csv", (TABLES / "PAD-UFES-20_metadata.csv").read_text())
+    write(tmp_path / read_lines(table)[0].image)
+    assert len(set(open_table(table).groups)) == 1373
     flags = ["--map", "nev=nv", "--map", "MEL=mel", "--map", "S*="]
     assert "'BCC' (845), 'ACK' (730)." in locum("inspect", table, *flags, status=2).stderr
 
@@ -161,5 +162,6 @@ def test_a_patient_is_found_through_a_merged_cell_or_the_lesion(tmp_path):
         workbook.active.append([cell or None for cell in cells.split(" ")])
     workbook.active.merge_cells("C2:C3")
     workbook.save(tmp_path / "t.xlsx")
-    groups = [row.group for row in read_lines(tmp_path / "t.xlsx")]
-    assert groups == [*["patient P1"] * 3, "lesion L3"]
+    write(tmp_path / "a.png")
+    groups = {row.path.stem: row.group for row in open_table(tmp_path / "t.xlsx")}
+    assert groups == {"a": "p1", "b": "p1", "c": "p1", "d": "l3"}

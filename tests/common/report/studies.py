@@ -1,12 +1,11 @@
 """Made-up results, whose verdicts a test can choose."""
 
-import json
 from pathlib import Path
 
-from locum.common.report.results import Results, SiteResult
+from locum.common.report.results import SiteResult, read_results
 from locum.common.scoring.comparison import Gain
 from locum.common.scoring.intervals import Estimate
-from locum.common.scoring.metrics import score_majority
+from locum.common.scoring.scores import Answers, score
 
 STAGES = ("always_majority", "source_only", "after_rap", "after_sap")
 
@@ -22,10 +21,11 @@ SAME = gain(0.2, -1, 1.4)
 
 def results(folder, **gains):
     """In place of those of the released study in `folder`, whose history they keep."""
-    released = json.loads((Path(folder) / "results.json").read_text())
-    metrics = score_majority(["nv"] * 100 + ["mel"] * 20)
+    released = read_results(Path(folder) / "results.json")
+    labels = ["nv"] * 100 + ["mel"] * 20
+    metrics = score(labels, Answers.commonest(labels), list(map(str, range(120)))).metrics
     sites = [
         SiteResult(name=name, role="meta-training", stages=dict.fromkeys(STAGES, metrics), gain=g)
         for name, g in gains.items()
     ]
-    return Results.model_validate({**released, "sites": sites})
+    return released.model_copy(update={"sites": tuple(sites)})

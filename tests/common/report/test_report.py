@@ -10,35 +10,39 @@ from locum.common.errors import InputError
 from locum.common.protocol.history import VisitRecord
 from locum.common.report.page import write_report
 from locum.common.report.results import SiteResult, read_results
-from locum.common.report.verdicts import Axis, opening
+from locum.common.report.verdicts import Axis, opening, verdict
 from locum.common.scoring.comparison import Gain
-from locum.common.scoring.figures import Answers, Case
-from locum.common.scoring.metrics import score
+from locum.common.scoring.scores import Answers, score
 from tests.browser import PHONE, overflows
 from tests.common.report.studies import BETTER, NOISE, SAME, WORSE, gain, results
-from tests.common.scoring.support import manifest_of, softmax
+from tests.common.scoring.support import cases_of, manifest_of, softmax
 
 LONG = "Universitaetsklinikum-Schleswig-Holstein-Campus-Luebeck"
 
 
+def test_each_gain_has_the_verdict_that_its_interval_allows():
+    one_class = gain(9, 3, 16, ["nv"])
+    assert (verdict(BETTER), verdict(WORSE)) == ("better", "worse")
+    assert verdict(NOISE) == verdict(one_class) == "too few to tell" != verdict(SAME)
+    assert verdict(SAME) not in ("better", "worse")
+
+
 @pytest.mark.parametrize(
-    ("gains", "sentence"),
+    ("gains", "claims", "numbers"),
     [
-        ([], "No site shared any figures"),
-        ([None], "any change below may be chance"),
-        ([NOISE], "At the one site with figures, the site's own model was scored on too few"),
-        ([gain(9, 3, 16, ["nv"])], "too few cases"),
-        ([WORSE, WORSE], "At both sites with figures, the site's own model is measurably worse"),
-        (
-            [NOISE, BETTER, SAME, WORSE, BETTER],
-            "At 2 of 5 sites, the site's own model is measurably better than the source model, at "
-            "1 it is measurably worse, at 1 it is within 2 points, and at 1 there were too few "
-            "cases to tell. On average, balanced accuracy changes by +3.2 points",
-        ),
+        ([], [], []),
+        ([None], [], []),
+        ([NOISE], [], []),
+        ([gain(9, 3, 16, ["nv"])], [], []),
+        ([WORSE, WORSE], ["worse"], [-7]),
+        # The sites by verdict, of five, the bound of "the same", and then the mean gain.
+        ([NOISE, BETTER, SAME, WORSE, BETTER], ["better", "worse"], [2, 5, 1, 1, 2, 1, 3.2]),
     ],
 )
-def test_the_opening_sentence_claims_only_what_was_measured(stored, gains, sentence):
-    assert sentence in opening(results(stored, **{f"s{n}": g for n, g in enumerate(gains)}))
+def test_the_opening_sentence_claims_only_what_was_measured(stored, gains, claims, numbers):
+    sentence = opening(results(stored, **{f"s{n}": g for n, g in enumerate(gains)}))
+    assert re.findall("better|worse", sentence) == claims
+    assert list(map(float, re.findall(r"-?\d+(?:\.\d)?", sentence.partition("95%")[0]))) == numbers
 
 
 def test_the_mean_gains_interval_covers_the_truth_19_times_in_20(stored):
@@ -76,10 +80,12 @@ def test_the_page_colours_only_real_changes_and_keeps_its_results_in_view(stored
     page.goto((stored / "report.html").as_uri())
     text = page.inner_text("body")
     assert page.locator("main > *").first.inner_text() == opening(study)
-    for part in ("representation adaptation phase", "semantic adaptation phase", "<i>lost</i>"):
-        assert part in text
-    assert "with no interval, and are only in the tables: mute." in text
-    assert f"no better than chance, whatever it gained: {LONG}" in text
+    assert "<i>lost</i>" in text
+    assert "mute" not in page.inner_text(".gains")
+    remarks = page.locator("p").all_inner_texts()
+    assert any("mute" in remark and LONG not in remark for remark in remarks)  # It has no interval.
+    assert all(site.is_guessing for site in study.sites)
+    assert any(LONG in remark and "chance" in remark for remark in remarks)
 
     colour = "element => getComputedStyle(element).color"
     ink = page.locator("body").evaluate(colour)
@@ -112,20 +118,21 @@ def test_a_rejected_adaptation_is_named_until_a_later_visit_succeeds(stored, cap
     history = study.history.model_copy(update={"visits": tuple(visits)})
     files = stored / "new.json", stored / "new.html"
     write_report(study.model_copy(update={"history": history}), *files)
-    assert "no new model: north." in " ".join(files[1].read_text().split())
+    assert list(history.rejected_at) == ["north"]
+    remarks = re.findall(r"<p.*?</p>", files[1].read_text(), re.DOTALL)
+    assert any("north" in remark for remark in remarks)
     print_results(*files)
-    assert "REJECTED at north." in capsys.readouterr().out
+    assert "north" in capsys.readouterr().out
 
 
 def test_a_small_sites_gain_is_the_difference_of_its_columns(stored, capsys):
     manifest, truth = manifest_of(), np.repeat([0, 1], [12, 4])
-    labels = [manifest.classes[index] for index in truth]
-    own, source = (Answers(manifest, softmax(4 * np.eye(3)[said])) for said in (truth, 0 * truth))
+    cases = cases_of(12, 4)
+    own, source = (Answers.of(manifest, softmax(4 * np.eye(3)[s])) for s in (truth, 0 * truth))
     stages = {
-        stage: score(labels, answers.probabilities, manifest)
+        stage: score(cases.labels, answers, cases.groups).metrics
         for stage, answers in {"after_sap": own, "source_only": source}.items()
     }
-    cases = [Case("", label, f"patient {n}") for n, label in enumerate(labels)]
     site = SiteResult(name="a", role="late", stages=stages, gain=Gain.between(cases, own, source))
     files = stored / "new.json", stored / "new.html"
     write_report(results(stored).model_copy(update={"sites": (site,)}), *files)

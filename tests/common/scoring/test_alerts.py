@@ -1,3 +1,4 @@
+import re
 from statistics import NormalDist
 
 import numpy as np
@@ -21,6 +22,10 @@ def fitted(cases, others=(), patients=None, manifest=PLAIN, set_on="site"):
     return manifest.model_copy(update={"alerts": alerts})
 
 
+def figures_in(alert):
+    return set(re.findall(r"\d+(?:\.\d)?%?", str(alert)))
+
+
 @pytest.mark.parametrize("sensitivity", [0.5, 0.9, 0.99])
 @pytest.mark.parametrize("cases", [10, 28, 29, 45, 46, 300, 20_000])
 def test_the_misses_allowed_are_the_binomial_ones(cases, sensitivity):
@@ -42,22 +47,21 @@ def test_the_guarantee_fails_at_one_site_in_twenty_at_most(cases):
 def test_an_alert_counts_patients_and_says_when_they_are_too_few():
     cases = np.linspace(-4, -2, 29)
     assert patients_needed(0.9) == 29
-    assert fitted(cases).alerts["mel"].is_assured
-    assert "on 29 patients: with 95% confidence it catches at least 90%" in str(
-        fitted(cases).alerts["mel"]
-    )
+    alert = fitted(cases).alerts["mel"]
+    assert (alert.is_assured, alert.cases, alert.guaranteed) == (True, 29, 0.9)
+    assert {"29", "90%"} <= figures_in(alert)
     twins = fitted(cases, patients=[str(image // 2) for image in range(29)]).alerts["mel"]
-    assert not twins.is_assured
-    assert "too few patients, 15" in str(twins)
-    assert "at least 81% of such cases. A guarantee of 90% takes 29" in str(twins)
+    assert (twins.is_assured, twins.cases) == (False, 15)
+    assert twins.guaranteed == pytest.approx(0.05 ** (1 / 15))
+    assert {"15", "81%", "29"} <= figures_in(twins)
 
 
 def test_an_alert_that_the_site_cannot_set_says_so_and_still_counts_its_false_alerts():
     source = fitted(np.linspace(-4, -2, 29), set_on="source")
     alert = fitted([-9, -8], others=[-3, -3, -3, -7], manifest=source).alerts["mel"]
     assert alert.threshold == source.alerts["mel"].threshold
-    assert "Not set at this site" in str(alert)
-    assert "At the site it fired on 75.0%" in str(alert)
+    assert (alert.set_on, alert.false_alerts.value) == ("source", 75)
+    assert "75.0%" in figures_in(alert)
 
 
 def test_patients_who_set_the_threshold_do_not_give_its_false_alerts():
