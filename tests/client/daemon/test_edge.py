@@ -2,13 +2,15 @@
 
 import errno
 import json
+import os
 from types import SimpleNamespace
+from unittest import mock
 
 import httpx
 import pytest
 
 from locum.client.daemon import edge, follower
-from locum.client.daemon.link import LinkError
+from locum.client.daemon.link import Link, LinkError
 from locum.client.folder import SiteFolder
 from locum.client.store.models import ModelStore
 from locum.common.protocol.version import PROTOCOL, PROTOCOL_HEADER
@@ -88,10 +90,15 @@ def test_status_names_a_full_disk_until_there_is_room(site, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    ModelStore(site.folder).repair()
+    def begin():
+        ModelStore(site.folder).repair()
+        with mock.patch.dict(os.environ):
+            Link(site.folder)
+
+    begin()
     assert site.after(0)["problem"] is None
     with monkeypatch.context() as disk:
         disk.setattr("os.fsync", full)
-        ModelStore(site.folder).repair()  # as at the client's start
+        begin()
         assert "No space" in site.after(60)["problem"]
     assert site.after(60)["problem"] is None

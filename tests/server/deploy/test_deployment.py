@@ -97,7 +97,11 @@ def test_a_study_between_hospitals_survives_two_kills(deployment, source_bundle,
     )
     assert [site["name"] for site in results["sites"]] == ["cool", "dim"]
     reported, expected = (r["sites"][-1]["stages"]["after_sap"] for r in (results, simulation))
-    assert reported["balanced_accuracy"] == pytest.approx(expected["balanced_accuracy"])
+    common = {
+        name: expected["sensitivity"][name] for name, n in expected["counts"].items() if n >= 10
+    }
+    assert reported["sensitivity"] == pytest.approx(common)
+    assert reported["balanced_accuracy"] == pytest.approx(sum(common.values()) / len(common))
     assert [visit["accepted"] for visit in results["history"]["visits"]] == [True, True, False]
     checkpoint = (root / "server/checkpoint.safetensors").read_bytes()
     assert [f"sites/{n}/means".encode() in checkpoint for n in ("warm", "cool", "dim")] == [0, 1, 0]
