@@ -7,7 +7,7 @@ from typing import NoReturn
 from locum.client.daemon.delivery import delivering
 from locum.client.daemon.follower import POLL_SECONDS, Follower
 from locum.client.daemon.link import Link, LinkError, check_protocol
-from locum.client.daemon.status import PROBLEM, Reporter
+from locum.client.daemon.status import PROBLEM, Reporter, disk_fault
 from locum.client.daemon.supernode import SuperNode
 from locum.client.data.pacs_feed import receiving_images
 from locum.client.federation.news import News
@@ -27,6 +27,7 @@ def run(folder: SiteFolder) -> NoReturn:
     with exclusive(folder.root), logging_to(folder.log):
         with folder.adapting():  # A console may be writing a model.
             remove_leftovers(folder.root)
+        _wait_for_room(folder)
         ModelStore(folder).repair()
         link = Link(folder)
         try:
@@ -36,6 +37,14 @@ def run(folder: SiteFolder) -> NoReturn:
                     edge.step()
         finally:
             link.leave()
+
+
+def _wait_for_room(folder: SiteFolder) -> None:
+    folder.activity.unlink(missing_ok=True)  # The last run's could not be written over.
+    reporter = Reporter()
+    while fault := disk_fault(folder):
+        reporter.tell("problem", fault, PROBLEM)
+        time.sleep(_KNOCK_SECONDS)
 
 
 class _Edge:

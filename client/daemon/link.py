@@ -76,10 +76,7 @@ class Link:
         self._free_since: float | None = None
         self._proxy = proxy_for(server)
         authorities = [folder.ca, *([folder.root / server.extra_ca] if server.extra_ca else [])]
-        trusted = "\n".join(map(read_text, authorities)).encode()
-        # Only when it differs, so that a client can start on a full disk.
-        if not self.trusted.exists() or self.trusted.read_bytes() != trusted:
-            write_file(self.trusted, trusted)
+        write_file(self.trusted, "\n".join(map(read_text, authorities)))
         try:
             self._tls = ssl.create_default_context(cafile=self.trusted)
         except ssl.SSLError as error:

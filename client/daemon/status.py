@@ -94,8 +94,8 @@ def site_status(folder: SiteFolder) -> SiteStatus:
     )
 
 
-def client_activity(folder: SiteFolder) -> Activity | None:
-    return read_stored(Activity, folder.activity) if folder.activity.exists() else None
+def client_activity(folder: SiteFolder) -> Activity:
+    return read_stored(Activity, folder.activity) if folder.activity.exists() else Activity()
 
 
 def latest_rejection(folder: SiteFolder) -> str | None:

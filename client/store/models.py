@@ -229,23 +229,20 @@ class ModelStore:
     def _editing(self) -> Iterator[ModelIndex]:
         self._folder.models.mkdir(exist_ok=True)
         with FileLock(self._folder.models / "lock", mode=0o600):
-            before, index = self.index(), self.index()
+            index = self.index()
             self._install(index)  # while `model.onnx` can still mend its stored copy
             yield index
             unused = [v for v in index.versions if not v.was_used and v.number != index.newest]
             dropped = {version.number for version in unused[: 1 - KEPT]}
             index.versions[:] = [v for v in index.versions if v.number not in dropped]
-            if index != before:  # so that a client can start on a full disk
-                with self._store.transaction():
-                    self._store.put("models", index)
-                    for number in dropped:
-                        self._store.delete(f"model {number} *")
+            with self._store.transaction():
+                self._store.put("models", index)
+                for number in dropped:
+                    self._store.delete(f"model {number} *")
             for number in dropped:
                 self.path(number).unlink(missing_ok=True)
             if index.in_use and self._install(index):
-                card, text = card_path(self._folder.model), self.card(index.in_use).encode()
-                if not card.exists() or card.read_bytes() != text:
-                    write_file(card, text)
+                write_file(card_path(self._folder.model), self.card(index.in_use))
 
     def _install(self, index: ModelIndex) -> bool:
         """Make `model.onnx` and the stored model in use the same, if either is whole."""

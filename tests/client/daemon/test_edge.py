@@ -10,9 +10,9 @@ import httpx
 import pytest
 
 from locum.client.daemon import edge, follower
-from locum.client.daemon.link import Link, LinkError
+from locum.client.daemon.link import LinkError
+from locum.client.daemon.status import Activity, Reporter, site_status
 from locum.client.folder import SiteFolder
-from locum.client.store.models import ModelStore
 from locum.common.protocol.version import PROTOCOL, PROTOCOL_HEADER
 from locum.common.system.progress import logging_to
 from locum.common.system.state_folders import exclusive
@@ -86,19 +86,31 @@ def test_an_adaptation_that_found_the_disk_full_is_tried_again(site, monkeypatch
     assert seen == [(True, 1), (True, 2), (True, 2), (False, 3), (False, 3), (False, 3)]
 
 
+def full(*_):
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+
 def test_status_names_a_full_disk_until_there_is_room(site, monkeypatch):
-    def full(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    def begin():
-        ModelStore(site.folder).repair()
-        with mock.patch.dict(os.environ):
-            Link(site.folder)
-
-    begin()
     assert site.after(0)["problem"] is None
     with monkeypatch.context() as disk:
         disk.setattr("os.fsync", full)
-        begin()
         assert "No space" in site.after(60)["problem"]
     assert site.after(60)["problem"] is None
+
+
+def test_a_client_that_starts_on_a_full_disk_waits_for_room(stored, monkeypatch):
+    folder, fsync, seen = SiteFolder(stored / "mid-visits/warm"), os.fsync, []
+    Reporter(folder.activity).tell("connection", "as the last run left it")
+
+    def make_room(_):
+        seen.append(site_status(folder))
+        monkeypatch.setattr("os.fsync", fsync)
+
+    monkeypatch.setattr("os.fsync", full)
+    monkeypatch.setattr(edge, "time", SimpleNamespace(sleep=make_room))
+    monkeypatch.setattr(edge, "Link", mock.Mock(side_effect=LinkError("It came this far.")))
+    with pytest.raises(LinkError):
+        edge.run(folder)
+    [status] = seen
+    assert (status.running, status.connection) == (True, Activity().connection)
+    assert "No space" in status.problem
