@@ -21,12 +21,14 @@ from locum.client.federation.summand import Summand
 from locum.client.folder import SiteFolder
 from locum.client.monitor.survey import read_survey
 from locum.client.store.ledger import read_ledger
-from locum.client.store.models import ModelStore
+from locum.client.store.models import Findings, ModelStore
 from locum.common.errors import InputError
 from locum.common.migrations import site_folder
 from locum.common.protocol.secure_sum.participant import Participant
+from locum.common.scoring.validation import Validation
 from locum.common.system.state_folders import exclusive
-from tests.common.migrations.archive import RELEASES, expected, from_release, unpack
+from locum.export import Predictor
+from tests.common.migrations.archive import RELEASES, assert_answers, expected, from_release, unpack
 
 SITES = expected("0.2.0")["sites"]
 
@@ -222,3 +224,17 @@ def test_a_damaged_file_stops_the_migration_with_nothing_changed(copy, name, con
         SiteFolder(root)
     assert contents(root).items() >= before.items()
     assert not (root / "site.sqlite").exists()
+
+
+@from_release(*RELEASES)
+def test_an_earlier_model_takes_up_a_new_figure_and_answers_as_it_did(stored, release):
+    folder, in_use = SiteFolder(stored / "mid-visits/warm"), "mid-visits/warm/model.onnx"
+    store, counts = ModelStore(folder), {"even": 10, "ringed": 10}
+    number = store.index().in_use
+    found = dict.fromkeys(counts, 70)
+    figure = Validation(date="2026-01-01", balanced_accuracy=70, counts=counts, sensitivity=found)
+    store.note(number, store.manifest(number).described(validation=figure), Findings(), None)
+    assert Predictor(in_use).manifest.validation is None
+    store.promote(number)
+    assert Predictor(in_use).manifest.validation == figure
+    assert_answers(in_use, expected(release)["answers"][in_use])
