@@ -47,7 +47,6 @@ def adapt(
     from locum.client.data.case_mix import parse_case_mix
     from locum.common.config import write_stored
     from locum.common.data.outputs import check_outputs
-    from locum.common.system.files import PRIVATE
 
     mix = None if case_mix is None else parse_case_mix(case_mix)
     report = out.parent / f"{out.stem}.report.json"
@@ -76,14 +75,14 @@ def adapt(
             device=device,
         )
     except adaptation.RejectedError as error:
-        write_stored(report, error.report, PRIVATE)
+        write_stored(report, error.report)
         print(f"Wrote {report}")
         raise
     if done.copies or done.unreadable:
         print(f"Left out {done.copies} copies and {done.unreadable} unreadable files.")
     print(f"Adapted to {done.report.images} images as '{done.report.site}'.\n{done.report}")
     print("Whether that helped is not known yet. `locum evaluate` on other patients tells.")
-    write_stored(report, done.report, PRIVATE)
+    write_stored(report, done.report)
     done.model.save(out)
     print(f"Wrote {out} and {report}")
     if onward:

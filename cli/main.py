@@ -142,6 +142,5 @@ def _run(words: Sequence[str]) -> int:
         # the same cores slow each other down many times over.
         os.environ.setdefault("GOMP_SPINCOUNT", "5000")
         require(_EXTRAS[call.func])
-        if words[0] in ("server", "site"):
-            os.umask(0o077)  # for this process's files, and its children's
+        os.umask(0o077)  # for the files that libraries and child processes write
     return call() or 0

@@ -39,7 +39,6 @@ def predict(
     """
     # NumPy has no matrix to multiply here, yet would start a spinning thread on every core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    os.umask(0o077)  # All that it writes derives from patients.
 
     from locum.common.data.folders import expand
     from locum.common.data.outputs import check_outputs

@@ -69,8 +69,8 @@ def read_stored(kind: type[R], path: Path) -> R:
     return parse_stored(kind, read_text(path), path)
 
 
-def write_stored(path: Path, record: Record, mode: int = 0o666) -> None:
-    write_file(path, record.model_dump_json(indent=2) + "\n", mode)
+def write_stored(path: Path, record: Record) -> None:
+    write_file(path, record.model_dump_json(indent=2) + "\n")
 
 
 def write_toml(path: Path, record: Record, heading: str) -> None:

@@ -100,7 +100,7 @@ class Reporter:
                     image,
                     earlier,
                 )
-        write_file(receipt, report.SOPInstanceUID, 0o600)
+        write_file(receipt, report.SOPInstanceUID)
 
     def _forget_old_reports(self) -> None:
         if (now := time.time()) > self._next_cleaning:

@@ -45,7 +45,7 @@ def write_report(folder: Path, predictor: Predictor, result: Prediction) -> Path
     path = folder / f"{report.SOPInstanceUID}.dcm"
     with suppress(OSError):  # `replacing` names the cause.
         folder.mkdir(mode=0o700, parents=True)
-    with replacing(path, 0o600) as scratch:
+    with replacing(path) as scratch:
         report.save_as(scratch)
     return path
 
@@ -122,7 +122,9 @@ def _content(
     manifest, withheld = predictor.manifest, _why_no_class(result)
     validated = codes.SCT.Yes if manifest.is_validated else codes.SCT.No
     findings = [] if withheld else _classes(manifest, result)
-    findings.append(sr.QualitativeEvaluation(_code("validated", "Better than chance at some site"), validated))
+    findings.append(
+        sr.QualitativeEvaluation(_code("validated", "Better than chance at some site"), validated)
+    )
     if flag := result.flag:
         findings.append(sr.QualitativeEvaluation(_code("flag", "Flag"), _code(flag, flag)))
     group = sr.MeasurementsAndQualitativeEvaluations(

@@ -72,7 +72,7 @@ def introduce(sites: Mapping[str, SiteFolder]) -> None:
     """Give each site a key and pin the others', as `site init` and `site trust` would."""
     for folder in sites.values():
         if not folder.key.exists():
-            write_file(folder.key, private_bytes(new_key(), PrivateFormat.OpenSSH), 0o600)
+            write_file(folder.key, private_bytes(new_key(), PrivateFormat.OpenSSH))
     keys = {name: public_pem(read_identity(folder).public_key()) for name, folder in sites.items()}
     peers = Peers(keys=keys)
     for folder in sites.values():

@@ -51,8 +51,8 @@ def set_up(
     values |= {"host": host, "port": port, "listen": listen or host}
     delivery = validate(Delivery, values, "the command line")
     public = delivery.model_dump(include={"host", "port", "token", "certificate"})
-    write_stored(out, WorkstationLink(site=folder.config.name, **public), 0o600)
-    write_stored(folder.delivery, delivery, 0o600)
+    write_stored(out, WorkstationLink(site=folder.config.name, **public))
+    write_stored(folder.delivery, delivery)
 
 
 @contextmanager
@@ -62,7 +62,7 @@ def delivering(folder: SiteFolder) -> Iterator[None]:
         yield
         return
     delivery, pem = read_stored(Delivery, folder.delivery), folder.run / "delivery.pem"
-    write_file(pem, delivery.certificate + delivery.key, 0o600)  # OpenSSL reads only files.
+    write_file(pem, delivery.certificate + delivery.key)  # OpenSSL reads only files.
     server = WebServer(
         [_model_route(folder.model)],
         {},

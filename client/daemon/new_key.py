@@ -43,7 +43,7 @@ def replace_key(folder: SiteFolder, invitation: KeyInvitation, request_file: Pat
         public = _public_key(folder)
         if public is None or key_fingerprint(public) in invitation.retired_keys:
             key = new_key()
-            write_file(folder.key, private_bytes(key, PrivateFormat.OpenSSH), 0o600)
+            write_file(folder.key, private_bytes(key, PrivateFormat.OpenSSH))
             public = public_pem(key.public_key())
     request = JoinRequest(site=name, public_key=public, proof=proof(invitation.token, public))
     write_stored(request_file, request)

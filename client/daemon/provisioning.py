@@ -52,7 +52,7 @@ def provision(
     with creating(root) as scratch:
         check_writable(request_file)
         folder = SiteFolder(scratch)
-        write_file(folder.key, private_bytes(key, PrivateFormat.OpenSSH), 0o600)
+        write_file(folder.key, private_bytes(key, PrivateFormat.OpenSSH))
         write_file(folder.ca, invitation.ca)
         folder.write_settings(config, policy)
         if holdout:

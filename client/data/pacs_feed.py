@@ -63,8 +63,8 @@ def check_inbox(folder: SiteFolder) -> None:
             _check_first_use(folder)
             inbox.mkdir(mode=0o700, exist_ok=True)
             mark = f".locum-{uuid.uuid4().hex}"
-            write_file(inbox / mark, "Locum knows this folder by this file.\n", 0o600)
-            write_file(record, mark, 0o600)
+            write_file(inbox / mark, "Locum knows this folder by this file.\n")
+            write_file(record, mark)
         if not (inbox / record.read_text()).is_file():
             raise LocumError(
                 f"{inbox} is not the folder that took images before. Mount its share. If you "

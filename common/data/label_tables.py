@@ -7,32 +7,17 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 from locum.common.data.cells import Lines, is_workbook, readings
 from locum.common.data.columns import COLUMN_NAMES, MAX_TITLE_ROWS, column_key
 from locum.common.data.errors import DataError
 from locum.common.data.layout import Layout
 from locum.common.data.mangling import BLANKS, restored
+from locum.common.data.table import Line
 from locum.common.data.text import MAX_CELLS, fold, id_key
 
 _MARKED = re.compile(r"1([.,]0*)?(e\+?0+)?|true|yes|x")
 _UNMARKED = re.compile(r"0([.,]0*)?(e[+-]?\d+)?|false|no|")
-
-
-class Line(NamedTuple):
-    """One line of a table. A cell that is blank, or has no column, is the empty string."""
-
-    number: int
-    label: str
-    placeholder: str  # what stands in place of a label, such as "-" or "NA"
-    image: str
-    group: str
-    patient: str
-    lesion: str
-    split: str
-
-
 _IDS = Line._fields[4:]
 
 

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from locum.common.data.errors import DataError
 from locum.common.data.folders import image_stem, image_suffix, is_absolute, walk_images
-from locum.common.data.label_tables import Line
+from locum.common.data.table import Line
 from locum.common.data.text import fold
 
 _MAX_NAME = 255

@@ -11,14 +11,14 @@ from pathlib import Path
 from locum.common.data.errors import DataError
 from locum.common.data.folders import walk_images
 from locum.common.data.images import Images, image_name
-from locum.common.data.label_tables import Line, read_lines
+from locum.common.data.label_tables import read_lines
 from locum.common.data.layout import Layout
 from locum.common.data.locator import Locator
 from locum.common.data.pairing import listed, one_for_each
 from locum.common.data.patients import check_groups, with_patients
 from locum.common.data.splits import VAL_FROM_TRAIN, SplitRule, mentioned_splits, parse_split
 from locum.common.data.splitting import with_splits
-from locum.common.data.table import ImageTable, Row
+from locum.common.data.table import ImageTable, Line, Row
 from locum.common.data.text import class_key, fold, id_key
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -18,10 +18,20 @@ from locum.common.data.splits import Split, SplitRule
 from locum.common.data.text import fold, match_classes
 from locum.common.system.progress import track
 
-if TYPE_CHECKING:
-    from locum.common.data.label_tables import Line
-
 log = logging.getLogger(__name__)
+
+
+class Line(NamedTuple):
+    """One line of a table. A cell that is blank, or has no column, is the empty string."""
+
+    number: int
+    label: str
+    placeholder: str  # what stands in place of a label, such as "-" or "NA"
+    image: str
+    group: str
+    patient: str
+    lesion: str
+    split: str
 
 
 class Row(NamedTuple):
@@ -33,7 +43,7 @@ class Row(NamedTuple):
     lesion: str = ""
     split: Split | None = None  # None for an image that is in no split
     digest: str = ""  # of its pixels, once they have been read
-    line: "Line | None" = None  # of the label table, as it was written
+    line: Line | None = None  # of the label table, as it was written
     picture: ImageLike | None = None  # of an image in memory
 
     @property

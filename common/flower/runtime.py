@@ -43,7 +43,7 @@ class Runtime:
         return self.certificate.read_bytes() if self.certificate else None
 
     def with_new_secret(self) -> Self:
-        write_file(self.secret_file, secrets.token_hex(32), 0o600)
+        write_file(self.secret_file, secrets.token_hex(32))
         return self
 
     @property

@@ -30,7 +30,7 @@ def trunk_activations(
             return load_file(path)["activations"]
         activations = in_batches(extractor.early, chunk).half()
         if path:
-            write_file(path, serialise({"activations": activations}), 0o600)
+            write_file(path, serialise({"activations": activations}))
         return activations
 
     chunks = images.split(_CHUNK)

@@ -152,7 +152,7 @@ class Inbox:
                 path.stem,
             )
         if self._memory:
-            write_file(self._memory / f"{path.stem}.json", image.model_dump_json(), 0o600)
+            write_file(self._memory / f"{path.stem}.json", image.model_dump_json())
 
     def _recall(self, path: Path) -> Fingerprint | None:
         if self._memory:
@@ -174,7 +174,7 @@ class Inbox:
                 "Locum's disk quota is full.",
                 f"Raise pacs.quota_gb, or remove images from {self.folder}.",
             )
-        write_file(path, content, 0o600)
+        write_file(path, content)
         self._used, self._counted_at = self._used + growth, None
 
 

@@ -84,7 +84,7 @@ class AuditLog:
             size += file.write(sealed.model_dump_json().encode() + b"\n")
             file.flush()
             os.fsync(file.fileno())
-            write_stored(self.end_file, End(size=size, hash=sealed.hash), 0o600)
+            write_stored(self.end_file, End(size=size, hash=sealed.hash))
 
     def entries(self) -> Iterator[Entry]:
         """Each entry in turn. Raises where the chain breaks, or if it stops short of its end."""

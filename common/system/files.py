@@ -12,13 +12,13 @@ from typing import IO
 from locum.common.errors import InputError, LocumError
 
 # Nearly all that Locum writes derives from patients, so only its owner may read it.
-PRIVATE = 0o600
+_PRIVATE = 0o600
 
 
 @contextmanager
-def replacing(path: Path, mode: int = PRIVATE) -> Iterator[Path]:
+def replacing(path: Path) -> Iterator[Path]:
     """Give a scratch file that takes the place of `path` when the block ends without an error."""
-    scratch = _new_scratch(path, mode)
+    scratch = _new_scratch(path)
     try:
         yield scratch
         with scratch.open("r+b") as written:
@@ -51,14 +51,14 @@ def spooling(path: Path, encoding: str) -> Iterator[IO[str]]:
         raise _unwritable(path, error) from error
 
 
-def write_file(path: Path, content: bytes | str, mode: int = PRIVATE) -> None:
-    with replacing(path, mode) as scratch:
+def write_file(path: Path, content: bytes | str) -> None:
+    with replacing(path) as scratch:
         scratch.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 def check_writable(path: Path) -> None:
     """Fail now, rather than after the work whose result `path` is to hold."""
-    _new_scratch(path, 0o600).unlink()
+    _new_scratch(path).unlink()
 
 
 def tail(path: Path, length: int) -> bytes:
@@ -84,13 +84,13 @@ def _unwritable(path: Path, error: OSError) -> LocumError:
     return LocumError(f"Cannot write {path}: {error.strerror or error}.")
 
 
-def _new_scratch(path: Path, mode: int) -> Path:
+def _new_scratch(path: Path) -> Path:
     if path.exists() and not path.is_file():
         raise InputError(f"Cannot write {path}: it is not a file. Give a file's name.")
     scratch = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        scratch.touch(mode, exist_ok=False)
+        scratch.touch(_PRIVATE, exist_ok=False)
     except OSError as error:
         kind = LocumError if error.errno == errno.ENOSPC else InputError
         raise kind(f"Cannot write {path}: {error.strerror}.") from error

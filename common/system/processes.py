@@ -79,6 +79,7 @@ def spawn(
             stdout=output,
             stderr=output,
             start_new_session=True,
+            umask=0o077,  # Its logs and databases are about patients too.
         )
 
 

@@ -81,7 +81,7 @@ def kept_certificate(host: str) -> Certificate:
             chain, key = self_signed(_names_of(host))
         except UnicodeError as error:
             raise InputError(f"'{host}' is no host name or address.") from error
-        write_file(kept.key, key, 0o600)
+        write_file(kept.key, key)
         write_file(kept.chain, chain)
     kept.check()
     return kept

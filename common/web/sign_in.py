@@ -23,7 +23,7 @@ def printable_address(url: str, token: str, private_file: Path) -> str:
     address = sign_in_address(url, token)
     if _make_output_private():
         return address
-    write_file(private_file, address + "\n", 0o600)
+    write_file(private_file, address + "\n")
     return f"the address in {private_file}"
 
 

@@ -44,7 +44,7 @@ class TlsFiles:
 
     def make_authority(self) -> None:
         key = new_key()
-        write_file(self.ca_key, private_bytes(key, PrivateFormat.PKCS8), 0o600)
+        write_file(self.ca_key, private_bytes(key, PrivateFormat.PKCS8))
         usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
         certificate = (
             _builder("Locum study CA", key, key, CA_LIFE)
@@ -71,7 +71,7 @@ class TlsFiles:
             .sign(signer, hashes.SHA384())
         )
         pem = certificate.public_bytes(Encoding.PEM) + private_bytes(key, PrivateFormat.PKCS8)
-        write_file(self.server, pem, 0o600)
+        write_file(self.server, pem)
 
     def adopt(self, own: OwnCertificate, hosts: Sequence[str], new_ca: bool = False) -> None:
         """Take the organisation's files, after checking them as a site will."""
@@ -99,7 +99,7 @@ class TlsFiles:
         # Written anew, so that no key that shared a file with the CA reaches an invitation.
         write_file(self.ca, b"".join(root.public_bytes(Encoding.PEM) for root in roots))
         pem = b"".join(link.public_bytes(Encoding.PEM) for link in (leaf, *chain))
-        write_file(self.server, pem + own.key.read_bytes(), 0o600)
+        write_file(self.server, pem + own.key.read_bytes())
 
     def expiries(self) -> dict[str, datetime]:
         return {

@@ -73,7 +73,7 @@ def invite(folder: ServerFolder, name: str, out: Path) -> Invitation:
                 f"{name} has already joined. To give it a new key, run `locum server rekey`."
             )
         invitation = Invitation(**_invitation_fields(folder, name))
-        write_stored(out, invitation, 0o600)
+        write_stored(out, invitation)
         # A revoked site stays so until it is admitted again.
         registry.sites[name] = Member(
             state=state, token=invitation.token, expires=invitation.expires
@@ -91,7 +91,7 @@ def rekey(folder: ServerFolder, name: str, out: Path) -> KeyInvitation:
         registry.revoked_keys.extend(filter(None, [member.public_key]))
         retired = tuple(map(key_fingerprint, registry.revoked_keys))
         invitation = KeyInvitation(**_invitation_fields(folder, name), retired_keys=retired)
-        write_stored(out, invitation, 0o600)
+        write_stored(out, invitation)
         folder.audit.record("retired", name, "key", (member.public_key or "").encode())
         registry.sites[name] = Member(
             state="revoked" if member.state == "revoked" else "rekeying",
@@ -192,4 +192,4 @@ def _editing(folder: ServerFolder) -> Iterator[Registry]:
     with FileLock(folder.registry.with_suffix(".lock"), mode=0o600):
         registry = read_registry(folder)
         yield registry
-        write_stored(folder.registry, registry, 0o600)
+        write_stored(folder.registry, registry)

@@ -74,6 +74,6 @@ def remembered(path: Path, compute: Callable[[], Arrays]) -> Arrays:
     if not path.exists():
         content = io.BytesIO()
         np.savez(content, allow_pickle=False, **compute())
-        write_file(path, content.getvalue(), 0o600)
+        write_file(path, content.getvalue())
     with np.load(path) as stored:
         return dict(stored)

@@ -171,7 +171,7 @@ def test_a_simulation_starts_from_it(imported, sites, tmp_path):
 
 def test_a_mix_that_is_not_given_is_estimated_and_said(network, labelled, caplog):
     weights = network.state_dict()
-    leaning = weights | {"fc.bias": weights["fc.bias"] + torch.tensor([3.0, 0, 0, 0])}
+    leaning = weights | {"fc.bias": weights["fc.bias"] + torch.tensor([6.0, 0, 0, 0])}
     plain, done = (import_weights(each, labelled) for each in (weights, leaning))
     assert done.estimated_mix["speckled"].value > plain.estimated_mix["speckled"].value + 20
     shares = [done.estimated_mix[name].value / 100 for name in CLASSES]

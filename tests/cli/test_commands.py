@@ -14,13 +14,16 @@ import pandas as pd
 import pytest
 import torch
 
+from locum import train
 from locum.common.data.form import Form
 from locum.common.data.images import read_image
+from locum.common.data.opening import open_table
 from locum.common.method.extractor import Extractor
 from locum.common.model.loading import load_bundle
 from locum.common.model.network import BundleRunner
 from locum.evaluation import evaluate
 from tests.support import SHARED, locum, needs_shared, start, wait_until
+from tests.tints import UNTRAINED, write_tinted_sites
 
 
 def rows_of(path):
@@ -79,8 +82,17 @@ def test_killed_training_resumes_to_the_same_model(sites, bundle, tmp_path):
     assert not checkpoint.parent.exists()
 
 
-def test_adaptation_helps_with_no_label_and_no_source_image(adapted, sites, source_model):
-    found = evaluate(adapted / "model.onnx", sites / "dim", split="test", source=source_model)
+def test_adaptation_helps_with_no_label_and_no_source_image(tmp_path):
+    data = write_tinted_sites(tmp_path)
+    train(data / "source", config=UNTRAINED, out=data / "in")
+    shutil.rmtree(data / "source")
+    images = open_table(data / "warm").split("train").paths
+    (data / "images.txt").write_text("\n".join(map(str, images)))
+    (data / "warm/labels.csv").rename(data / "hidden")
+    locum("adapt", "in", "images.txt", "--out", "own", cwd=data)
+    locum("export", "own", "--out", "own.onnx", cwd=data)
+    (data / "hidden").rename(data / "warm/labels.csv")
+    found = evaluate(data / "own.onnx", data / "warm", split="val", source=data / "in")
     assert found.gains["source"].difference.value > 10  # over the source model's best guesses
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from locum.common.method.seeding import seeded
 from tests.support import ROOT
+from tests.tints import write_tinted_sites
 
 
 @pytest.fixture
@@ -21,7 +22,8 @@ def run(monkeypatch, capsys, tmp_path):
     return run
 
 
-def test_train_and_adapt(run, sites, tmp_path):
+def test_train_and_adapt(run, tmp_path):
+    sites = write_tinted_sites(tmp_path / "data")
     low = re.search(r"points \(95% interval (\S+) to", run("train_and_adapt.py", sites))[1]
     assert float(low) > 0
     written = {path.name for path in (tmp_path / "out").iterdir()}

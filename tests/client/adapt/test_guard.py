@@ -10,7 +10,7 @@ import pytest
 import torch
 from PIL import Image
 
-from locum import RejectedError, adapt, export_onnx
+from locum import RejectedError, adapt, export_onnx, load, train
 from locum.client.adapt import guard
 from locum.client.adapt.reconcile import reconcile
 from locum.client.data.feature_cache import Encoder, encode_in_memory
@@ -23,6 +23,15 @@ from locum.common.method.linear import Linear
 from locum.server.study.visits import visit_request
 from tests.federation import Federation
 from tests.support import locum
+from tests.tints import UNTRAINED
+
+
+@pytest.fixture(scope="module")
+def untrained(sites, tmp_path_factory):
+    """To it, `write_foreign`'s pictures lie ten times as far off as the guard allows."""
+    path = tmp_path_factory.mktemp("untrained") / "source.safetensors"
+    train(sites / "source", config=UNTRAINED, out=path)
+    return path
 
 
 def write_foreign(folder, count=40):
@@ -33,10 +42,10 @@ def write_foreign(folder, count=40):
         image.resize((32, 32), Image.Resampling.NEAREST).save(folder / f"foreign-{index}.png")
 
 
-def test_foreign_pictures_get_a_reason_a_report_and_no_bundle(source_bundle, tmp_path):
+def test_foreign_pictures_get_a_reason_a_report_and_no_bundle(untrained, tmp_path):
     write_foreign(tmp_path / "images")
-    (out := tmp_path / "site.safetensors").write_bytes(earlier := source_bundle.read_bytes())
-    done = locum("adapt", source_bundle, tmp_path / "images", "--out", out, status=1)
+    (out := tmp_path / "site.safetensors").write_bytes(earlier := untrained.read_bytes())
+    done = locum("adapt", untrained, tmp_path / "images", "--out", out, status=1)
     assert out.read_bytes() == earlier
     reason = json.loads((tmp_path / "site.report.json").read_text())["rejected"]
     assert "kind" in reason
@@ -44,7 +53,8 @@ def test_foreign_pictures_get_a_reason_a_report_and_no_bundle(source_bundle, tmp
     assert reason in done.stderr
 
 
-def test_labels_that_can_be_learned_overrule_a_refusal(bundle, sites, monkeypatch):
+def test_labels_that_can_be_learned_overrule_a_refusal(untrained, sites, monkeypatch):
+    bundle = load(untrained)
     monkeypatch.setattr(guard, "check_images", lambda _: "they look foreign")
     samples = open_table(sites / "warm").split("train")
     images, labels = [s.path for s in samples], [s.label for s in samples]
@@ -100,13 +110,13 @@ def test_blank_noisy_and_foreign_pictures_stand_apart_at_every_site(bundle, site
     assert np.mean([result.foreign for result in own]) < 0.04
 
 
-def test_an_edge_client_keeps_its_head_and_sends_nothing(sites, source_bundle, tmp_path):
+def test_an_edge_client_keeps_its_head_and_sends_nothing(sites, untrained, tmp_path):
     data = tmp_path / "data"
     data.mkdir()
     shutil.copy(sites / "study.toml", data)
     (data / "source").symlink_to(sites / "source")
     write_foreign(data / "warm")
-    federation = Federation(tmp_path, data, source_bundle)
+    federation = Federation(tmp_path, data, untrained)
     folder = federation.sites["warm"]
     reply = federation.ask("warm", visit_request(federation.coordinator))
     assert reply.head == reply.guides == reply.losses == {}

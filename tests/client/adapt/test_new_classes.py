@@ -26,6 +26,7 @@ from locum.server.study.screening import screen_visit
 from locum.server.study.visits import finish_visit, visit_request
 from tests.federation import Federation
 from tests.support import locum
+from tests.tints import UNTRAINED
 
 OLD = ("even", "irregular", "ringed")
 
@@ -42,6 +43,13 @@ def lacking(sites, tmp_path_factory):
 
 def images_of(site, label, split="train"):
     return [s.path for s in open_table(site).split(split) if s.label == label]
+
+
+def typical(bundle, images, count):
+    """Those nearest to the mean of all. A few at random may sit anywhere."""
+    model = load_bundle(bundle)
+    features = model.extractor(torch.from_numpy(stack_images(images, model.manifest.form)))
+    return [images[row] for row in (features - features.mean(dim=0)).norm(dim=1).argsort()[:count]]
 
 
 def listing(path, images):
@@ -69,7 +77,7 @@ def adapt(sites, tmp_path):
 
 def test_increments_follow_one_another(sites, lacking, adapt, tmp_path):
     site = sites / "source"
-    five = listing(tmp_path / "five.txt", images_of(site, "speckled")[:5])
+    five = listing(tmp_path / "five.txt", typical(lacking, images_of(site, "speckled"), 5))
     first = adapt(lacking, "a", f"--new-class=Fine specks={five}", "--onward", tmp_path / "onward")
     assert load_bundle(tmp_path / "a").manifest.added_here == ("Fine specks",)
     assert warnings_of(tmp_path / "a") == []
@@ -80,7 +88,7 @@ def test_increments_follow_one_another(sites, lacking, adapt, tmp_path):
     assert min(recall(tmp_path / "a.onnx", site, name) for name in OLD) >= 0.5
 
     even, ringed = images_of(site, "even"), images_of(site, "ringed")
-    given = {"plain": even[:12], "R inged": ringed[3:6]}
+    given = {"plain": typical(lacking, even, 12), "R inged": ringed[3:6]}
     flags = [f"--new-class={n}={listing(tmp_path / f'{n}.txt', x)}" for n, x in given.items()]
     adapt(tmp_path / "a", "b", *flags, "--onward", tmp_path / "onward")
     assert any("'plain'" in text and "'even'" in text for text in warnings_of(tmp_path / "b"))
@@ -104,7 +112,7 @@ def test_increments_follow_one_another(sites, lacking, adapt, tmp_path):
 @pytest.mark.parametrize("method", ["guides", "tido"])
 def test_labels_of_old_classes_do_not_silence_a_new_one(sites, lacking, adapt, tmp_path, method):
     site = sites / "source"
-    five = listing(tmp_path / "five.txt", images_of(site, "speckled")[:5])
+    five = listing(tmp_path / "five.txt", typical(lacking, images_of(site, "speckled"), 5))
     rows = [f"{path},{name}" for name in OLD for path in images_of(site, name)[:10]]
     table = listing(tmp_path / "labels.csv", ["image,label", *rows])
     config = listing(tmp_path / "config.toml", [f"increment.method = '{method}'"])
@@ -133,18 +141,11 @@ def test_bad_examples_are_named(sites, lacking, adapt, tmp_path):
 
 
 def test_suggest_groups_the_images_that_fit_no_class(tmp_path):
-    """The network keeps its seeded start, so that it is the same on every CPU.
-
-    Each class is a tint under noise. Stripes put a picture twice as far off as is needed.
-    """
+    """Each class is a tint under noise. Stripes put a picture twice as far off as is needed."""
     tints = np.array([[140, 110, 110], [110, 140, 110], [110, 110, 140], [120, 120, 120]])
     noise = np.random.default_rng(0).integers(-40, 41, (812, 32, 32, 3))
     pictures = (np.resize(tints, (812, 3))[:, None, None] + noise).astype(np.uint8)
-    config = {
-        "model": {"backbone": "small", "image_size": 32, "bottleneck": [32, 32, 16]},
-        "train": {"steps": 30, "learning_rate": 1e-9, "augmentation": "none"},
-    }
-    train(pictures[:600], list("abcd") * 150, config=config, out=tmp_path / "source")
+    train(pictures[:600], list("abcd") * 150, config=UNTRAINED, out=tmp_path / "source")
     pictures[800:, :, np.arange(32) % 8 < 4] -= 70
     paths = [str(tmp_path / f"{number}.png") for number in range(212)]
     for path, picture in zip(paths, pictures[600:], strict=True):
