@@ -35,8 +35,14 @@ def fit_familiarity(
         habits = (directions * (1 - 1 / deviations).sqrt()).T
     groups = points, (examples - guides.centre) @ guides.whitening
     distances = (squared_distances(allowing(habits, g), allowing(habits, centres)) for g in groups)
-    radius = torch.stack([d.amin(dim=1).quantile(FAMILIAR_SHARE) for d in distances if len(d)])
+    radius = torch.stack([_bound(d.amin(dim=1)) for d in distances if len(d)])
     return functional.pad(habits, (0, 0, 0, HABITS - len(habits))), radius.max().sqrt()
+
+
+def _bound(distances: Tensor) -> Tensor:
+    """Halfway between two images. For one that lay on it, rounding would decide the flag."""
+    first = int(FAMILIAR_SHARE * (len(distances) - 1))
+    return distances.sort().values[first : first + 2].mean()
 
 
 def allowing(habits: Tensor, whitened: Tensor) -> Tensor:
