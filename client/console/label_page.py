@@ -64,7 +64,7 @@ class LabelPage:
         if not (survey := read_survey(self._folder)):
             return Desk(is_ready=False, is_coming=self._folder.received.exists())
         journal = self._folder.label_journal
-        entries = journal.latest([*survey.to_teach, *survey.to_check]).values()
+        entries = journal.standing([*survey.to_teach, *survey.to_check])
         answered = {entry.image: entry.content for entry in entries}
 
         def waiting(names: tuple[str, ...]) -> list[Card]:
@@ -77,7 +77,7 @@ class LabelPage:
             return cards
 
         titles = dict(survey.classes)
-        for name in [*survey.teaching, *survey.held_out, *journal.classes()]:
+        for name in [*survey.teaching, *survey.held_out, *(e.label for e in entries if e.label)]:
             if name not in titles and class_key(name) not in map(class_key, titles):
                 titles[name] = name
         teaching, held_out = map(_by_key, (survey.teaching, survey.held_out))

@@ -28,7 +28,7 @@ R = TypeVar("R", bound=Record)
 
 FILES = {
     "/": PAGES / "console.html",
-    **{f"/{name}": PAGES / name for name in ("console.css", "console.js", "label.js")},
+    **{f"/{file.name}": file for kind in ("*.css", "*.js") for file in PAGES.glob(kind)},
 }
 
 

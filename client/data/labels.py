@@ -4,6 +4,7 @@ A row in `train` may teach. The others are held out: their labels judge the mode
 teach one.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 from locum.client.data.holdout import Holdout, site_holdout, unmatched_rows
 from locum.client.data.identity import file_digest
 from locum.client.data.image_names import image_at, normalised, stored_name
+from locum.client.data.settling import Revisions, Settled, by_picture, settle
 from locum.client.folder import SiteConfig, SiteFolder
 from locum.common.data.errors import DataError
 from locum.common.data.opening import read_rows, with_one_spelling
@@ -26,9 +28,20 @@ from locum.common.system.digests import files_stamp
 @dataclass(frozen=True)
 class SiteLabels:
     table: ImageTable = field(default_factory=ImageTable)
-    skipped: frozenset[Path] = frozenset()  # in the console
+    answered: Mapping[Path, Settled] = field(default_factory=dict)  # in the console
     missing: tuple[Path, ...] = ()  # labelled, but gone or replaced by another picture
     made: tuple[str, ...] = ()  # the classes that the console's labels name
+
+    @property
+    def skipped(self) -> frozenset[Path]:
+        """Those that the console has shown, and that have no label or a disputed one."""
+        return frozenset(path for path, settled in self.answered.items() if not settled.label)
+
+    @property
+    def revisions(self) -> Revisions:
+        held_out = (self.answered.get(row.path) for row in self.table if row.split == "test")
+        kinds = Counter(settled.changed_by for settled in held_out if settled)
+        return Revisions(blind=kinds["second look"], in_sight=kinds["change"])
 
     @property
     def teaching(self) -> ImageTable:
@@ -57,7 +70,7 @@ def read_site_labels(
 ) -> SiteLabels:
     """With a row for each of the `images`, and for each new class's `examples`.
 
-    Raises an InputError that names a table's fault. A table overrules the console.
+    Raises an InputError that names a table's fault.
     """
     config, holdout = folder.config, site_holdout(folder)
     rows = {path: Row(path) for path in images}
@@ -67,21 +80,22 @@ def read_site_labels(
         old = rows.get(new.path)
         rows[new.path] = Row._make(a or b for a, b in zip(new, old, strict=True)) if old else new
 
-    skipped, replaced = set[Path](), set[Path]()
-    for entry in folder.label_journal.standing():
-        path = image_at(entry.image, config.image_root)
-        if file_digest(path) != entry.content:
-            replaced |= {path} if entry.label else set()
-        elif entry.label:
-            add(Row(path, entry.label))
-        else:
-            skipped.add(path)
     for row in read_rows(config.labels, config.layout) if config.labels else ():
         add(row._replace(path=normalised(row.path)))
     for listed in holdout.rows:
         # Where the two tables name a patient differently, both names are held out.
         patient = rows.get(listed.path, listed.row).patient
         add(listed.row._replace(patient=patient or listed.patient))
+    answered, replaced, made = dict[Path, Settled](), set[Path](), dict[str, None]()
+    for (name, content), entries in by_picture(folder.label_journal.standing()).items():
+        path = image_at(name, config.image_root)
+        row = rows.get(path) or Row(path)
+        settled = settle(entries, row.label)
+        made |= dict.fromkeys(entry.label for entry in settled.answers)
+        if file_digest(path) == content:
+            answered[path], rows[path] = settled, row._replace(label=settled.label)
+        elif settled.answers:
+            replaced.add(path)
     shown = [Row(path, name) for name, paths in examples.items() for path in paths]
     found = with_patients(with_one_spelling([*rows.values(), *shown]))
     found = _with_splits(folder, holdout, found[: len(rows)], found[len(rows) :])
@@ -89,9 +103,9 @@ def read_site_labels(
     found = [row for row in found if row.path not in gone]
     labels = SiteLabels(
         ImageTable(sorted(found, key=lambda row: row.path.parts)),
-        frozenset(skipped),
+        answered,
         tuple(sorted(gone | (replaced - {row.path for row in found if row.label}))),
-        tuple(folder.label_journal.classes()),
+        tuple(made),
     )
     _check_unmatched(holdout, labels.teaching, config)
     return labels

@@ -32,8 +32,10 @@ BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS records (name TEXT PRIMARY KEY, json TEXT NOT NULL, arrays BLOB);
 CREATE TABLE IF NOT EXISTS labels (
     id INTEGER PRIMARY KEY, time TEXT NOT NULL, who TEXT NOT NULL, image TEXT NOT NULL,
-    content TEXT NOT NULL, label TEXT NOT NULL, undone TEXT
+    content TEXT NOT NULL, label TEXT NOT NULL, undone TEXT,
+    kind TEXT NOT NULL DEFAULT 'first', overrules TEXT NOT NULL DEFAULT ''
 );
+CREATE TABLE IF NOT EXISTS listed (image TEXT PRIMARY KEY, label TEXT, is_held_out INTEGER);
 CREATE INDEX IF NOT EXISTS by_image ON labels (image);
 CREATE INDEX IF NOT EXISTS by_person ON labels (who, id) WHERE undone IS NULL;
 CREATE TABLE IF NOT EXISTS tallies (
@@ -47,6 +49,14 @@ CREATE TRIGGER IF NOT EXISTS undoing AFTER UPDATE OF undone ON labels BEGIN
     UPDATE tallies SET undone = undone + 1 WHERE (who, label) = (new.who, new.label);
 END;
 COMMIT;
+"""
+
+# Of two labels for one picture the later counted, and was given without sight of the earlier.
+_LATER_LABELS_STAND = """
+UPDATE labels SET kind = 'second look' WHERE label != '' AND EXISTS (
+    SELECT 1 FROM labels AS earlier WHERE (image, content) = (labels.image, labels.content)
+    AND id < labels.id AND label NOT IN ('', labels.label) AND undone IS NULL
+)
 """
 
 # The cache goes too. It did not note which images are blank, and some were read wrongly.
@@ -105,6 +115,7 @@ def _migrate(root: Path, store: Path) -> None:
             _raise_version(root / "site.toml")
             # An earlier console went on saving labels until now.
             _take_labels(database, root / "labels.jsonl", taken)
+            database.execute(_LATER_LABELS_STAND)
         except KeyError as error:
             message = f"A file in {root} is damaged, and lacks {error}. Restore it from a backup."
             raise InputError(message) from error
@@ -124,7 +135,8 @@ def _take_labels(database: sqlite3.Connection, journal: Path, start: int) -> int
             database.execute(undoing, (entry["time"], entry["undoes"]))
         else:
             cells = (entry[key] for key in ("time", "who", "image", "content", "label"))
-            database.execute("INSERT INTO labels VALUES (?,?,?,?,?,?,NULL)", (number, *cells))
+            columns = "labels (id, time, who, image, content, label)"
+            database.execute(f"INSERT INTO {columns} VALUES (?,?,?,?,?,?)", (number, *cells))
     return len(lines)
 
 

@@ -8,8 +8,10 @@ from pydicom import Dataset, uid
 
 from locum.client.data.identity import file_digest
 from locum.client.data.labels import labels_stamp, read_site_labels
+from locum.client.data.settling import Revisions
 from locum.client.federation.policy import Policy
 from locum.client.folder import SiteConfig, SiteFolder
+from locum.client.store.labels import Listed
 from locum.common.data.layout import Layout
 from locum.common.errors import InputError
 
@@ -37,9 +39,9 @@ def named(labels):
     return {row.path.stem: row.label for row in labels}
 
 
-def give(folder, who, number, name):
+def give(folder, who, number, name, kind="first"):
     image = folder.config.images / f"{number}.png"
-    folder.label_journal.label(who, image.name, file_digest(image), name)
+    folder.label_journal.label(who, image.name, file_digest(image), name, kind)
 
 
 def test_a_site_may_have_no_labels(site):
@@ -157,6 +159,44 @@ def test_each_person_undoes_their_own_and_a_table_overrules_the_console(site):
     assert ([path.name for path in labels.missing], len(stamps)) == (["gone"], 5)
     with pytest.raises(InputError, match="undo"):
         folder.label_journal.undo("C")
+
+
+def test_an_image_on_which_two_people_disagree_has_no_label_until_it_is_settled(site):
+    folder = site(held_out_share=0)
+    for who, number, name in [("A", 1, "x"), ("B", 1, "y"), ("A", 2, "x"), ("B", 2, "X")]:
+        give(folder, who, number, name)
+    for who, name in [("A", "y"), ("A", "x"), ("B", "")]:  # A slip that is mended, and a skip.
+        give(folder, who, 3, name)
+    labels = read_site_labels(folder)
+    assert named(labels.teaching) == {"2": "x", "3": "x"}
+    assert [path.stem for path, said in labels.answered.items() if said.is_disputed] == ["1"]
+    give(folder, "C", 1, "y", "change")
+    assert named(read_site_labels(folder).teaching)["1"] == "y"
+
+
+def test_a_change_overrules_a_table_until_the_table_says_something_new(site):
+    folder = site(labels=["image,label", "1,x", "2,x"], held_out_share=0)
+    folder.label_journal.relist([Listed("1.png", "x", False), Listed("2.png", "x", False)])
+    give(folder, "A", 1, "y", "change")
+    give(folder, "A", 2, "", "change")
+    assert named(read_site_labels(folder).teaching) == {"1": "y"}
+    folder.config.labels.write_text("image,label\n1,z\n2,X\n3,X")
+    assert named(read_site_labels(folder).teaching) == {"1": "z", "3": "X"}
+
+
+def test_only_held_out_labels_that_differ_from_the_first_count_as_revised(site):
+    folder = site(labels=["image,label,split", *(f"{n},,test" for n in range(8)), "8,,train"])
+    for number in range(9):
+        give(folder, "A", number, "x")
+    assert not str(read_site_labels(folder).revisions)
+    for number, name in [(0, "y"), (1, "x"), (2, ""), (3, "y")]:
+        give(folder, "B", number, name, "second look")
+    give(folder, "C", 3, "z", "second look")
+    for number, name in [(4, "y"), (5, ""), (6, "y"), (6, "x"), (8, "y")]:
+        give(folder, "B", number, name, "change")
+    labels = read_site_labels(folder)
+    assert named(labels.held_out) == {"0": "y", "4": "y"} | dict.fromkeys("1267", "x")
+    assert labels.revisions == Revisions(blind=1, in_sight=2)
 
 
 def test_a_label_does_not_pass_to_another_picture_of_that_name(site):

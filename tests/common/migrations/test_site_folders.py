@@ -82,11 +82,11 @@ def test_the_same_images_teach_and_the_same_are_held_out(copy, site):
 def test_the_consoles_labels_stand_and_can_be_undone(copy, site):
     journal = SiteFolder(copy(site)).label_journal
     then = [(e["who"], e["image"], e["content"], e["label"]) for e in SITES[site]["console"]]
-    assert journal.standing() == then
+    assert [entry[:4] for entry in journal.standing()] == then
     own = [entry for entry in then if entry[0] == "first user"]
     assert journal.given_by("first user") == len(own)
-    assert [journal.undo("first user") for _ in own] == own[::-1]
-    assert journal.standing() == [entry for entry in then if entry not in own]
+    assert [journal.undo("first user")[:4] for _ in own] == own[::-1]
+    assert [entry[:4] for entry in journal.standing()] == [e for e in then if e not in own]
 
 
 @pytest.mark.parametrize("site", [site for site in SITES if SITES[site]["ledger"]])
