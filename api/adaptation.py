@@ -24,6 +24,7 @@ from locum.common.model.shared import SharedModel
 from locum.common.model.site import SiteModel
 from locum.common.names import check_class_name
 from locum.common.study import Site
+from locum.common.unused_settings import warn_of_unused
 from locum.loading import Config, on_device, recipe_from
 
 log = logging.getLogger(__name__)
@@ -75,6 +76,7 @@ def adapt(
         raise InputError("A label table goes with a folder of images. Give a list of labels.")
     case_mix, new_classes = mix_of(case_mix), _named(new_classes or {})
     recipe, bundle = recipe_from(config, seed=seed), on_device(model, device)
+    warn_of_unused("adapt", recipe, bundle.manifest)
     shared, earlier = bundle.travelling(), bundle.own_classes()
     name = validate(Site, {"name": site or shared.manifest.unused_site_name()}, "the site").name
     given = GivenImages.collect(images, labels, patients, new_classes, layout)

@@ -20,6 +20,7 @@ from locum.common.model.computing import choose_device
 from locum.common.model.manifest import MAX_CLASSES
 from locum.common.model.shared import SharedModel
 from locum.common.scoring.intervals import Estimate
+from locum.common.unused_settings import warn_of_unused
 from locum.loading import Config, recipe_from
 from locum.server.training.foreign_weights import read_weights, unwrap
 from locum.server.training.imported_model import ForeignClassifier, import_source
@@ -68,6 +69,7 @@ def import_model(
     path = Path(out) if out else None
     check_outputs([path], paths_among(checkpoint, data, labels, classes, config))
     recipe, names = recipe_from(config, seed=seed), _class_names(classes)
+    warn_of_unused("import", recipe)
     shares = class_shares(mix, names) if (mix := mix_of(trained_mix)) else None
     if shares and not all(shares):
         raise InputError(f"The trained mix gives no share to '{names[shares.index(0)]}'.")

@@ -13,6 +13,7 @@ from locum.common.data.outputs import check_outputs
 from locum.common.model.computing import choose_device
 from locum.common.model.shared import SharedModel
 from locum.common.scoring.intervals import Estimate
+from locum.common.unused_settings import warn_of_unused
 from locum.loading import Config, recipe_from
 from locum.server.training.source_data import load_source
 from locum.server.training.source_model import train_source
@@ -49,6 +50,7 @@ def train(
     path, recipe = Path(out) if out else None, recipe_from(config, seed=seed)
     weights = recipe.train.weights, recipe.train.companion_weights
     check_outputs([path], paths_among(data, labels, config, *weights))
+    warn_of_unused("train", recipe)
     table = table_of(data, labels, patients, layout)
     if table and all(image_suffix(file.name) in VOLUME_SUFFIXES for file in table.paths):
         recipe = recipe_from(recipe, model={"volumes": True})

@@ -1,5 +1,6 @@
 """A study: the source, the sites in their order, and the settings of every stage."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
@@ -25,6 +26,8 @@ from locum.common.record import Record
 
 if TYPE_CHECKING:
     from locum.common.data.table import ImageTable
+
+log = logging.getLogger(__name__)
 
 BUILT_IN_WEIGHTS = ("pretrained", "none")
 
@@ -217,10 +220,10 @@ def read_recipe(path: Path | None) -> Recipe:
     """The settings of a file, which may be a whole study. With no file, the defaults."""
     if path is None:
         return Recipe()
-    study_only = Study.model_fields.keys() - Recipe.model_fields.keys()
-    recipe = validate(
-        Recipe, {k: v for k, v in read_toml(path).items() if k not in study_only}, path
-    )
+    values, study_only = read_toml(path), Study.model_fields.keys() - Recipe.model_fields.keys()
+    recipe = validate(Recipe, {k: v for k, v in values.items() if k not in study_only}, path)
+    if unused := [key for key in values if key in study_only]:
+        log.warning("%s: only a whole study uses %s.", path, ", ".join(unused))
     return recipe.model_copy(update={"train": _locate_weights(recipe.train, path)})
 
 

@@ -28,6 +28,7 @@ from locum.common.protocol.peers import Peers
 from locum.common.study import Site
 from locum.common.system.files import write_file
 from locum.common.system.progress import track
+from locum.common.unused_settings import warn_of_unused
 from locum.server.folder import ServerConfig
 from locum.server.training.source_data import load_source
 from locum.server.training.source_model import train_source
@@ -42,6 +43,7 @@ def prepare(simulation: Simulation) -> None:
     study, server = simulation.plan, simulation.server
     device = choose_device(simulation.device)
     given = load_shared(simulation.source) if simulation.source else None
+    warn_of_unused("simulate", study, given.manifest if given else None)
     source = study.source.open(simulation.source_data, simulation.split_rule)
     if not source.split(study.score_on):
         raise InputError(f"{source.origin} has no {study.score_on} split to score.")

@@ -12,6 +12,7 @@ from locum.common.data.form import Form
 from locum.common.data.splits import SplitRule
 from locum.common.method.settings import Architecture, Augmentation, Share
 from locum.common.migrations.format_1 import Format1, check_figures
+from locum.common.model.provenance import Step
 from locum.common.names import SiteName
 from locum.common.record import Record
 from locum.common.scoring.alerts import Alert, raised
@@ -90,6 +91,7 @@ class Manifest(Record):
     uncertain_margin: Share = 0.1  # the lead below which a prediction is too close to call
     source_validation: float | None = None  # balanced accuracy, before any adaptation
     learned_from: LearnedFrom | None = None  # of a site's own model, never of a shared one
+    provenance: tuple[Step, ...] = ()  # each command that made it, the source's first
     # The marks of the images behind the shared model, which no score may count.
     trained_on: tuple[str, ...] = ()
     calibrated_on: tuple[str, ...] = ()
@@ -127,6 +129,10 @@ class Manifest(Record):
 
     def described(self, **entries: object) -> Self:
         return self.model_copy(update=entries)
+
+    def after(self, step: Step) -> Self:
+        """With one more step on its record."""
+        return self.described(provenance=(*self.provenance, step))
 
     def taught_by(self, but_for_calibration: bool = False) -> set[str]:
         """The marks of the labelled images that it learned from."""

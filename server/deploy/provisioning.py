@@ -8,6 +8,7 @@ from locum.common.model.computing import choose_device
 from locum.common.model.loading import load_shared
 from locum.common.system.addresses import is_loopback
 from locum.common.system.state_folders import creating
+from locum.common.unused_settings import warn_of_unused
 from locum.server.deploy.certificates import OwnCertificate, TlsFiles
 from locum.server.folder import Endpoint, ServerConfig, ServerFolder
 from locum.server.training.source_data import check_classes
@@ -25,6 +26,7 @@ def provision(root: Path, config: ServerConfig, source: Path, own: OwnCertificat
     assert config.endpoint is not None
     choose_device(config.device)
     bundle = load_shared(source)
+    warn_of_unused("server init", config.study, bundle.manifest)
     check_classes(config.study.source.open(config.source_data), bundle.manifest.source_classes)
     with creating(root) as scratch:
         folder = ServerFolder(scratch)

@@ -112,6 +112,7 @@ class Aggregator:
             rap_rounds=before.rap_rounds + 1,
             sites=before.sites,
             trained_on=before.trained_on,
+            provenance=before.provenance,
         )
         alerts = {name: alert.sensitivity for name, alert in before.alerts.items()}
         fitted = features.describe(fitted, before.titles, alerts)

@@ -132,7 +132,8 @@ def import_source(
         )
     assumed, part = tuple(prior.tolist()), settings.head_share
     calibration = Calibration(temperature=gain / part, prior=assumed, decision_prior=assumed)
-    model = model.described(calibration=calibration, head_share=part)
+    step = data.step("import", recipe, "train.augmentation", "train.head_share")
+    model = model.described(calibration=calibration, head_share=part, provenance=(step,))
     model = features.describe(replace(model, linear=(1 - part) * last), titles, alerts)
     return model, accuracy, estimated
 

@@ -14,7 +14,9 @@ from locum.common.data.table import ImageTable
 from locum.common.data.text import match_classes
 from locum.common.data.volumes import TILES
 from locum.common.errors import InputError
+from locum.common.model.provenance import Step, settings_of, table_hash
 from locum.common.scoring.learned_from import image_marks, untaught
+from locum.common.study import Recipe
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +47,16 @@ class SourceData:
             digest.update(examples.images.numpy().data)
             digest.update(examples.labels.numpy().data)
         return digest.hexdigest()
+
+    def step(self, command: str, recipe: Recipe, *settings: str) -> Step:
+        """The record of a command that made a model of this data, with these of its settings."""
+        splits = {"training images": self.train, "validation images": self.val}
+        return Step(
+            command=command,
+            seed=recipe.seed,
+            settings=settings_of(recipe, *settings),
+            data={name: table_hash(examples.table) for name, examples in splits.items()},
+        )
 
 
 def check_classes(table: ImageTable, classes: Sequence[str]) -> None:

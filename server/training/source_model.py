@@ -74,6 +74,7 @@ def train_source(
 
     model = features.uncalibrated(head, architecture, settings.augmentation)
     model = features.calibrate(model, settings.head_share)
+    model = model.described(provenance=(data.step("train", recipe, "model", "train"),))
     return TrainedSource(features.describe(model, titles, alerts), features.score(model), losses)
 
 

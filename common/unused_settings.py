@@ -1,0 +1,86 @@
+"""Naming the settings that a command was given and cannot apply.
+
+One file may serve every command, so such a setting is no error. None is passed over in silence.
+"""
+
+import logging
+from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Literal
+
+from locum.common.model.provenance import settings_of
+from locum.common.record import Record
+
+if TYPE_CHECKING:
+    from locum.common.model.manifest import Manifest
+    from locum.common.study import Recipe
+
+log = logging.getLogger(__name__)
+
+Command = Literal["train", "import", "adapt", "simulate", "server init"]
+
+_LATER = "rap.* sap.* increment.*"
+_TRAINING = "model.* train.*"
+_IN_ROUNDS = "!train.batch_size !train.learning_rate !train.trunk_rate"
+_DESCRIBING = "!train.titles !train.alerts"
+_TRAINED = "the model is trained already. Give that to `locum train`"
+
+# By command, the patterns of its unused settings, and why. A `!` marks an exception.
+_UNUSED: Mapping[Command, Mapping[str, str]] = {
+    "train": {_LATER: "nothing is adapted yet. Give that to `locum adapt`, or put it in a study"},
+    "import": {
+        f"{_TRAINING} {_DESCRIBING} !train.augmentation !train.head_share": "nothing is trained",
+        _LATER: "nothing is adapted yet. Give that to `locum adapt`, or put it in a study",
+    },
+    "adapt": {f"{_TRAINING} {_DESCRIBING}": _TRAINED, "rap.*": "a lone site has no rounds"},
+    "simulate": {f"{_TRAINING} {_IN_ROUNDS}": _TRAINED, "sites.required": "every site is there"},
+    "server init": {
+        f"{_TRAINING} {_IN_ROUNDS}": _TRAINED,
+        "score_on sites.data sites.labels sites.new_classes sites.secure sites.budget": (
+            "a real hospital chooses its own data and policy, with `locum site init`"
+        ),
+    },
+}
+
+
+def warn_of_unused(command: Command, recipe: "Recipe", model: "Manifest | None" = None) -> None:
+    """`model` is the one that the command starts from. What is true of it already is not named."""
+    given, in_force = dict(_given(recipe)), _in_force(model) if model else {}
+    causes = dict(_UNUSED[command])
+    if command == "simulate" and not model:
+        del causes[f"{_TRAINING} {_IN_ROUNDS}"]
+    if command in ("train", "simulate") and not (model or recipe.model.companion):
+        causes["train.companion_weights"] = "there is no model.companion"
+    for patterns, cause in causes.items():
+        names = [n for n in given if _matches(n, patterns) and given[n] != in_force.get(n)]
+        if names:
+            log.warning("`locum %s` does not use %s: %s.", command, ", ".join(names), cause)
+
+
+def _given(record: Record, table: str = "") -> Iterator[tuple[str, object]]:
+    """Each setting that was written out, by its dotted name. All sites share their names."""
+    values = record.model_dump(mode="json")
+    for key in filter(record.model_fields_set.__contains__, values):
+        value = getattr(record, key)
+        parts = value if isinstance(value, tuple) else (value,)
+        if not table and parts and isinstance(parts[0], Record):
+            for part in parts:
+                yield from _given(part, f"{key}.")
+        elif value not in (None, {}):
+            yield table + key, values[key]
+
+
+def _in_force(model: "Manifest") -> dict[str, object]:
+    return {
+        **{name: value for step in model.provenance[:1] for name, value in step.settings.items()},
+        **settings_of(model, "model"),
+        "train.augmentation": model.augmentation,
+        "train.head_share": model.head_share,
+        "train.titles": model.titles,
+        "train.alerts": {name: alert.sensitivity for name, alert in model.alerts.items()},
+    }
+
+
+def _matches(name: str, patterns: str) -> bool:
+    listed = patterns.split()
+    return f"!{name}" not in listed and any(fnmatchcase(name, pattern) for pattern in listed)

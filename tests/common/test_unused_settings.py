@@ -1,0 +1,60 @@
+"""No setting is passed over in silence."""
+
+import re
+
+import pytest
+
+from locum.common.model.provenance import Step
+from locum.common.study import read_recipe, read_study
+from locum.common.unused_settings import warn_of_unused
+from tests.common.scoring.support import manifest_of
+
+STUDY = """
+seed = 3
+score_on = "val"
+model.image_size = 224
+train = { steps = 7, batch_size = 8, titles = { mel = "Melanoma" } }
+rap.rounds = 1
+sap.steps = 2
+source.data = "a"
+sites = [{ name = "b" }, { name = "c", secure = true }]
+"""
+
+
+@pytest.fixture
+def file(tmp_path):
+    (tmp_path / "study.toml").write_text(STUDY)
+    return tmp_path / "study.toml"
+
+
+def named(caplog):
+    return {name for names in re.findall("use (.*?):", caplog.text) for name in names.split(", ")}
+
+
+@pytest.mark.parametrize(
+    ("command", "model", "unused"),
+    [
+        ("train", None, "rap.rounds sap.steps"),
+        ("import", None, "model.image_size train.steps train.batch_size rap.rounds sap.steps"),
+        ("adapt", manifest_of(), "model.image_size train.steps train.batch_size rap.rounds"),
+        ("simulate", None, ""),
+        ("simulate", manifest_of(), "model.image_size train.steps train.titles"),
+        (
+            "server init",
+            manifest_of(),
+            "model.image_size train.steps train.titles score_on sites.secure",
+        ),
+    ],
+)
+def test_each_command_names_what_it_cannot_apply(file, caplog, command, model, unused):
+    is_study = command in ("simulate", "server init")
+    warn_of_unused(command, (read_study if is_study else read_recipe)(file), model)
+    assert named(caplog) == set(unused.split())
+    assert ("score_on, source, sites" in caplog.text) != is_study
+
+
+def test_what_is_true_of_the_model_already_is_not_named(file, caplog):
+    trained = Step(command="train", settings={"train.steps": 7})
+    model = manifest_of(titles={"mel": "Melanoma"}, provenance=(trained,))
+    warn_of_unused("simulate", read_study(file), model)
+    assert named(caplog) == {"model.image_size"}
