@@ -15,6 +15,7 @@ from locum.common.model.shared import SharedModel
 from locum.common.scoring.intervals import Estimate
 from locum.common.unused_settings import warn_of_unused
 from locum.loading import Config, recipe_from
+from locum.server.training.pretrained import source_form
 from locum.server.training.source_data import load_source
 from locum.server.training.source_model import train_source
 
@@ -48,13 +49,12 @@ def train(
     With `out` the model is saved there, and the same call resumes an interrupted one.
     """
     path, recipe = Path(out) if out else None, recipe_from(config, seed=seed)
-    weights = recipe.train.weights, recipe.train.companion_weights
-    check_outputs([path], paths_among(data, labels, config, *weights))
+    check_outputs([path], paths_among(data, labels, config, recipe.train.weights))
     warn_of_unused("train", recipe)
     table = table_of(data, labels, patients, layout)
     if table and all(image_suffix(file.name) in VOLUME_SUFFIXES for file in table.paths):
         recipe = recipe_from(recipe, model={"volumes": True})
-    source = load_source(table, recipe.form)
+    source = load_source(table, source_form(recipe))
 
     cache = path and path.with_name(f"{path.name}.unfinished")
     trained = train_source(source, recipe, choose_device(device), cache)

@@ -12,7 +12,6 @@ def train(
     out: Path,
     config: Config = None,
     backbone: str | None = None,
-    companion: str | None = None,
     image_size: int | None = None,
     steps: int | None = None,
     weights: str | None = None,
@@ -27,9 +26,9 @@ def train(
 
     Args:
         out: Where to write the bundle.
-        backbone: facebook/dinov2-small (the default), resnet18, small, or any model of timm.
-        companion: A frozen network beside the backbone.
-        image_size: In pixels (default: 126 for DINOv2, else 128).
+        backbone: An image network of timm or Hugging Face, by name or as a folder, or small
+            (default: facebook/dinov2-small).
+        image_size: In pixels (default: 126 for DINOv2-small, else the network's own).
         steps: How many batches to learn from (default: 1600).
         weights: The backbone's weights: a safetensors file, none, or pretrained (the default).
         augmentation: strong (the default, for photos and microscopy), geometric, radiograph or
@@ -43,7 +42,7 @@ def train(
     recipe = override(
         read_recipe(config),
         seed=seed,
-        model={"backbone": backbone, "companion": companion, "image_size": image_size},
+        model={"backbone": backbone, "image_size": image_size},
         train={"steps": steps, "weights": weights, "augmentation": augmentation},
     )
 

@@ -8,13 +8,11 @@ from typing import TYPE_CHECKING, Literal, Self
 from pydantic import Field, PositiveInt, model_validator
 
 from locum.common.config import read_toml, validate
-from locum.common.data.form import Form
 from locum.common.data.splits import SplitRule
 from locum.common.data.text import fold
 from locum.common.method.settings import (
-    DINOV2,
-    Architecture,
     IncrementSettings,
+    ModelSettings,
     RapSettings,
     SapSettings,
     Share,
@@ -37,35 +35,30 @@ class Recipe(Record):
 
     seed: Seed = 0
     """Fixes every random draw."""
-    model: Architecture = Architecture()
+    model: ModelSettings = ModelSettings()
     train: TrainSettings = TrainSettings()
     rap: RapSettings = RapSettings()
     sap: SapSettings = SapSettings()
     increment: IncrementSettings = IncrementSettings()
 
     @model_validator(mode="after")
-    def _features_are_frozen(self) -> Self:
-        if self.model.features and not self.has_frozen_trunk:
-            raise ValueError("model.features goes with neither a companion nor a trunk_rate")
-        is_chosen = "backbone" in self.model.model_fields_set
-        if self.has_frozen_trunk and self.train.weights == "none" and not is_chosen:
+    def _default_is_pretrained(self) -> Self:
+        if self.train.weights == "none" and "backbone" not in self.model.model_fields_set:
             raise ValueError(
-                "the default backbone is frozen, so with the weights 'none' it would stay random. "
-                "Name one that is trained, such as resnet18, with model.backbone or --backbone"
+                "the default backbone is too large to learn from the weights 'none'. "
+                "Name another, such as resnet18, with model.backbone or --backbone"
             )
-        if self.model.imported:
-            raise ValueError("model.imported is no setting. Make a bundle with `locum import`")
         return self
 
     @property
-    def has_frozen_trunk(self) -> bool:
-        """Whether the source model is fitted to DINOv2's features as they are."""
-        model = self.model
-        return model.backbone == DINOV2 and not (model.companion or self.train.trunk_rate)
+    def starts_at_random(self) -> bool:
+        return self.train.weights == "none" or self.model.backbone == "small"
 
     @property
-    def form(self) -> Form:
-        return self.model.form
+    def fine_tunes(self) -> bool:
+        """Whether the encoder learns from the source before it is frozen."""
+        rate = self.train.trunk_rate
+        return self.starts_at_random if rate is None else rate > 0
 
 
 class TableKeys(Record):
@@ -228,6 +221,6 @@ def read_recipe(path: Path | None) -> Recipe:
 
 
 def _locate_weights(train: TrainSettings, file: Path) -> TrainSettings:
-    given = {"weights": train.weights, "companion_weights": train.companion_weights}
+    given = {"weights": train.weights}
     files = {key: name for key, name in given.items() if name not in BUILT_IN_WEIGHTS}
     return train.model_copy(update={k: str((file.parent / v).resolve()) for k, v in files.items()})

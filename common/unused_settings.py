@@ -49,8 +49,6 @@ def warn_of_unused(command: Command, recipe: "Recipe", model: "Manifest | None" 
     causes = dict(_UNUSED[command])
     if command == "simulate" and not model:
         del causes[f"{_TRAINING} {_IN_ROUNDS}"]
-    if command in ("train", "simulate") and not (model or recipe.model.companion):
-        causes["train.companion_weights"] = "there is no model.companion"
     for patterns, cause in causes.items():
         names = [n for n in given if _matches(n, patterns) and given[n] != in_force.get(n)]
         if names:

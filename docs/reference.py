@@ -55,7 +55,7 @@ FILES = {
     "policy.toml": (Policy, "It says what may leave a site, and is read anew for every message."),
     "pacs.toml": (WorkstationSettings, "`locum listen` takes this file."),
 }
-UNSET = ("format_version", "imported")  # Locum alone sets these keys.
+UNSET = ("format_version",)  # Locum alone sets this key.
 Row = tuple[str, ...]
 
 

@@ -26,7 +26,7 @@ class Endpoint(Record):
 
 
 class ServerConfig(Record):
-    format_version: int = 2
+    format_version: int = 3
     study: Study
     source_data: Path
     device: str = "auto"

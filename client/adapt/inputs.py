@@ -8,7 +8,7 @@ from pathlib import Path
 from locum.client.adapt.knowledge import Knowledge
 from locum.client.adapt.unlabelled import MIN_IMAGES, TooFewImagesError
 from locum.client.data import image_folder
-from locum.client.data.feature_cache import Encoder, FeatureCache
+from locum.client.data.feature_cache import FeatureCache
 from locum.client.data.features import LabelledFeatures
 from locum.client.data.labels import SiteLabels, read_site_labels
 from locum.client.data.latest import Latest
@@ -16,6 +16,7 @@ from locum.client.data.site_images import SiteImages
 from locum.client.folder import SiteFolder
 from locum.common.data.text import match_classes
 from locum.common.errors import InputError
+from locum.common.method.extractor import Extractor
 from locum.common.model.computing import choose_device
 from locum.common.model.shared import SharedModel
 from locum.common.system.digests import files_stamp
@@ -27,7 +28,7 @@ _IMAGES = Latest[SiteImages]()
 class Inputs:
     """With a `fault` it holds the unlabelled images alone, which no table can spoil."""
 
-    encoder: Encoder
+    extractor: Extractor
     images: SiteImages
     labels: SiteLabels = field(default_factory=SiteLabels)
     teaching: LabelledFeatures = field(default_factory=LabelledFeatures)  # with the examples
@@ -46,20 +47,20 @@ def gather(folder: SiteFolder, model: SharedModel, images: Sequence[Path]) -> In
     """The cache forgets every image that is neither in `images` nor labelled."""
     config = folder.config
     model.extractor.to(choose_device(config.device))
-    cache, encoder = FeatureCache(folder.cache), Encoder.of(model)
+    cache, extractor = FeatureCache(folder.cache), model.extractor
     # Apart from the labelled ones, so that not a bit of these features depends on a label.
     if not folder.cache.exists():
         _IMAGES.forget()
-    state = folder.cache, model.manifest.extractor_hash, encoder.key, files_stamp(*images)
-    own = _IMAGES.get(state, lambda: SiteImages(cache, encoder, images))
-    inputs, labelled = Inputs(encoder, own), list[Path]()
+    state = folder.cache, model.manifest.extractor_hash, model.manifest.form, files_stamp(*images)
+    own = _IMAGES.get(state, lambda: SiteImages(cache, extractor, images))
+    inputs, labelled = Inputs(extractor, own), list[Path]()
     try:
         labels = read_site_labels(folder, images, image_folder.scan_examples(folder))
         labelled = labels.teaching.paths + labels.held_out.paths
         classes = (*model.classes, *match_classes(config.new_classes, model.classes))
         labels.check_classes(classes, config.labels)
         classes += tuple(match_classes(labels.made, classes))  # A table does not respell these.
-        features = cache.look_up(labelled, encoder)
+        features = cache.look_up(labelled, extractor)
         held_out = LabelledFeatures.among(features, labels.held_out, classes)
         # The same picture may have been saved twice, with other tags.
         apart = {features.rows[path] for path in held_out.table.paths}
@@ -67,7 +68,7 @@ def gather(folder: SiteFolder, model: SharedModel, images: Sequence[Path]) -> In
         taught = LabelledFeatures.among(features, teaching, classes)
         Knowledge(config.case_mix, taught).shares(model)
         unreadable = sum(path not in features.rows for path in labels.held_out.paths)
-        inputs = Inputs(encoder, own, labels, taught, held_out, config.case_mix, unreadable)
+        inputs = Inputs(extractor, own, labels, taught, held_out, config.case_mix, unreadable)
     except (InputError, image_folder.ImagesUnavailableError, OSError) as error:
         inputs = replace(inputs, fault=str(error))
     cache.keep_only([*images, *labelled])

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from locum.client.adapt.inputs import Inputs
-from locum.client.data.feature_cache import Encoder, FeatureCache, encode_in_memory
+from locum.client.data.feature_cache import FeatureCache
 from locum.client.folder import SiteFolder
 from locum.client.store.models import ModelStore
 from locum.common.data.images import read_image
@@ -69,14 +69,9 @@ def source_outputs(
 def shared_outputs(
     folder: SiteFolder, model: SharedModel, table: ImageTable, inputs: Inputs
 ) -> Outputs:
-    """From the cache, if that holds this model's features."""
-    encoder, cache = Encoder.of(model), FeatureCache(folder.cache)
-    if encoder.key == inputs.encoder.key:
-        features = cache.read(table.digests, encoder)
-    else:
-        found = encode_in_memory({path: path for path in table.paths}, encoder)
-        features = found.values[[found.rows[path] for path in table.paths]]
-    return outputs_of(model, [features])
+    """The cache spares the encoder, if it is that of the site's model."""
+    found = FeatureCache(folder.cache).look_up(table.paths, model.extractor)
+    return outputs_of(model, [found.values[[found.rows[path] for path in table.paths]]])
 
 
 def adapted_on(folder: SiteFolder, number: int) -> set[str]:

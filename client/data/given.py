@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from locum.client.data.feature_cache import Encoder, FeatureCache, encode_in_memory
+from locum.client.data.feature_cache import FeatureCache, encode_in_memory
 from locum.client.data.features import SiteFeatures
 from locum.common.data.images import ImageLike, Images, image_name
 from locum.common.data.layout import Layout
@@ -64,8 +64,8 @@ class GivenImages:
 
     def encode(self, model: SharedModel, cache: Path | None, keeps: bool) -> SiteFeatures:
         if keeps and self.root and all(isinstance(image, Path) for image in self.images.values()):
-            return FeatureCache.of(self.root, cache).encode(list(self.images), Encoder.of(model))
-        return encode_in_memory(self.images, Encoder.of(model))
+            return FeatureCache.of(self.root, cache).encode(list(self.images), model.extractor)
+        return encode_in_memory(self.images, model.extractor)
 
     def readable_labels(self, features: SiteFeatures) -> list[Row]:
         """The table's come first, since they name the patients."""

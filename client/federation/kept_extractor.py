@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from locum.client.folder import SiteFolder
 from locum.common.errors import InputError
+from locum.common.migrations.extractors import renamed
 from locum.common.model.shared import SharedModel
 from locum.common.model.tensors import (
     TensorError,
@@ -19,7 +20,8 @@ from locum.common.protocol.messages import Delivery, Holding
 
 def read_holding(folder: SiteFolder) -> tuple[Holding | None, Tensors]:
     with suppress(InputError):  # Missing or damaged: the server will send it whole.
-        return read_tensors(folder.extractor, Holding)
+        holding, weights = read_tensors(folder.extractor, Holding)
+        return holding, renamed(weights)
     return None, {}
 
 
@@ -29,8 +31,9 @@ def take_delivery(folder: SiteFolder, request: Delivery) -> SharedModel:
     is_new = not holding or holding.extractor_hash != request.manifest.extractor_hash
     try:
         if request.step and is_new:
-            stepped = unnest(request.step).get("levels", {}).keys() & weights.keys()
-            weights |= packed_steps.take(request.step, {name: weights[name] for name in stepped})
+            names = unnest(request.step).get("levels", {})
+            start = {name: weights[f"tail.{name}"] for name in names if f"tail.{name}" in weights}
+            weights |= {f"tail.{n}": w for n, w in packed_steps.take(request.step, start).items()}
         bundle = SharedModel.from_tensors(
             request.manifest, nest({"extractor": weights}) | request.bundle
         )

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from locum.client.adapt.guard import check_images
 from locum.client.adapt.unlabelled import MIN_IMAGES, TooFewImagesError, guessed_mix
-from locum.client.data.feature_cache import Encoder, FeatureCache
+from locum.client.data.feature_cache import FeatureCache
 from locum.client.federation.kept_extractor import take_delivery
 from locum.client.federation.policy import Policy
 from locum.client.federation.refusals import RefusedError
@@ -49,7 +49,8 @@ def take_round(
         request = request.model_copy(update=own)
     bundle.extractor.to(choose_device(folder.config.device))
     cache = FeatureCache(folder.cache)
-    activations = cache.encode(images, Encoder.of_trunk(bundle), MAX_IMAGES).values
+    cache.keep_only(images)
+    activations = cache.sample(images, bundle.extractor.encoder, MAX_IMAGES).values
     if len(activations) < MIN_IMAGES:
         raise TooFewImagesError(len(activations))
     if not request.secure:
@@ -62,7 +63,7 @@ def take_round(
 
 
 def learn_round(request: RoundRequest, bundle: SharedModel, activations: Tensor) -> RoundReply:
-    """`bundle` is the site's own copy of the request's, whose last stage is trained in place."""
+    """`bundle` is the site's own copy of the request's, whose tail is trained in place."""
     reply, update = _learn(request, bundle, activations)
     unmasked = {"stage": packed_steps.pack(update.change), "quantizer": update.gradient}
     return reply.model_copy(update=unmasked)
@@ -72,7 +73,7 @@ def _learn(
     request: RoundRequest, bundle: SharedModel, activations: Tensor
 ) -> tuple[RoundReply, Update]:
     extractor = bundle.extractor
-    features = in_batches(extractor.late, activations)
+    features = in_batches(extractor.tail, activations)
     # Images that the guard refuses must not train the extractor of every other site.
     shift = Shift.measure(bundle.guides, features)
     if reason := check_images(shift):
@@ -82,8 +83,8 @@ def _learn(
     task = rap_task(request, bundle, features - offset)
     guides = fit_site_guides(features, bundle.head, bundle.guides, request.sap, offset)
     with seeded(request.seed):
-        stage = extractor.stage_weights()
-        update = local_update(activations, extractor.late, stage, bundle.quantizer, task)
+        stage = extractor.tail.trainable()
+        update = local_update(activations, extractor.tail, stage, bundle.quantizer, task)
         adjacent = str(request.position - 1) in unnest(request.earlier)
         distance = distance_between(bundle.head, task.earlier[-1], guides) if adjacent else None
     reply = RoundReply(

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from locum.common.data.form import Form, Framing
 from locum.common.record import Record
@@ -12,58 +12,65 @@ Weight = Annotated[float, Field(ge=0, le=1e6)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Width = Annotated[int, Field(ge=2, le=4096)]
 
-# No other spelling: timm would fetch a name such as 'hf-hub:...', which a bundle must not cause.
-NetworkName = Annotated[str, Field(pattern=r"^(facebook/dinov2-small|(timm/)?[\w.-]{1,100})$")]
 ImageSize = Annotated[int, Field(ge=32, le=1024)]
 Augmentation = Literal["strong", "geometric", "radiograph", "none"]
 Pooling = Literal["class", "centre", "mean"]
-Library = Literal["timm", "torchvision"]
+Poolings = Annotated[tuple[Pooling, ...], Field(min_length=1, max_length=3)]
+Library = Literal["locum", "timm", "torchvision", "transformers"]
 
-DINOV2 = "facebook/dinov2-small"
-_DINOV2_SIZE, _OTHER_SIZE = 126, 128  # DINOv2 cuts an image into patches of 14 pixels.
-
-
-class Imported(Record):
-    """Where a classifier that was trained elsewhere comes from, and how its pictures are cut."""
-
-    library: Library
-    """The library that defines its network."""
-    framing: Framing
-    """How a picture is scaled before its centre is cut out."""
+DINOV2, DINOV2_SIZE = "facebook/dinov2-small", 126  # It cuts an image into patches of 14 pixels.
 
 
-class Architecture(Record):
+class ModelSettings(Record):
     """The networks that turn an image into features."""
 
-    backbone: NetworkName = DINOV2
-    """The pretrained network: facebook/dinov2-small, resnet18, small, or any model of timm."""
-    features: tuple[Pooling, ...] | None = Field(None, min_length=1, max_length=3)
-    """Which of DINOv2's outputs to use. By default the source's validation images choose."""
-    companion: NetworkName | None = None
-    """A second, frozen network beside the backbone."""
-    image_size: ImageSize = _DINOV2_SIZE
-    """The side in pixels to which every image is stretched. For other backbones it is 128."""
-    backbone_size: ImageSize | None = None
-    """A smaller side for the backbone alone, where the companion needs a large one."""
+    backbone: str = Field(DINOV2, min_length=1, max_length=4096)
+    """The encoder: an image network of timm or Hugging Face, by name or as a folder, or small."""
+    features: Poolings | None = None
+    """Which of a transformer's outputs to use. By default the source's images choose."""
+    image_size: ImageSize | None = None
+    """The side of the images in pixels. By default it is 126 for DINOv2-small, 128 for small, and
+    any other network's own."""
     volumes: bool = False
     """Whether the images are NIfTI volumes, each read as a sheet of slices."""
     bottleneck: tuple[Width, Width, Width] = (256, 128, 64)
     """The widths of the head's three hidden layers."""
-    imported: Imported | None = None
-    """Only `locum import` sets this."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _size_by_backbone(cls, given: Any) -> Any:
-        if isinstance(given, dict) and given.get("backbone", DINOV2) != DINOV2:
-            if given.get("features"):
-                raise ValueError(f"only {DINOV2} has features to choose from")
-            return {"image_size": _OTHER_SIZE, **given}
-        return given
+
+class Definition(Record):
+    """How an installed library builds a network, with nothing from a hub."""
+
+    library: Library
+    # No other spelling: timm would fetch a name such as 'hf-hub:...', which no bundle may cause.
+    name: str = Field(pattern=r"^[\w.-]{1,100}$")
+    options: dict[str, Any] = {}
+
+
+class Earlier(Record):
+    """Marks a model of Locum 0.1.0 or 0.2.0, whose extractor common/migrations builds."""
+
+    companion: str | None = Field(None, max_length=120)
+    backbone_size: ImageSize | None = None
+
+
+class Architecture(Record):
+    """All that is needed to build a model's networks again, and to prepare its images."""
+
+    backbone: str = Field(DINOV2, max_length=200)  # as people call it
+    definition: Definition = Definition(
+        library="timm", name="vit_small_patch14_dinov2", options={"img_size": DINOV2_SIZE}
+    )
+    features: Poolings | None = None
+    image_size: ImageSize = DINOV2_SIZE
+    framing: Framing | None = None  # Without one, the whole picture is stretched to the square.
+    volumes: bool = False
+    bottleneck: tuple[Width, Width, Width] = ModelSettings().bottleneck
+    imported: bool = False  # whether it is a classifier that was trained elsewhere
+    earlier: Earlier | None = None
 
     @property
     def form(self) -> Form:
-        return Form(self.image_size, self.volumes, self.imported.framing if self.imported else None)
+        return Form(self.image_size, self.volumes, self.framing)
 
 
 class TrainSettings(Record):
@@ -71,16 +78,14 @@ class TrainSettings(Record):
 
     weights: str = "pretrained"
     """The backbone's first weights: pretrained, none, or the path of a safetensors file."""
-    companion_weights: str = "pretrained"
-    """The same for the companion."""
     steps: int = Field(1600, ge=1, le=10**7)
     """The number of batches to learn from."""
     batch_size: int = Field(40, ge=4, le=1024)
     """The images in a batch, with the classes in equal shares."""
     learning_rate: Rate = 2e-3
-    """The highest rate for the head and the extractor's last stage."""
+    """The highest rate for the head."""
     trunk_rate: Weight | None = None
-    """The same for the rest of the backbone. 0 freezes it, which is the default for DINOv2."""
+    """The rate at which to fine-tune the backbone first. By default a pretrained one is frozen."""
     augmentation: Augmentation = "strong"
     """How other cameras are simulated: strong (photos and stained microscopy), geometric (colour
     is left alone), radiograph (nothing is mirrored or coloured) or none."""

@@ -1,5 +1,6 @@
-"""DINOv2's outputs that carry over between cameras, all from one pass."""
+"""A plain vision transformer, split so that its last blocks can be trained on cached tokens."""
 
+from functools import partial
 from typing import Any, get_args
 
 import torch
@@ -7,63 +8,147 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from locum.common.method.settings import Pooling
+from locum.common.method.tail import LowRank, StandardisedTail
 
 POOLINGS: tuple[Pooling, ...] = get_args(Pooling)
-PATCH = 14
-_POOLED_BLOCKS = (8, 10)
+TAIL_BLOCKS, RANK = 4, 8
+_LAYERS = {"qkv": "attn.qkv", "proj": "attn.proj", "fc1": "mlp.fc1", "fc2": "mlp.fc2"}
+_SECOND_POOL = 2  # Patch tokens are pooled as they enter the tail, and after so many of its blocks.
 # The standard deviation of the centre's weights, where the image reaches from -1 to 1. People put
 # the lesion or the cell in the middle, and what lies around it mostly shows the camera.
 _CENTRE = 0.3
 _CLASS_SCALE = 0.5  # The class token varies most, and would drown the others.
 
 
-class TokenPools(nn.Module):
-    """Images to (N, width of a token, times the POOLINGS), in their order.
+def is_plain(network: Any) -> bool:
+    """Whether it is a transformer of timm whose blocks compute just what `BlockTail` does."""
+    from timm.layers.mlp import Mlp
+    from timm.models.vision_transformer import Block, VisionTransformer
+
+    if type(network) is not VisionTransformer or network.cls_token is None:
+        return False
+    weights = {"norm1", "norm2", "ls1", "ls2", *_LAYERS.values()}
+    return (
+        len(network.blocks) > TAIL_BLOCKS
+        and isinstance(network.norm, nn.LayerNorm)
+        and all(
+            (type(block), type(block.mlp)) == (Block, Mlp)
+            and "attn.qkv.bias" in block.state_dict()
+            and {name.rpartition(".")[0] for name, _ in block.named_parameters()} <= weights
+            for block in network.blocks
+        )
+    )
+
+
+class SplitTransformer(nn.Module):
+    """Images to the tokens (N, tokens, width) that enter the last blocks, which it only holds."""
+
+    def __init__(self, transformer: Any) -> None:
+        super().__init__()
+        blocks, self.norm = transformer.blocks, transformer.norm
+        self.last_blocks = nn.ModuleList(blocks[-TAIL_BLOCKS:])
+        transformer.blocks, transformer.norm = blocks[:-TAIL_BLOCKS], nn.Identity()
+        self.front = transformer
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.front.forward_features(images)
+
+
+class BlockTail(StandardisedTail):
+    """The transformer's last blocks, with an adapter on each of their linear layers.
 
     The class token of the last block says what kind of object a picture shows. The patch tokens of
     two earlier blocks keep the textures that tell one disease from another. They are averaged
     around the centre, and over the whole image.
     """
 
-    def __init__(self, transformer: Any) -> None:
-        super().__init__()
-        self.transformer = transformer
-        line = torch.linspace(-1, 1, transformer.patch_embed.grid_size[0]).square()
+    def __init__(self, network: SplitTransformer, poolings: tuple[Pooling, ...] = POOLINGS) -> None:
+        super().__init__(len(poolings) * network.front.embed_dim)
+        self._network = (network,)  # Wrapped, so that its weights remain the encoder's alone.
+        self._rows = [POOLINGS.index(name) for name in poolings]
+        self.adapters: Any = nn.ModuleList(map(_adapters_for, network.last_blocks))
+        line = torch.linspace(-1, 1, network.front.patch_embed.grid_size[0]).square()
         squared = (line[:, None] + line).flatten()
         pools = torch.stack([-squared / (2 * _CENTRE**2), 0 * squared]).softmax(dim=1)
-        self.pools = nn.Buffer(functional.pad(pools, (1, 0)), persistent=False)
+        leading = (network.front.num_prefix_tokens, 0)
+        self.pools: Tensor = nn.Buffer(functional.pad(pools, leading), persistent=False)
+        self.to(network.norm.weight.device).reset()
 
-    def forward(self, images: Tensor) -> Tensor:
-        network, pooled = self.transformer, []
-        patches = network.patch_embed(images)
-        leading = network.cls_token.expand(patches.shape[0], -1, -1)
-        tokens = torch.cat([leading, patches], dim=1) + network.pos_embed
-        *blocks, last = network.blocks
-        for number, block in enumerate(blocks, 1):
-            tokens = block(tokens)
-            if number in _POOLED_BLOCKS:
-                pooled.append(self.pools @ network.norm(tokens))
-        leading = _CLASS_SCALE * network.norm(class_token_after(last, tokens))
-        return torch.cat([leading, torch.stack(pooled).mean(dim=0)], dim=1).flatten(1)
+    def shared(self) -> tuple[nn.Module, ...]:
+        return self._network
+
+    def transform(self, tokens: Tensor, keep: int | None) -> Tensor:
+        [network], pools = self._network, self.pools
+        pooled = pools @ network.norm(tokens)
+        if keep is not None:
+            tokens, pools = _some_patches(tokens, pools, network.front.num_prefix_tokens, keep)
+        *blocks, last = zip(network.last_blocks, self.adapters, strict=True)
+        for number, (block, adapters) in enumerate(blocks, 1):
+            tokens = tokens_after(block, adapters, tokens)
+            if number == _SECOND_POOL:
+                pooled = (pooled + pools @ network.norm(tokens)) / 2
+        leading = _CLASS_SCALE * network.norm(class_token_after(*last, tokens))
+        chosen = torch.cat([leading, pooled], dim=1)[:, torch.tensor(self._rows)]
+        return self.standardised(chosen.flatten(1))
 
 
-def class_token_after(block: Any, tokens: Tensor) -> Tensor:
-    """`block(tokens)[:, :1]`, without the work that only the other tokens need.
+def tokens_after(block: Any, adapters: Any, tokens: Tensor) -> Tensor:
+    """`block(tokens)`, as if each adapter were added to its layer's weights."""
+    layer, heads = partial(_adapted, block, adapters), block.attn.num_heads
+    packed = layer("qkv", block.norm1(tokens)).unflatten(2, (3, heads, -1))
+    seen = functional.scaled_dot_product_attention(*packed.permute(2, 0, 3, 1, 4).unbind(0))
+    return _with_mlp(block, adapters, tokens, seen.transpose(1, 2).flatten(2))
+
+
+def class_token_after(block: Any, adapters: Any, tokens: Tensor) -> Tensor:
+    """`tokens_after(...)[:, :1]`, without the work that only the other tokens need.
 
     With one query, no token needs a key or a value. The query goes back through the keys' matrix,
     and the tokens are averaged before the values' matrix. The keys' bias cancels in the softmax.
     """
     attention, normed = block.attn, block.norm1(tokens)
-    queries, keys, values = attention.qkv.weight.unflatten(0, (3, attention.num_heads, -1))
+    weight = _merged(attention.qkv, adapters["qkv"])
+    queries, keys, values = weight.unflatten(0, (3, attention.num_heads, -1)).unbind(0)
     query_bias, _, value_bias = attention.qkv.bias.view(3, attention.num_heads, 1, -1)
-    query = normed[:, None, :1] @ queries.mT + query_bias
+    query = normed[:, None, :1] @ queries.transpose(1, 2) + query_bias
     weights = ((query * attention.scale @ keys).flatten(2) @ normed.transpose(1, 2)).softmax(dim=2)
-    seen = (weights @ normed)[:, :, None] @ values.mT + value_bias
-    token = tokens[:, :1] + block.ls1(attention.proj(seen.flatten(1)[:, None]))
-    return token + block.ls2(block.mlp(block.norm2(token)))
+    seen = (weights @ normed)[:, :, None] @ values.transpose(1, 2) + value_bias
+    return _with_mlp(block, adapters, tokens[:, :1], seen.flatten(1)[:, None])
 
 
-def columns_of(chosen: tuple[Pooling, ...], channels: int) -> Tensor:
-    """Where these poolings lie among TokenPools' `channels` outputs."""
+def columns_of(chosen: tuple[Pooling, ...], width: int) -> Tensor:
+    """Where these poolings lie among the `width` features of a tail that has them all."""
     rows = [POOLINGS.index(name) for name in chosen]
-    return torch.arange(channels).view(len(POOLINGS), -1)[rows].flatten()
+    return torch.arange(width).view(len(POOLINGS), -1)[rows].flatten()
+
+
+def _adapters_for(block: nn.Module) -> nn.ModuleDict:
+    shapes = {name: block.get_parameter(f"{path}.weight").shape for name, path in _LAYERS.items()}
+    return nn.ModuleDict({name: LowRank(s[1], s[0], RANK) for name, s in shapes.items()})
+
+
+def _with_mlp(block: Any, adapters: Any, tokens: Tensor, seen: Tensor) -> Tensor:
+    """The rest of a block, once its attention has `seen` the other tokens."""
+    layer = partial(_adapted, block, adapters)
+    tokens = tokens + block.ls1(layer("proj", seen))
+    return tokens + block.ls2(layer("fc2", block.mlp.act(layer("fc1", block.norm2(tokens)))))
+
+
+def _adapted(block: Any, adapters: Any, name: str, inputs: Tensor) -> Tensor:
+    layer, adapter = block.get_submodule(_LAYERS[name]), adapters[name]
+    if torch.is_grad_enabled():  # Through merged weights, the gradient would be of full rank.
+        return layer(inputs) + inputs @ adapter.down.T @ adapter.up.T
+    return functional.linear(inputs, _merged(layer, adapter), layer.bias)
+
+
+def _merged(layer: nn.Linear, adapter: LowRank) -> Tensor:
+    return layer.weight + adapter.up @ adapter.down
+
+
+def _some_patches(tokens: Tensor, pools: Tensor, leading: int, keep: int) -> tuple[Tensor, Tensor]:
+    """The leading tokens and `keep` patches of each image, with the pools' weights over those."""
+    draws = torch.rand(tokens.shape[:2])
+    draws[:, :leading] = torch.arange(-leading, 0)
+    kept = draws.argsort(dim=1)[:, : leading + keep].to(tokens.device)
+    weights = functional.normalize(pools[:, kept].transpose(0, 1), p=1, dim=2)
+    return tokens.take_along_dim(kept[:, :, None], dim=1), weights

@@ -94,8 +94,27 @@ def _server_config_2(old: Values) -> Values:
     return old | {"study": without_removed_settings(_without(old["study"], "labels"))}
 
 
+def _server_config_3(old: Values) -> Values:
+    """These settings shaped the source model, which the folder holds."""
+    study = old["study"]
+    model = _without(study.get("model", {}), "companion", "backbone_size", "imported")
+    train = _without(study.get("train", {}), "companion_weights")
+    return old | {"study": study | {"model": model, "train": train}}
+
+
 def _manifest_3(old: Values) -> Values:
-    """Its figure left out the classes with few images."""
+    """Its figure left out the classes with few images, and its extractor was built otherwise."""
+    model, imported = old["model"], old["model"].get("imported") or {}
+    name = model["backbone"].removeprefix("timm/") if imported else "earlier"
+    old = old | {
+        "model": _without(model, "companion", "backbone_size")
+        | {
+            "definition": {"library": imported.get("library", "locum"), "name": name},
+            "framing": imported.get("framing"),
+            "imported": bool(imported),
+            "earlier": {key: model.get(key) for key in ("companion", "backbone_size")},
+        }
+    }
     if figure := old.get("validation"):
         rare = set(figure["counts"]) - set(_counted(figure["counts"]))
         return old | {"validation": figure | {"left_out": sorted(rare)}}
@@ -126,5 +145,5 @@ STEPS: Mapping[str, Sequence[Step]] = {
     "locum.common.model.manifest.Manifest": [_manifest_2, _manifest_3],
     "locum.common.protocol.history.History": [_history_2],
     "locum.common.protocol.history.VisitRecord": [_visit_2],
-    "locum.server.folder.ServerConfig": [_server_config_2],
+    "locum.server.folder.ServerConfig": [_server_config_2, _server_config_3],
 }

@@ -63,7 +63,7 @@ class KnownAnswer(Record):
 
 
 def _preprocessing(fields: dict[str, Any]) -> Preprocessing:
-    is_framed = "model" in fields and fields["model"].imported
+    is_framed = "model" in fields and fields["model"].framing
     return "upright-rgb-framed" if is_framed else "upright-rgb-stretch-bilinear"
 
 

@@ -62,7 +62,6 @@ class BundleRunner:
     def __init__(self, bundle: Bundle) -> None:
         self.manifest = bundle.manifest
         self._network = Network(bundle)
-        self._trunk = bundle.manifest.model, self._network.extractor.frozen_fingerprint()
 
     def run(self, images: Pixels) -> tuple[NDArray[np.float32], ...]:
         return self.run_sharing(images, {})
@@ -71,9 +70,9 @@ class BundleRunner:
     def run_sharing(
         self, images: Pixels, activations: dict[object, Tensor]
     ) -> tuple[NDArray[np.float32], ...]:
-        """`activations` holds what each trunk has made of these images, so that none runs twice."""
+        """`activations` holds what each encoder has made of these images, so none runs twice."""
         extractor, batch = self._network.extractor, torch.tensor(images)
-        if self._trunk not in activations:
-            activations[self._trunk] = extractor.early(batch)
-        outputs = self._network.from_features(batch, extractor.late(activations[self._trunk]))
+        if (key := (extractor.encoder.hash, extractor.encoder.form)) not in activations:
+            activations[key] = extractor.encoder(batch)
+        outputs = self._network.from_features(batch, extractor.tail(activations[key]))
         return tuple(output.numpy() for output in outputs)

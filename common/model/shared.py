@@ -8,9 +8,9 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from locum.common.method.backbones import BackboneError, build_extractor
+from locum.common.method.backbones import BackboneError
 from locum.common.method.expectation import expected_discriminant
-from locum.common.method.extractor import Extractor, fingerprint
+from locum.common.method.extractor import Extractor
 from locum.common.method.guides import SiteGuides, SourceGuides, most_redundant
 from locum.common.method.head import Head
 from locum.common.method.linear import Linear
@@ -21,12 +21,14 @@ from locum.common.method.statistics import (
     pooled_guides,
     statistics_of_means,
 )
+from locum.common.migrations.extractors import extractor_of_any_release, renamed
 from locum.common.model.bundle import Bundle
 from locum.common.model.classifier import Classifier, head_evidence
 from locum.common.model.manifest import Manifest
 from locum.common.model.tensors import (
     TensorError,
     Tensors,
+    check_like,
     guide_tensors,
     linear_from,
     nest,
@@ -162,11 +164,13 @@ class SharedModel(Bundle):
             raise TensorError("it is a site's own model, which does not travel")
         groups = unnest(tensors)
         try:
-            extractor = build_extractor(manifest.model)
+            extractor = extractor_of_any_release(manifest.model)
         except BackboneError as error:
             raise TensorError(str(error)) from error
-        extractor = with_weights(extractor, groups.pop("extractor", {}), "extractor")
-        if fingerprint(extractor) != manifest.extractor_hash:
+        weights = renamed(groups.pop("extractor", {}))
+        check_like(weights, extractor.state_dict(), "extractor")
+        extractor.load_state_dict(weights)
+        if extractor.hash != manifest.extractor_hash:
             raise TensorError("the extractor's weights do not match the manifest's hash")
         classes, width = len(manifest.source_classes), extractor.width
         head = Head(extractor.own_width, manifest.model.bottleneck, classes)

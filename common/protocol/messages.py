@@ -55,7 +55,7 @@ class Holding(Record):
 
     @classmethod
     def of(cls, bundle: SharedModel) -> Self:
-        frozen = bundle.extractor.frozen_fingerprint()
+        frozen = bundle.extractor.encoder.hash
         return cls(frozen_hash=frozen, extractor_hash=bundle.manifest.extractor_hash)
 
 

@@ -43,7 +43,7 @@ class UpdateGrid:
     @classmethod
     def of(cls, model: SharedModel) -> Self:
         """No sound update moves a weight by as much as the largest of them."""
-        stage = dict(model.extractor.stage_weights())
+        stage = dict(model.extractor.tail.trainable())
         limit = max(float(weight.detach().abs().max()) for weight in stage.values())
         return cls(Grid(limit, 32), Update(stage, model.quantizer.state_dict()))
 

@@ -9,9 +9,10 @@ import onnx
 import torch
 from torch import Tensor
 
+from locum.common.data.form import Form
 from locum.common.errors import LocumError
-from locum.common.method.extractor import Extractor, fingerprint
-from locum.common.method.settings import DINOV2, Architecture
+from locum.common.method.extractor import Extractor
+from locum.common.method.settings import Architecture
 from locum.common.model.network import Network
 from locum.export.runtime import INPUT, OUTPUTS
 from locum.export.writing.operations import OPSET, UnknownOperationError
@@ -20,9 +21,8 @@ from locum.export.writing.recording import record
 log = logging.getLogger(__name__)
 
 _FEATURES = "features"
-_BUILT_IN = {"small", "resnet18", DINOV2, None}
 
-_last_extractor: dict[tuple[Architecture, str], onnx.ModelProto] = {}
+_last_extractor: dict[tuple[Form, str], onnx.ModelProto] = {}
 
 
 def to_onnx(network: Network, architecture: Architecture, images: Tensor) -> onnx.ModelProto:
@@ -38,10 +38,9 @@ def to_onnx(network: Network, architecture: Architecture, images: Tensor) -> onn
 def _extractor_model(
     extractor: Extractor, architecture: Architecture, images: Tensor
 ) -> onnx.ModelProto:
-    if {architecture.backbone, architecture.companion} <= _BUILT_IN:
-        with suppress(UnknownOperationError):  # Another release of timm may compute otherwise.
-            return record(lambda batch: [extractor(batch)], {INPUT: images[:1]}, [_FEATURES])
-    key = (architecture, fingerprint(extractor))
+    with suppress(UnknownOperationError):
+        return record(lambda batch: [extractor(batch)], {INPUT: images[:1]}, [_FEATURES])
+    key = (architecture.form, extractor.hash)
     if (model := _last_extractor.get(key)) is None:
         model = _exported_by_torch(extractor, images[:2])
         _last_extractor.clear()

@@ -157,6 +157,12 @@ def _batch_norm(
     return convolution.name
 
 
+def _average_pool(nodes: Nodes, result: Tensor, x: Tensor, _: Any) -> str:
+    if result.shape[2:] != (1, 1):
+        raise UnknownOperationError("an adaptive pool to more than one value")
+    return nodes.add("GlobalAveragePool", x)
+
+
 def _max_pool2d(nodes: Nodes, _: Tensor, x: Tensor, size: int, **given: Any) -> str:
     strides, pads = 2 * [given["stride"]], 4 * [given["padding"]]
     return nodes.add("MaxPool", x, kernel_shape=2 * [size], strides=strides, pads=pads)
@@ -217,6 +223,7 @@ OPERATIONS: dict[str, Operation] = {
     "linear": _linear,
     "conv2d": _conv2d,
     "batch_norm": _batch_norm,
+    "adaptive_avg_pool2d": _average_pool,
     "max_pool2d": _max_pool2d,
     "layer_norm": _layer_norm,
     "gelu": _gelu,

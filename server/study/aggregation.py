@@ -11,7 +11,7 @@ from torch import Tensor
 
 from locum.common.method.extractor import Extractor
 from locum.common.method.rap import average, step_quantizer
-from locum.common.model.activations import trunk_activations
+from locum.common.model.activations import activations_of
 from locum.common.model.computing import in_batches
 from locum.common.model.shared import SharedModel
 from locum.common.model.tensors import Tensors
@@ -37,7 +37,7 @@ class Candidate:
 
 def mean_update(bundle: SharedModel, replies: Collection[RoundReply]) -> Update:
     """Of updates that came unmasked."""
-    weights = bundle.extractor.stage_weights()
+    weights = bundle.extractor.tail.trainable()
     return Update(
         average(packed_steps.unpack(reply.stage, weights) for reply in replies),
         average(reply.quantizer for reply in replies),
@@ -46,9 +46,12 @@ def mean_update(bundle: SharedModel, replies: Collection[RoundReply]) -> Update:
 
 def apply_update(bundle: SharedModel, mean: Update) -> SharedModel:
     """A copy moved by the sites' mean update. Its guides are still the old extractor's."""
-    extractor, quantizer = bundle.extractor.with_own_stage(), deepcopy(bundle.quantizer)
+    extractor, quantizer = (
+        bundle.extractor.with_tail(bundle.extractor.tail.copy()),
+        deepcopy(bundle.quantizer),
+    )
     with torch.no_grad():
-        weights = extractor.stage_weights()
+        weights = extractor.tail.trainable()
         for name, change in mean.change.items():
             weights[name].add_(change.to(extractor.device))
     step_quantizer(quantizer, mean.gradient)
@@ -60,7 +63,7 @@ class Aggregator:
         self, data: SourceData, extractor: Extractor, recipe: Recipe, cache: Path | None = None
     ) -> None:
         self._data = data
-        self._extractor = extractor  # of which only the trunk is used, and RAP never changes that
+        self._extractor = extractor  # of which only the encoder is used, and RAP never changes that
         self._recipe = recipe
         self._cache = cache
         self._views: tuple[Views, Views] | None = None
@@ -68,16 +71,16 @@ class Aggregator:
     @cached_property
     def val_activations(self) -> Tensor:
         images = self._data.val.images
-        return trunk_activations(self._extractor, images, self._cache, "Encoding the source")
+        return activations_of(self._extractor.encoder, images, self._cache, "Encoding the source")
 
     def validate(self, model: SharedModel) -> float:
-        features = in_batches(model.extractor.late, self.val_activations)
+        features = in_batches(model.extractor.tail, self.val_activations)
         return validate(model, features, self._data.val.table).value
 
     @torch.no_grad()
     def validate_head(self, model: SharedModel) -> float:
         """The plain accuracy of the head alone, in per cent."""
-        logits = model.head(in_batches(model.extractor.late, self.val_activations)).class_logits
+        logits = model.head(in_batches(model.extractor.tail, self.val_activations)).class_logits
         return 100 * float((logits.argmax(dim=1) == self._data.val.labels).float().mean())
 
     def aggregate(self, model: SharedModel, mean: Update) -> Candidate:
@@ -89,7 +92,6 @@ class Aggregator:
         )
         moved = apply_update(model, mean)
         extractor = moved.extractor
-        extractor.trunk.requires_grad_(False)
         learner = Learner(
             extractor, moved.head, Feed.of_activations(extractor, train), recipe.train
         )
@@ -124,10 +126,10 @@ class Aggregator:
 
 @torch.no_grad()
 def _round_to_step(extractor: Extractor, earlier: Extractor) -> Tensors:
-    """Move the stage to where a packed step from `earlier` leads, so that sites can follow."""
-    start = earlier.stage_weights()
+    """Move the tail to where a packed step from `earlier` leads, so that sites can follow."""
+    start = earlier.tail.trainable()
     step = packed_steps.pack(
-        {name: w - start[name] for name, w in extractor.stage_weights().items()}
+        {name: w - start[name] for name, w in extractor.tail.trainable().items()}
     )
-    extractor.load_state_dict(packed_steps.take(step, start), strict=False)
+    extractor.tail.load_state_dict(packed_steps.take(step, start), strict=False)
     return step

@@ -34,7 +34,7 @@ from locum.common.system.state_folders import FolderInUseError, exclusive
 from locum.server.deploy.registry import read_registry
 from locum.server.folder import ServerFolder
 
-FROZEN = ("extractor/trunk.", "extractor/companion.")
+FROZEN = ("extractor/encoder.",)
 
 
 def without(tensors: Tensors, prefixes: tuple[str, ...]) -> Tensors:
@@ -60,7 +60,7 @@ class Checkpoint:
     def delivery(self, holding: Holding | None) -> tuple[Tensors, Tensors]:
         """The bundle's tensors and the step that a site needs, given what it holds."""
         tensors, extractor = self.bundle.tensors(), self.bundle.extractor
-        if holding is None or holding.frozen_hash != extractor.frozen_fingerprint():
+        if holding is None or holding.frozen_hash != extractor.encoder.hash:
             return tensors, {}
         is_current = holding.extractor_hash == self.bundle.manifest.extractor_hash
         is_behind = not is_current and holding.extractor_hash == self.history.stepped_from

@@ -32,7 +32,7 @@ def screen_update(
         raise TensorError("it belongs to another round")
     if not secure:
         check_like(reply.quantizer, bundle.quantizer.state_dict(), "the quantizer's update")
-        change = packed_steps.unpack(reply.stage, bundle.extractor.stage_weights())
+        change = packed_steps.unpack(reply.stage, bundle.extractor.tail.trainable())
         screen_size(Update(change, reply.quantizer), bundle, max_update)
     elif reply.offer is None:
         raise TensorError("it offers nothing for the sum")
@@ -40,7 +40,7 @@ def screen_update(
 
 
 def screen_size(update: Update, bundle: SharedModel, max_update: float) -> None:
-    if norm(update.change) > max_update * norm(bundle.extractor.stage_weights()):
+    if norm(update.change) > max_update * norm(bundle.extractor.tail.trainable()):
         raise TensorError("the extractor's update has an outsize norm")
     if norm(update.gradient) > _MAX_GROWTH:
         raise TensorError("the quantizer's update has an outsize norm")

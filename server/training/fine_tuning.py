@@ -23,7 +23,7 @@ from locum.common.model.tensors import (
 from locum.common.record import Record
 from locum.common.study import Recipe
 from locum.common.system.progress import track
-from locum.server.training.learner import Feed, Learner, Step, learning_rate, trunk_rate
+from locum.server.training.learner import Feed, Learner, Step, learning_rate
 from locum.server.training.source_data import SourceData
 
 log = logging.getLogger(__name__)
@@ -51,10 +51,10 @@ class _Run:
 def fine_tune(
     extractor: Extractor, head: Head, data: SourceData, recipe: Recipe, checkpoint: Path | None
 ) -> dict[str, list[float]]:
-    """Train both in place. Returns each loss's mean over each period."""
+    """Train the encoder and the head in place. Returns each loss's mean over each period."""
     settings = recipe.train
-    trains_trunk = trunk_rate(extractor, settings) > 0
-    extractor.trunk.requires_grad_(trains_trunk)
+    extractor.encoder.requires_grad_(True)
+    extractor.tail.requires_grad_(False)
     described = recipe.model_dump_json(include={"seed", "model", "train"}) + data.digest()
     feed = Feed.of_images(extractor, data.train, settings.augmentation)
     run = _Run(
@@ -63,7 +63,7 @@ def fine_tune(
     if checkpoint and checkpoint.exists():
         _resume(run, checkpoint, len(data.classes))
 
-    extractor.train().trunk.train(trains_trunk)
+    extractor.train()
     recent: list[Step] = []
     for step in track(
         range(run.step, settings.steps), "Training", settings.steps, "step", run.step
@@ -75,7 +75,8 @@ def fine_tune(
             recent = []
             if checkpoint:
                 _save(run, checkpoint)
-    extractor.eval()
+    extractor.eval().encoder.requires_grad_(False)
+    extractor.tail.requires_grad_(True)
     return run.losses
 
 

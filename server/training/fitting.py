@@ -11,7 +11,7 @@ from locum.common.data.table import ImageTable
 from locum.common.data.text import match_classes
 from locum.common.errors import InputError, LocumError
 from locum.common.method.calibration import decision_prior, fit_temperature
-from locum.common.method.extractor import Extractor, fingerprint
+from locum.common.method.extractor import Extractor
 from locum.common.method.guides import SourceGuides
 from locum.common.method.head import Head
 from locum.common.method.linear import Linear
@@ -45,7 +45,7 @@ class SourceFeatures:
         if not train.values.isfinite().all():
             raise LocumError("Training diverged. Lower the learning rate.")
         guides = SourceGuides.fit(
-            train.values, train.labels, classes, fingerprint(self.extractor), train.weights
+            train.values, train.labels, classes, self.extractor.hash, train.weights
         )
         return guides.with_radius(self.val.plain)
 

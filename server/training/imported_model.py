@@ -14,13 +14,14 @@ from torch.nn import functional
 
 from locum.common.config import validate
 from locum.common.errors import InputError
-from locum.common.method.backbones import Selection, on_whole_output
+from locum.common.method.backbones import build_extractor
 from locum.common.method.calibration import floored
-from locum.common.method.extractor import Backbone
+from locum.common.method.extractor import Extractor
 from locum.common.method.imported import ImportedError, build_parted
 from locum.common.method.linear import Linear
 from locum.common.method.seeding import seeded
-from locum.common.method.settings import Architecture, Imported, Library
+from locum.common.method.settings import Architecture, Library
+from locum.common.method.tail import StandardisedTail
 from locum.common.model.manifest import Calibration
 from locum.common.model.shared import SharedModel
 from locum.common.scoring.intervals import Estimate, paired_difference, share
@@ -42,20 +43,19 @@ _FEW_VALIDATION_IMAGES = 20  # Of fewer, the radius that holds 95% is just the f
 
 @dataclass(frozen=True)
 class ForeignClassifier:
-    """logits = last(trunk(images))"""
+    """logits = last(extractor.encoder(images))"""
 
     architecture: Architecture
-    trunk: Backbone
+    extractor: Extractor
     last: Linear
 
     @classmethod
     def build(
         cls, library: Library, name: str, weights: Weights, prepared: Preprocessing, classes: int
     ) -> Self:
-        imported = Imported(library=library, framing=prepared.framing)
         widths = widths_for(classes, Architecture().bottleneck)
         given = {"backbone": name, "image_size": prepared.size, "bottleneck": widths}
-        architecture = validate(Architecture, given | {"imported": imported}, "the network")
+        given |= {"definition": {"library": library, "name": name}, "framing": prepared.framing}
         try:
             network = build_parted(library, name, prepared.size)
             last = load_into(network, weights, classes, prepared.is_grey)
@@ -69,8 +69,9 @@ class ForeignClassifier:
             raise InputError(
                 f"The checkpoint has {len(last.bias)} outputs, and {classes} classes are named."
             )
-        trunk = Backbone(network.body, network.width, prepared.size, prepared.mean, prepared.std)
-        return cls(architecture, trunk, last)
+        architecture = validate(Architecture, given | {"imported": True}, "the network")
+        extractor = build_extractor(architecture, network.body, prepared.mean, prepared.std)
+        return cls(architecture, extractor, last)
 
 
 def import_source(
@@ -92,7 +93,7 @@ def import_source(
     titles = by_class(settings.titles, data.classes, "train.titles")
     alerts = critical_classes(settings, data.classes)
     with seeded(recipe.seed):
-        extractor = on_whole_output(foreign.trunk).to(device)
+        extractor = foreign.extractor.to(device)
         train, val = encode_views(data, extractor, settings.augmentation, recipe.seed, None)
         outputs = torch.cat([train.plain, val.plain]).float()
         if not (outputs.isfinite().all() and outputs.var(dim=0).sum() > 1e-8):
@@ -112,8 +113,8 @@ def import_source(
             )
         prior = floored(torch.tensor(shares))
 
-        stage = cast(Selection, extractor.stage)
-        stage.standardise(train.values)
+        stage = cast(StandardisedTail, extractor.tail)
+        stage.standardise(train.values.float())
         evidence = Linear(foreign.last.weights, foreign.last.bias - prior.log()).centred()
         gain = min(1.0, _LOGITS_NORM / float(evidence(outputs).norm(dim=1).mean() + 1e-6))
         centred = evidence.moved(-stage.centre.flatten().cpu())

@@ -37,16 +37,16 @@ class Feed:
     @classmethod
     def of_images(cls, extractor: Extractor, examples: Examples, preset: Augmentation) -> Self:
         def features(rows: Tensor) -> Tensor:
-            images = augment(extractor.trunk.resize(examples.images[rows]), preset, examples.tiles)
+            images = augment(examples.images[rows].to(extractor.device), preset, examples.tiles)
             with reduced_precision(extractor.device):
-                return extractor.own_features(images)
+                return extractor(images)
 
         return cls(examples.labels, torch.ones(len(examples.labels)), features)
 
     @classmethod
     def of_activations(cls, extractor: Extractor, views: Views) -> Self:
         def features(rows: Tensor) -> Tensor:
-            return extractor.late(views.values[rows])[:, : extractor.own_width]
+            return extractor.tail(views.values[rows])[:, : extractor.own_width]
 
         return cls(views.labels, views.weights, features)
 
@@ -72,10 +72,10 @@ class Learner:
         self._feed = feed
         self._size = settings.batch_size
         self._balance = feed.weights / feed.labels.bincount(feed.weights)[feed.labels]
-        trunk = [p for p in extractor.trunk.parameters() if p.requires_grad]
+        trunk = [p for p in extractor.encoder.parameters() if p.requires_grad]
         self._shares = (trunk_rate(extractor, settings) / settings.learning_rate, 1.0)
         self.optimiser = torch.optim.AdamW(
-            [{"params": trunk}, {"params": [*extractor.stage.parameters(), *head.parameters()]}],
+            [{"params": trunk}, {"params": [*extractor.tail.parameters(), *head.parameters()]}],
             weight_decay=_WEIGHT_DECAY,
             fused=True,
         )
@@ -101,10 +101,10 @@ class Learner:
 
 
 def trunk_rate(extractor: Extractor, settings: TrainSettings) -> float:
-    """A pretrained network without BatchNorm, such as a transformer, needs a far lower rate."""
+    """A network without BatchNorm, such as a transformer, needs a far lower rate."""
     if settings.trunk_rate is not None:
         return settings.trunk_rate
-    has_batch_norm = any(isinstance(part, nn.BatchNorm2d) for part in extractor.trunk.modules())
+    has_batch_norm = any(isinstance(part, nn.BatchNorm2d) for part in extractor.encoder.modules())
     return settings.learning_rate / (1 if has_batch_norm else 50)
 
 

@@ -51,6 +51,13 @@ class Preprocessing(Record):
             interpolation=self.interpolation,
         )
 
+    def at(self, size: int | None) -> Self:
+        """The same view of a picture, at another size."""
+        if size is None:
+            return self
+        resize = self.resize and round(self.resize * size / self.size)
+        return self.model_copy(update={"size": size, "resize": resize})
+
     @property
     def is_grey(self) -> bool:
         """Whether it treats the three channels alike."""

@@ -1,4 +1,4 @@
-"""The source as other cameras would see it, through a trunk that no longer changes."""
+"""The source as other cameras would see it, through an encoder that no longer changes."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,7 @@ from locum.common.method.augmentation import augment
 from locum.common.method.extractor import Extractor
 from locum.common.method.seeding import seeded
 from locum.common.method.settings import Augmentation
-from locum.common.model.activations import trunk_activations
+from locum.common.model.activations import activations_of
 from locum.common.model.computing import in_batches
 from locum.server.training.source_data import Examples, SourceData
 
@@ -45,16 +45,16 @@ class Views:
         return torch.cat([torch.ones(self.images), per_copy]) / 2
 
     def features(self, extractor: Extractor) -> Self:
-        return type(self)(in_batches(extractor.late, self.values), self.labels, self.images)
+        return type(self)(in_batches(extractor.tail, self.values), self.labels, self.images)
 
 
 def encode_views(
     data: SourceData, extractor: Extractor, preset: Augmentation, seed: int, cache: Path | None
 ) -> tuple[Views, Views]:
-    """The trunk's activations of the train split, and of the val split."""
+    """The encoder's activations of the train split, and of the val split."""
 
     def encode(examples: Examples, bounds: tuple[int, int]) -> Views:
-        values = [trunk_activations(extractor, examples.images, cache, "Encoding the source")]
+        values = [activations_of(extractor.encoder, examples.images, cache, "Encoding the source")]
         rows = torch.zeros(0, dtype=torch.long)
         if preset != "none":
             images = len(examples.labels)
@@ -68,7 +68,9 @@ def encode_views(
                     ),
                     rows,
                 )
-            values.append(trunk_activations(extractor, copies, cache, "Simulating other cameras"))
+            values.append(
+                activations_of(extractor.encoder, copies, cache, "Simulating other cameras")
+            )
         labels = torch.cat([examples.labels, examples.labels[rows]])
         return Views(torch.cat(values), labels, len(examples.labels))
 

@@ -85,7 +85,7 @@ def _round(coordinator: Coordinator, sites: Mapping[str, Images]) -> dict[str, R
 
 
 def _take_part(request: RoundRequest, model: SharedModel, images: Images) -> RoundReply | None:
-    own = replace(model, extractor=model.extractor.with_own_stage())
+    own = replace(model, extractor=model.extractor.with_tail(model.extractor.tail.copy()))
     try:
         return learn_round(request, own, images.activations)
     except RefusedError:  # The guard finds its images foreign.
@@ -93,4 +93,4 @@ def _take_part(request: RoundRequest, model: SharedModel, images: Images) -> Rou
 
 
 def _features(model: SharedModel, images: Images) -> Tensor:
-    return in_batches(model.extractor.late, images.activations)
+    return in_batches(model.extractor.tail, images.activations)

@@ -153,7 +153,7 @@ class _Game:
     def _likeness(self, model: SharedModel) -> Tensor:
         """SAP and RAP both draw the images that they see towards the source's."""
         guides = self.fold.source.model.guides
-        features = in_batches(model.extractor.late, self.trial.images.activations[self.candidates])
+        features = in_batches(model.extractor.tail, self.trial.images.activations[self.candidates])
         with seeded(self.trial.seed):
             drawn = guides.draw_mix(_DRAWS, guides.shares)
         gram = gaussian_mixture_kernel(model.head(torch.cat([drawn, features])).embedding)
@@ -161,12 +161,15 @@ class _Game:
 
     def _after_round(self, rows: Rows) -> SharedModel:
         source, study = self.fold.source.model, self.fold.source.study
-        images, extractor = self.trial.images.at(rows), source.extractor.with_own_stage()
+        images, extractor = (
+            self.trial.images.at(rows),
+            source.extractor.with_tail(source.extractor.tail.copy()),
+        )
         mix = guessed_mix(source, images.features)
         task = RapTask(source.head, source.guides, mix, [], None, 1, study.sap, study.rap)
         with seeded(self.trial.seed):
-            stage = extractor.stage_weights()
-            local_update(images.activations, extractor.late, stage, source.quantizer, task)
+            stage = extractor.tail.trainable()
+            local_update(images.activations, extractor.tail, stage, source.quantizer, task)
         return replace(source, extractor=extractor)
 
 

@@ -12,14 +12,14 @@ import torch
 from torch import Tensor
 
 from locum.common.data.table import ImageTable
-from locum.common.method.extractor import fingerprint
-from locum.common.model.activations import trunk_activations
+from locum.common.method.encoder import fingerprint
+from locum.common.model.activations import activations_of
 from locum.common.model.computing import in_batches
 from locum.common.model.loading import load_shared
 from locum.common.model.shared import SharedModel
 from locum.common.study import Study
 from locum.server.training.fitting import SourceFeatures
-from locum.server.training.pretrained import initial_extractor
+from locum.server.training.pretrained import initial_extractor, source_form
 from locum.server.training.source_data import Examples, SourceData, check_classes, load_source
 from locum.server.training.source_model import train_source
 from locum.server.training.views import Views, encode_views
@@ -51,7 +51,7 @@ class Source:
         withheld: Sequence[str] = (),
     ) -> Self:
         """Once for each set of images, each recipe and each version of the code."""
-        whole, rest = load_source(dataset, study.form), dataset.without(withheld)
+        whole, rest = load_source(dataset, source_form(study)), dataset.without(withheld)
         study = study.withholding(withheld)
         recipe = study.model_dump_json(include={"seed", "model", "train"})
         weights = Path(study.train.weights)
@@ -61,7 +61,7 @@ class Source:
             log.info("Training a source model on %s", dataset.origin)
             is_kept = torch.tensor([name in rest.classes for name in whole.classes])
             views = None
-            if withheld and study.has_frozen_trunk:  # The features of the whole source serve.
+            if withheld and not study.fine_tunes:  # The features of the whole source serve.
                 extractor, preset = initial_extractor(study).to(device), study.train.augmentation
                 train, val = encode_views(whole, extractor, preset, study.seed, cache / "features")
                 views = _views_among(train, is_kept), _views_among(val, is_kept)
@@ -89,10 +89,10 @@ class Source:
         return self.features(self.encode(self.data.train.images)), self.data.train.labels
 
     def encode(self, pixels: Tensor) -> Tensor:
-        return trunk_activations(self.model.extractor, pixels, self.cache / "features")
+        return activations_of(self.model.extractor.encoder, pixels, self.cache / "features")
 
     def features(self, activations: Tensor) -> Tensor:
-        return in_batches(self.model.extractor.late, activations)
+        return in_batches(self.model.extractor.tail, activations)
 
     def with_head_share(self, share: float, model: SharedModel | None = None) -> SharedModel:
         """The model, as `train.head_share` would have left it. Only the calibration differs."""

@@ -19,8 +19,8 @@ class Student(nn.Module):
 
     def __init__(self, model: SharedModel) -> None:
         super().__init__()
-        self._model, self._late = model, (extractor := model.extractor.with_own_stage()).late
-        self.stage, self.head = extractor.stage, deepcopy(model.head)
+        self._model = model
+        self.stage, self.head = model.extractor.tail.copy(), deepcopy(model.head)
         self.weights = nn.Parameter(model.linear.weights.clone())
         self.bias = nn.Parameter(model.linear.bias.clone())
 
@@ -41,7 +41,7 @@ class Student(nn.Module):
         return self.evidence(features) + decision_bias(self._model)
 
     def features(self, activations: Tensor) -> Tensor:
-        return self._late(activations)
+        return self.stage(activations)
 
     @torch.no_grad()
     def answer(self, trial: Trial, **more: Any) -> Answer:

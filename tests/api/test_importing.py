@@ -257,7 +257,7 @@ def test_no_code_in_a_checkpoint_is_run(network, labelled, tmp_path):
         ({"classes": [*CLASSES[:3], "other"]}, "irregular"),
         ({"classes": dict.fromkeys(CLASSES)}, "as a list"),
         ({"network": "test_resnet"}, "with its library"),
-        ({"network": "timm/hf-hub:a/b"}, "backbone"),
+        ({"network": "timm/hf-hub:a/b"}, "no classifier called"),
         ({"network": "timm/resnet19"}, "no classifier called"),
         ({"network": "timm/test_vit"}, "does not fit"),
         ({"network": "torchvision/squeezenet1_1"}, "does not end in one linear layer"),

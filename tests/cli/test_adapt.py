@@ -23,6 +23,7 @@ from locum.common.study import read_recipe
 from locum.export import Predictor
 from locum.server.study.rounds import finish_round
 from locum.server.study.visits import visit_request
+from locum.server.training.pretrained import source_form
 from tests.federation import Federation
 from tests.support import locum
 
@@ -143,7 +144,7 @@ def test_by_default_sap_and_rap_each_change_the_exported_model(sites, tmp_path):
     """Here the head gives all the evidence, and so each change is twenty times the bound."""
     recipe = override(read_recipe(sites / "study.toml"), train={"steps": 80, "head_share": 1})
     train(sites / "source", config=recipe, out=(source_bundle := tmp_path / "source"))
-    pixels = stack_images(list_images(sites / "warm"), recipe.form)
+    pixels = stack_images(list_images(sites / "warm"), source_form(recipe))
 
     def exported(model, **config):
         own = adapt(model, sites / "warm", config=config).model

@@ -18,7 +18,7 @@ from locum import train
 from locum.common.data.form import Form
 from locum.common.data.images import read_image
 from locum.common.data.opening import open_table
-from locum.common.method.extractor import Extractor
+from locum.common.method.encoder import Encoder
 from locum.common.model.loading import load_bundle
 from locum.common.model.network import BundleRunner
 from locum.evaluation import evaluate
@@ -152,13 +152,14 @@ def test_evaluate_gives_a_bundle_and_its_onnx_model_the_same_score(adapted, site
     assert scores[0] == pytest.approx(scores[1])
 
 
-def test_evaluate_encodes_an_image_once_for_each_trunk(adapted, sites, bundle):
-    own, data = adapted / "own.safetensors", sites / "dim"
+def test_evaluate_encodes_an_image_once_for_each_encoder(adapted, sites, bundle):
+    own, data = load_bundle(adapted / "own.safetensors"), sites / "dim"
     with torch.no_grad():
-        next(bundle.extractor.trunk.parameters()).neg_()
-    with mock.patch.object(Extractor, "early", autospec=True, side_effect=Extractor.early) as early:
+        next(bundle.extractor.encoder.parameters()).neg_()
+    del bundle.extractor.encoder.hash
+    with mock.patch.object(Encoder, "forward", autospec=True, side_effect=Encoder.forward) as run:
         found = evaluate(own, data, split="test", in_use=bundle)
-    assert (len(found.figures), early.call_count) == (3, 2 * found.images)
+    assert (len(found.figures), run.call_count) == (3, 2 * found.images)
     alone = evaluate(bundle, data, split="test", source=bundle)
     assert found.figures["in_use"] == alone.figures["source"] != found.figures["source"]
 

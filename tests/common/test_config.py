@@ -1,9 +1,7 @@
 import pytest
-import torch
 
 from locum.common.errors import InputError
-from locum.common.method.backbones import BackboneError, build_extractor
-from locum.common.method.settings import DINOV2, Architecture
+from locum.common.method.settings import DINOV2
 from locum.common.study import read_recipe, read_study
 from tests.support import ROOT
 
@@ -48,8 +46,6 @@ def test_a_mistake_is_named(tmp_path, text, cause):
     "setting",
     [
         "model.volumes = true",
-        "model.backbone_size = 112",
-        "model.companion = 'resnet18'",
         "train.trunk_rate = 0.001",
         "train.weights = 'file.safetensors'",
     ],
@@ -57,8 +53,3 @@ def test_a_mistake_is_named(tmp_path, text, cause):
 def test_no_other_setting_chooses_the_backbone(tmp_path, setting):
     (tmp_path / "settings.toml").write_text(setting)
     assert read_recipe(tmp_path / "settings.toml").model.backbone == DINOV2
-
-
-def test_another_network_s_weights_name_the_setting_to_change():
-    with pytest.raises(BackboneError, match=r"model\.backbone"):
-        build_extractor(Architecture(), {"conv1.weight": torch.zeros(64, 3, 7, 7)})

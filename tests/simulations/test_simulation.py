@@ -30,9 +30,9 @@ def results_of(out):
 def test_rap_trains_the_last_stage_and_the_quantizer(simulated, bundle):
     federated = load_bundle(simulated / "federated.safetensors")
     torch.testing.assert_close(
-        federated.extractor.trunk.state_dict(), bundle.extractor.trunk.state_dict()
+        federated.extractor.encoder.state_dict(), bundle.extractor.encoder.state_dict()
     )
-    before, after = bundle.extractor.stage.state_dict(), federated.extractor.stage.state_dict()
+    before, after = bundle.extractor.tail.state_dict(), federated.extractor.tail.state_dict()
     assert not torch.equal(before["0.weight"], after["0.weight"])
     assert torch.equal(before["1.running_mean"], after["1.running_mean"])
     assert norm(bundle.quantizer.state_dict()) == 0 < norm(federated.quantizer.state_dict())

@@ -9,9 +9,9 @@ import json
 import sys
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from sqlite3 import Connection
 from typing import NamedTuple
 
 import torch
@@ -22,16 +22,17 @@ from locum.client.adapt.fitting import Orders
 from locum.client.adapt.received import keep_received
 from locum.client.daemon.follower import POLL_SECONDS, Follower
 from locum.client.daemon.status import Reporter, latest_rejection
-from locum.client.data.feature_cache import Encoder, FeatureCache
+from locum.client.data.feature_cache import FeatureCache
 from locum.client.data.identity import file_digest
 from locum.client.federation.policy import Policy
 from locum.client.folder import SiteConfig, SiteFolder
 from locum.client.store.models import ModelStore
 from locum.common.data.folders import list_images
-from locum.common.data.form import Form
 from locum.common.data.images import stack_images
 from locum.common.errors import LocumError
+from locum.common.method.extractor import Extractor
 from locum.common.method.seeding import seeded
+from locum.common.model.activations import Load, Outputs
 from locum.common.model.computing import in_batches
 from locum.common.model.loading import load_shared
 from locum.simulations.bench.speed.material import Material
@@ -88,14 +89,14 @@ def _run_site(material: Material, count: int) -> _Costs:
         scan_seconds=3600,
     )
     folder.write_settings(config, Policy())
-    encoder, kept = Encoder.of(load_shared(material.source.bundle)), list[Tensor]()
+    extractor, kept = load_shared(material.source.bundle).extractor, list[Tensor]()
 
     def encode() -> None:
-        pixels = stack_images(list_images(real / "images"), encoder.form)
-        kept.append(in_batches(encoder.function, torch.from_numpy(pixels)))
+        pixels = stack_images(list_images(real / "images"), extractor.encoder.form)
+        kept.append(in_batches(extractor, torch.from_numpy(pixels)))
 
     encoding = seconds(encode) * count / _REAL_IMAGES
-    paths = _fill(folder, count, encoder, *kept)
+    paths = _fill(folder, count, extractor, *kept)
     with (real / "labels.csv").open() as table:
         for path, row in zip(paths[:_LABELS], csv.DictReader(table), strict=False):
             _label(folder, path, row["label"])
@@ -104,32 +105,23 @@ def _run_site(material: Material, count: int) -> _Costs:
     return _Costs(encoding, first, label, case_mix, run.megabytes)
 
 
-@dataclass(frozen=True, kw_only=True)
-class _StandIn(Encoder):
-    """Its output is cached as if it were the `real` one's."""
-
-    real: Encoder
-
-    @property
-    def key(self) -> tuple[str, str]:
-        return self.real.key
-
-
-def _fill(folder: SiteFolder, count: int, encoder: Encoder, real: Tensor) -> list[Path]:
-    """A file's colour is its number, which says what real image it is near."""
+def _fill(folder: SiteFolder, count: int, extractor: Extractor, real: Tensor) -> list[Path]:
+    """Each file is one pixel of its own colour, whose features are drawn near a real image's."""
     folder.config.images.mkdir()
     paths = [folder.config.images / f"{number:06}.bmp" for number in range(count)]
     for number, path in enumerate(paths):
         Image.frombytes("RGB", (1, 1), number.to_bytes(3, "little")).save(path)
 
-    def draw(pixels: Tensor) -> Tensor:
-        noise = torch.randn(len(pixels), real.shape[1]) * spread / 3
-        return real[pixels[:, 0, 0, 0].long() % len(real)] + noise
+    def draw(digests: list[str]) -> Tensor:
+        noise = torch.randn(len(digests), real.shape[1]) * real.std(dim=0) / 3
+        return real[torch.randint(len(real), [len(digests)])] + noise
 
-    spread = real.std(dim=0)
-    stand_in = _StandIn(encoder.kind, "", Form(1), draw, encoder.dtype, real=encoder)
+    class StandIn(FeatureCache):
+        def _features(self, database: Connection, extractor: Extractor, load: Load) -> Outputs:
+            return Outputs(database, "tail", extractor.hash, draw, count)
+
     with seeded(0):
-        FeatureCache(folder.cache).look_up(paths, stand_in)
+        StandIn(folder.cache).fill(paths, extractor)
     return paths
 
 

@@ -13,11 +13,12 @@ import torch
 
 from locum.common.data.opening import open_table
 from locum.common.errors import LocumError
-from locum.common.method.settings import Architecture, TrainSettings
+from locum.common.method.settings import ModelSettings, TrainSettings
 from locum.common.study import Recipe
 from locum.common.system.files import write_file
 from locum.common.system.processes import spawn, supervising
 from locum.server.folder import ServerFolder
+from locum.server.training.pretrained import source_form
 from locum.server.training.source_data import load_source
 from locum.server.training.source_model import train_source
 from locum.simulations.bench.speed.material import Material
@@ -27,7 +28,7 @@ from locum.simulations.synthetic import SIZE
 FEW = 10
 _IMAGES = 60
 _RECIPE = Recipe(
-    model=Architecture(backbone="small", image_size=32, bottleneck=(32, 32, 16)),
+    model=ModelSettings(backbone="small", image_size=32, bottleneck=(32, 32, 16)),
     train=TrainSettings(steps=100, learning_rate=0.008, augmentation="none"),
 )
 # With so little to compute at each site, whatever grows with their number stands out.
@@ -44,7 +45,7 @@ class _Costs(NamedTuple):
 
 
 def compare(material: Material) -> Iterator[Finding]:
-    data = load_source(open_table(material.site("small-source", 300, SIZE)), _RECIPE.form)
+    data = load_source(open_table(material.site("small-source", 300, SIZE)), source_form(_RECIPE))
     source = material.folder / "small.safetensors"
     train_source(data, _RECIPE, torch.device("cpu")).model.save(source)
     material.site("small-site", _IMAGES, SIZE)

@@ -11,10 +11,10 @@ from PIL import Image
 
 from locum.common.data.form import Form
 from locum.common.data.opening import open_table
-from locum.common.method.settings import Architecture
+from locum.common.method.settings import ModelSettings
 from locum.common.method.vision_transformer import POOLINGS
 from locum.common.study import Recipe
-from locum.server.training.pretrained import initial_extractor
+from locum.server.training.pretrained import initial_extractor, source_form
 from locum.server.training.source_data import SourceData, load_source
 from locum.server.training.source_model import train_source
 from locum.server.training.views import encode_views
@@ -22,7 +22,7 @@ from locum.simulations.bench.speed.timing import seconds
 from locum.simulations.synthetic import CAMERAS, CLASS_SHARES, draw_scene, write_site
 
 # The defaults, with the widest features that the validation images can choose.
-RECIPE = Recipe(model=Architecture(features=POOLINGS))
+RECIPE = Recipe(model=ModelSettings(features=POOLINGS))
 _SIDE = 224  # of the files, as in the skin data
 _SOURCE_IMAGES = 70
 _PHOTOS, _PHOTO_SIZE = 16, (600, 450)
@@ -53,7 +53,7 @@ class Material:
     @cached_property
     def source(self) -> Source:
         """A default model of a small source. Its passes are cached first, to be timed apart."""
-        data, cache = self.source_data(RECIPE.form), self.folder / "activations"
+        data, cache = self.source_data(source_form(RECIPE)), self.folder / "activations"
         extractor, path = initial_extractor(RECIPE), self.folder / "source.safetensors"
 
         def encode() -> int:

@@ -12,13 +12,14 @@ import torch
 from torchvision.models import resnet18
 
 from locum.common.data.images import stack_images
-from locum.common.method.settings import DINOV2, Architecture, TrainSettings
+from locum.common.method.settings import DINOV2, ModelSettings, TrainSettings
 from locum.common.model.loading import load_shared
 from locum.common.model.manifest import MANIFEST_KEY
 from locum.common.study import Recipe
 from locum.export import Predictor
 from locum.export.writing import int8
 from locum.export.writing.onnx_file import export_onnx
+from locum.server.training.pretrained import source_form
 from locum.server.training.source_model import train_source
 from locum.simulations.bench.speed import plain
 from locum.simulations.bench.speed.material import Material
@@ -32,18 +33,18 @@ def compare_default(material: Material) -> Iterator[Finding]:
     default, difference = export_onnx(
         load_shared(material.source.bundle), material.folder / "default.onnx"
     )
-    both = Architecture(backbone="resnet18", backbone_size=128, companion=DINOV2, image_size=224)
+    both = ModelSettings(backbone=DINOV2, image_size=224)
     larger = Predictor(_barely_trained(material, both))
     files = list(islice(cycle(material.photos), _FILES_A_TURN))
     times = in_turns(*(partial(_predict, model, files) for model in (default, larger)))
     ours, theirs = (1000 * time / len(files) for time in times)
-    yield Row("predict an image, by default", ours, "ResNet-18 beside DINOv2", theirs, "ms", goal=3)
+    yield Row("predict an image, by default", ours, "DINOv2 at 224 pixels", theirs, "ms", goal=3)
     yield f"The default model's probabilities differ from PyTorch's by at most {difference:.0e}."
 
 
 def compare_resnet18(material: Material) -> Iterator[Finding]:
     """As whole processes, with their start-up."""
-    fp32 = _barely_trained(material, Architecture(backbone="resnet18", image_size=plain.SIZE))
+    fp32 = _barely_trained(material, ModelSettings(backbone="resnet18", image_size=plain.SIZE))
     weights, folder = material.folder / "plain.pt", material.folder / "photos"
     torch.save(resnet18().state_dict(), weights)
     folder.mkdir()
@@ -72,13 +73,11 @@ def _predict(predictor: Predictor, files: Sequence[Path]) -> None:
     deque(predictor.predict(files), maxlen=0)
 
 
-def _barely_trained(material: Material, architecture: Architecture) -> Path:
+def _barely_trained(material: Material, architecture: ModelSettings) -> Path:
     """An ONNX model with nearly random weights, which take as long as any others."""
-    settings = TrainSettings(
-        weights="none", companion_weights="none", steps=2, batch_size=8, augmentation="none"
-    )
+    settings = TrainSettings(weights="none", steps=2, batch_size=8, augmentation="none")
     recipe = Recipe(model=architecture, train=settings)
-    trained = train_source(material.source_data(recipe.form), recipe, torch.device("cpu"))
+    trained = train_source(material.source_data(source_form(recipe)), recipe, torch.device("cpu"))
     path = material.folder / f"{trained.model.manifest.extractor_hash}.onnx"
     export_onnx(trained.model, path)
     return path

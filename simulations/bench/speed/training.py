@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 
 from locum.common.method.head import Head
-from locum.common.method.settings import Architecture, TrainSettings
+from locum.common.method.settings import ModelSettings, TrainSettings
 from locum.common.study import Recipe
 from locum.server.training.learner import Feed, Learner
-from locum.server.training.pretrained import initial_extractor
+from locum.server.training.pretrained import initial_extractor, source_form
 from locum.server.training.views import TRAIN_VIEWS, VAL_VIEWS, count_copies
 from locum.simulations.bench.speed.material import Material
 from locum.simulations.bench.speed.timing import Finding, Row, in_turns
 
 _TRAIN_IMAGES, _VAL_IMAGES = 2366, 950  # as the skin data's source has
 _EARLIER = Recipe(
-    model=Architecture(backbone="resnet18", image_size=128),
+    model=ModelSettings(backbone="resnet18", image_size=128),
     train=TrainSettings(weights="none", steps=1600, batch_size=40),
 )
 _STEPS_A_TURN = 2
@@ -34,8 +34,8 @@ def compare(material: Material) -> Iterator[Finding]:
 
 
 def _seconds_a_step(material: Material) -> float:
-    data, settings = material.source_data(_EARLIER.form), _EARLIER.train
-    extractor = initial_extractor(_EARLIER).train()
+    data, settings = material.source_data(source_form(_EARLIER)), _EARLIER.train
+    extractor = initial_extractor(_EARLIER).train().requires_grad_()
     head = Head(extractor.own_width, _EARLIER.model.bottleneck, len(data.classes))
     feed = Feed.of_images(extractor, data.train, settings.augmentation)
     learner = Learner(extractor, head, feed, settings)

@@ -13,7 +13,7 @@ from PIL import Image
 from locum import RejectedError, adapt, export_onnx, load, train
 from locum.client.adapt import guard
 from locum.client.adapt.reconcile import reconcile
-from locum.client.data.feature_cache import Encoder, encode_in_memory
+from locum.client.data.feature_cache import encode_in_memory
 from locum.client.store.adaptation import last_adaptation
 from locum.client.store.models import ModelStore
 from locum.common.data.folders import list_images
@@ -78,7 +78,7 @@ def test_copies_are_refused_whether_exact_or_not(bundle, sites, tmp_path):
 
 def test_a_model_that_collapses_loses_a_class_or_diverges_is_rejected(bundle, sites):
     images = list_images(sites / "source")
-    features = encode_in_memory({path: path for path in images}, Encoder.of(bundle)).values
+    features = encode_in_memory({path: path for path in images}, bundle.extractor).values
     own, name = adapt(bundle, images).model, bundle.classes[1]
 
     def of_model(bias, mix=None):

@@ -35,7 +35,7 @@ from locum.client.folder import SiteConfig, SiteFolder
 from locum.client.monitor.survey import read_survey
 from locum.client.store.adaptation import last_adaptation
 from locum.client.store.models import ModelStore
-from locum.common.method.extractor import Extractor
+from locum.common.method.encoder import Encoder
 from locum.common.method.settings import SapSettings
 from locum.common.model.loading import load_bundle
 from locum.common.scoring.learned_from import image_mark
@@ -291,7 +291,7 @@ def test_stored_answers_are_those_of_the_onnx_file(site, monkeypatch):
     assert model_outputs(site.folder, 1, held, inputs)[0] == pytest.approx(expected, abs=1e-6)
     before = site.store.comparison(1)
     monkeypatch.setattr(ModelStore, "open", forbidden)
-    monkeypatch.setattr(Extractor, "early", forbidden)
+    monkeypatch.setattr(Encoder, "forward", forbidden)
     assert judging.compare_stored(site.folder, 1).gains == before.gains
 
 

@@ -80,7 +80,7 @@ def test_shared_figures_leave_out_small_and_foreign_classes(federation, tmp_path
     reconfigure(federation, Policy(metrics=True), eval_labels=tmp_path / "eval.csv")
     federation.ask("warm", visit_request(federation.coordinator))
     request = score_request(federation.coordinator)
-    assert not any("trunk" in name for name in request.source | request.final)
+    assert not any("encoder" in name for name in request.source | request.final)
     stages = federation.ask("warm", request).stages
     federation.sites["warm"].extractor.unlink()
     assert federation.ask("warm", request).stages == stages

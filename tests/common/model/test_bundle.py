@@ -116,7 +116,7 @@ def test_a_bundle_that_is_cut_short_anywhere_is_refused(source_bundle, scratch, 
     [
         ("guides/extractor", "guides of the source describe another extractor"),
         ("sites/here/extractor", "guides of here describe another extractor"),
-        ("extractor/stage.0.weight", "do not match the manifest's hash"),
+        ("extractor/tail.projection.up", "do not match the manifest's hash"),
     ],
 )
 def test_guides_of_another_extractor_are_refused(bundle, tmp_path, name, cause):

@@ -38,8 +38,8 @@ def test_an_update_holds_only_what_the_schema_lists(update, bundle):
     listed = {"kind", "round", "extractor_hash", "offer", "distance_to_predecessor", "losses"}
     assert set(json.loads(header)) == listed
     assert set(load(zlib.decompress(body))) == (
-        names("stage/levels", bundle.extractor.stage_weights())
-        | names("stage/scales", bundle.extractor.stage_weights())
+        names("stage/levels", bundle.extractor.tail.trainable())
+        | names("stage/scales", bundle.extractor.tail.trainable())
         | names("quantizer", bundle.quantizer.state_dict())
         | names("head", bundle.head.state_dict())
         | GUIDES
@@ -84,10 +84,10 @@ def changed(update, group, name, change):
 @pytest.mark.parametrize(
     ("group", "name", "change", "cause"),
     [
-        ("stage", "levels/stage.0.weight", lambda t: t[1:], "wrong shape"),
-        ("stage", "scales/stage.0.weight", lambda t: t.double(), "wrong shape or type"),
-        ("stage", "scales/stage.0.weight", lambda t: t * torch.nan, "NaN"),
-        ("stage", "scales/stage.0.weight", lambda t: t + 1, "outsize"),
+        ("stage", "levels/projection.up", lambda t: t[1:], "wrong shape"),
+        ("stage", "scales/projection.up", lambda t: t.double(), "wrong shape or type"),
+        ("stage", "scales/projection.up", lambda t: t * torch.nan, "NaN"),
+        ("stage", "scales/projection.up", lambda t: t + 1, "outsize"),
         ("stage", "features", lambda _: torch.zeros(3), "unexpected"),
         ("quantizer", "layers.0.bias", lambda t: t + 100, "outsize"),
         ("head", "classifier.bias", lambda t: t + 1e4, "outsize"),

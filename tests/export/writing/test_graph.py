@@ -8,13 +8,18 @@ from torch import nn
 from locum.common.errors import InputError
 from locum.common.method.backbones import build_extractor
 from locum.common.method.seeding import seeded
-from locum.common.method.settings import DINOV2, Architecture
+from locum.common.study import Recipe
 from locum.export import Predictor
 from locum.export.runtime import Runtime
 from locum.export.writing import graph, int8
 from locum.export.writing.onnx_file import export_onnx
 from locum.export.writing.operations import UnknownOperationError
 from locum.export.writing.recording import record
+from locum.server.training.pretrained import find_backbone
+
+
+def described(**model):
+    return find_backbone(Recipe(model=model)).architecture
 
 
 class Bare(nn.Module):
@@ -57,26 +62,26 @@ def torch_exports(monkeypatch):
 
 
 def test_the_default_network_is_written_directly_and_is_not_quantised(torch_exports, bundle):
-    model = converted(Architecture(image_size=32, features=("class",)))
+    model = converted(described(image_size=32, features=["class", "mean"]))
     assert not torch_exports
     with pytest.raises(InputError, match="Export without --int8"):
         int8.quantise(model, bundle.manifest, torch.zeros(60, 32, 32, 3).byte().numpy())
 
 
-def test_resnet18_with_its_companion_is_written_directly(torch_exports):
-    converted(Architecture(backbone="resnet18", companion=DINOV2, image_size=42, backbone_size=32))
+def test_resnet18_is_written_directly(torch_exports):
+    converted(described(backbone="resnet18", image_size=32))
     assert not torch_exports
 
 
 @pytest.mark.slow
 def test_another_network_goes_to_torch_once_for_its_weights(torch_exports):
-    architecture = Architecture(backbone="test_resnet", companion="test_vit", image_size=32)
+    architecture = described(backbone="test_efficientnet", image_size=32)
     network = Bare(architecture).eval()
     first, second = (converted(architecture, network) for _ in range(2))
     assert (first, len(torch_exports)) == (second, 1)
     assert b"site-packages" not in first.SerializeToString()
     assert "BatchNormalization" not in {node.op_type for node in first.graph.node}
-    network.extractor.stage.down.bias.data += 1
+    network.extractor.tail.centre.data += 1
     converted(architecture, network)
     assert len(torch_exports) == 2
 

@@ -19,14 +19,14 @@ import torch
 from locum.client.federation import answers
 def corrupt(*arguments, take_round=answers.take_round):
     reply = take_round(*arguments)
-    stage, weight = reply.stage, reply.stage["scales/stage.0.weight"]
+    stage, weight = reply.stage, reply.stage["scales/projection.up"]
     return reply.model_copy(update={})
 answers.take_round = corrupt
 """
 BAD_UPDATES = {
-    "wrong shape": "dict(stage={**stage, 'scales/stage.0.weight': weight[None]})",
-    "NaN": "dict(stage={**stage, 'scales/stage.0.weight': weight * torch.nan})",
-    "outsize norm": "dict(stage={**stage, 'scales/stage.0.weight': weight + 1})",
+    "wrong shape": "dict(stage={**stage, 'scales/projection.up': weight[None]})",
+    "NaN": "dict(stage={**stage, 'scales/projection.up': weight * torch.nan})",
+    "outsize norm": "dict(stage={**stage, 'scales/projection.up': weight + 1})",
     "another round": "dict(round=0)",
 }
 SCRAMBLE_THE_HEAD = """

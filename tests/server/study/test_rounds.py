@@ -48,7 +48,7 @@ def test_one_federated_step_equals_the_objective_in_one_process(
     extractor, quantizer = deepcopy(bundle.extractor), deepcopy(bundle.quantizer)
     shares = []
     for objective, episode, task in draws:
-        support, query = extractor.late(episode.support), extractor.late(episode.query)
+        support, query = extractor.tail(episode.support), extractor.tail(episode.query)
         weights = sap_steps(replace(objective, quantizer=quantizer), support, episode, task)
         shares.append(rap.upper_bound(weights, query, episode, task))
     assert len(shares) == 2
@@ -56,10 +56,10 @@ def test_one_federated_step_equals_the_objective_in_one_process(
     mean = sum(share.source + share.distance + share.earlier for share in shares) / 2
     bound = mean + sum(share.neighbour for share in shares)
 
-    stage = list(extractor.stage.parameters())
+    stage = list(extractor.tail.parameters())
     gradients = torch.autograd.grad(bound, stage, retain_graph=True)
     for before, gradient, after in zip(
-        stage, gradients, federated.extractor.stage.parameters(), strict=True
+        stage, gradients, federated.extractor.tail.parameters(), strict=True
     ):
         assert gradient.abs().max() > 1e-4
         assert (after - before + 0.1 * gradient).norm() < 0.05 * (0.1 * gradient).norm()
@@ -71,8 +71,9 @@ def test_one_federated_step_equals_the_objective_in_one_process(
 
 
 def test_a_round_that_harms_the_source_changes_no_weight(sites, source_bundle, bundle, tmp_path):
-    federation = Federation(tmp_path, sites, source_bundle, federation={"max_update": 2})
-    harmful = packed_steps.pack({name: -w for name, w in bundle.extractor.stage_weights().items()})
+    federation = Federation(tmp_path, sites, source_bundle, federation={"max_update": 1e6})
+    weights = bundle.extractor.tail.trainable()
+    harmful = packed_steps.pack({name: 1 - w for name, w in weights.items()})
     replies = {
         s: r.model_copy(update={"stage": harmful}) for s, r in federation.round_replies().items()
     }
@@ -134,7 +135,7 @@ def test_a_site_is_sent_only_what_it_lacks(sites, source_bundle, tmp_path):
         names = [name for name in request.bundle if name.startswith("extractor/")]
         return {name.partition(".")[0] for name in names}, request
 
-    assert "extractor/trunk" in parts("warm")[0]
+    assert "extractor/encoder" in parts("warm")[0]
     finish_round(coordinator, federation.round_replies(), ["warm", "cool"])
     coordinator = Coordinator(federation.server)
     sent, request = parts("warm")
@@ -149,7 +150,7 @@ def test_a_site_is_sent_only_what_it_lacks(sites, source_bundle, tmp_path):
     reply = federation.ask("warm", round_requests(coordinator, {"warm": None})["warm"])
     finish_round(coordinator, {"warm": reply}, ["warm"])
     sent, request = parts("cool")  # It has missed a round.
-    assert sent == {"extractor/stage", "extractor/context_gain"}
+    assert sent == {"extractor/tail"}
     federation.sites["cool"].extractor.write_text("damaged")
     assert federation.ask("cool", request).problem == "failed"
     assert federation.ask("cool", parts("cool")[1]).head

@@ -22,8 +22,8 @@ def summed(study):
 
 
 def change(study, source):
-    before = source.extractor.stage_weights()
-    return {k: w - before[k] for k, w in study.state.bundle.extractor.stage_weights().items()}
+    before = source.extractor.tail.trainable()
+    return {k: w - before[k] for k, w in study.state.bundle.extractor.tail.trainable().items()}
 
 
 def test_a_secure_round_moves_the_model_as_an_unmasked_one_does(hospitals, bundle, monkeypatch):

@@ -9,13 +9,11 @@ from threading import Thread
 
 import numpy as np
 import pytest
-import timm
 import torch
 from safetensors.torch import save_file
 
 from locum.common.config import override
 from locum.common.errors import InputError
-from locum.common.model.loading import load_bundle
 from locum.common.study import Recipe
 from locum.export import Predictor
 from locum.server.training.pretrained import initial_extractor
@@ -49,32 +47,16 @@ def test_a_pretrained_backbone_trains_adapts_and_exports(backbone, flags, tmp_pa
     assert balanced_accuracy(tmp_path / "model.onnx", tmp_path / "warm") > 55
 
 
-@pytest.mark.slow
-def test_a_timm_backbone_with_a_companion_trains_adapts_and_exports(sites, tmp_path):
-    companion = timm.create_model("test_vit")
-    save_file(companion.state_dict(), tmp_path / "companion.safetensors")
-    (config := tmp_path / "settings.toml").write_text(
-        "model = { image_size = 48, backbone_size = 32, bottleneck = [32, 32, 16] }\n"
-        'train = { steps = 150, batch_size = 16, augmentation = "none", '
-        'companion_weights = "companion.safetensors" }\n'
-        "sap = { steps = 4 }"
-    )
-    source, own, model = (tmp_path / name for name in ("source", "own", "model.onnx"))
-    names = ["--backbone", "timm/test_resnet", "--companion", "test_vit", "--weights", "none"]
-    locum("train", sites / "source", *names, "--config", config, "--out", source)
-    locum("adapt", source, sites / "source", "--config", config, "--no-cache", "--out", own)
-    locum("export", own, "--out", model)
-
-    kept = load_bundle(own).shared.extractor.companion.network.blocks.state_dict()
-    torch.testing.assert_close(kept, companion.blocks.state_dict())
-    assert Predictor(model).manifest.model.companion == "test_vit"
-    assert balanced_accuracy(model, sites / "source") > 50
+def test_another_network_s_weights_name_the_setting_to_change(tmp_path):
+    save_file({"conv1.weight": torch.zeros(64, 3, 7, 7)}, path := tmp_path / "weights")
+    with pytest.raises(InputError, match=r"model\.backbone"):
+        initial_extractor(override(Recipe(), train={"weights": str(path)}))
 
 
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        ("resnet-18", "not resnet18, small"),
+        ("resnet-18", "not small"),
         ("resnet50.no_such_tag", "no weights called"),
         ("hf-hub:someone/model", "model.backbone"),
     ],
