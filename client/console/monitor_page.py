@@ -10,7 +10,7 @@ from locum.client.console.rendering import render
 from locum.client.data.image_names import image_at
 from locum.client.folder import SiteFolder
 from locum.client.monitor import change
-from locum.client.monitor.survey import Day, Survey, read_survey
+from locum.client.monitor.survey import Day, Survey, open_notice, read_survey
 
 _FEWEST_PERIODS, _MOST_PERIODS = 14, 52
 _PERIODS = {"day": 1, "week": 7, "four weeks": 28}  # in days
@@ -54,6 +54,7 @@ def monitor_page(folder: SiteFolder, pictures: Pictures) -> str:
     return render(
         "monitor.html",
         survey=survey,
+        open_notice=open_notice(folder, survey),
         taken=datetime.datetime.fromtimestamp(survey.taken),
         period=period,
         starts=starts,

@@ -9,15 +9,18 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
-from locum.client.console.label_page import Answer, LabelPage
+from locum.client.console.assignments import Assignments
+from locum.client.console.label_page import Answer, Asking, LabelPage
+from locum.client.console.label_table import label_table
 from locum.client.console.models_page import models_page
 from locum.client.console.monitor_page import monitor_page
-from locum.client.console.pictures import LARGE, SMALL, Pictures
+from locum.client.console.pictures import Pictures, View
 from locum.client.console.rendering import PAGES
+from locum.client.console.review_page import Change, Filters, ReviewPage
 from locum.client.console.sharing_page import sharing_page
 from locum.client.daemon.status import Activity, latest_rejection
 from locum.client.folder import SiteFolder
-from locum.client.monitor.survey import read_survey
+from locum.client.monitor.survey import dismiss_notices, open_notice, read_survey
 from locum.client.store.models import ModelStore
 from locum.common.config import validate
 from locum.common.errors import InputError, LocumError
@@ -37,6 +40,10 @@ class Order(Record):
     number: int  # for a rollback, the model that the page showed to be in use
 
 
+class Dismissal(Record):
+    first: float  # of the notice
+
+
 class Overview(Record):
     """What stands above every page."""
 
@@ -44,6 +51,7 @@ class Overview(Record):
     in_use: int | None
     newest: int | None
     notice: str | None
+    disputed: int  # images on whose label people disagree
     problem: str | None
     is_working: bool
     footer: str = NOTICE
@@ -51,7 +59,7 @@ class Overview(Record):
 
 def routes(folder: SiteFolder, activity: Callable[[], Activity | None]) -> list[Route]:
     """`activity` is that of whichever process follows the site's images and labels."""
-    pictures, store = Pictures(), ModelStore(folder)
+    pictures, store, assignments = Pictures(folder), ModelStore(folder), Assignments()
 
     def current() -> SiteFolder:
         """With the settings as they are now. The overview does without, to report their faults."""
@@ -59,7 +67,7 @@ def routes(folder: SiteFolder, activity: Callable[[], Activity | None]) -> list[
 
     def overview(_: Request) -> Response:
         index, survey = store.index(), read_survey(folder)
-        recent = [str(n) for n in survey.watch.notices if n.is_recent] if survey else []
+        notice = survey and open_notice(folder, survey)
         doing, reason = activity() or Activity(), latest_rejection(folder)
         rejection = reason and f"The latest adaptation was rejected: {reason}."
         problem = f"The site cannot adapt. {doing.problem}" if doing.problem else rejection
@@ -67,22 +75,37 @@ def routes(folder: SiteFolder, activity: Callable[[], Activity | None]) -> list[
             site=folder.config.name,
             in_use=index.in_use,
             newest=index.newest,
-            notice=recent[-1] if recent else None,
+            notice=str(notice) if notice else None,
+            disputed=survey.disputed if survey else 0,
             problem=" ".join(filter(None, [problem, doing.warning])) or None,
             is_working=doing.is_working,
         )
         return _json(found)
 
     def picture(request: Request) -> Response:
-        size = SMALL if "small" in request.query_params else LARGE
-        return Response(pictures.jpeg(request.path_params["key"], size), media_type="image/jpeg")
+        jpeg = pictures.jpeg(request.path_params["key"], _asked(View, request))
+        return Response(jpeg, media_type="image/jpeg")
+
+    def window(request: Request) -> Response:
+        return _json(pictures.window(request.path_params["key"]))
 
     def desk(request: Request) -> Response:
-        return _json(LabelPage(current(), pictures).desk(request.query_params.get("who", "")))
+        return _json(LabelPage(current(), pictures, assignments).desk(_asked(Asking, request)))
 
     async def answer(request: Request) -> Response:
-        take = LabelPage(current(), pictures).take
+        take = LabelPage(current(), pictures, assignments).take
         return _json(await run_in_threadpool(take, await _read(Answer, request)))
+
+    def gallery(request: Request) -> Response:
+        return _json(ReviewPage(current(), pictures).gallery(_asked(Filters, request)))
+
+    async def change(request: Request) -> Response:
+        save = ReviewPage(current(), pictures).change
+        return _json(await run_in_threadpool(save, await _read(Change, request)))
+
+    async def dismiss(request: Request) -> Response:
+        await run_in_threadpool(dismiss_notices, folder, (await _read(Dismissal, request)).first)
+        return Response(status_code=204)
 
     def models(request: Request) -> Response:
         return HTMLResponse(models_page(folder, pictures, request.path_params.get("number")))
@@ -94,12 +117,17 @@ def routes(folder: SiteFolder, activity: Callable[[], Activity | None]) -> list[
     return [
         Route("/overview", overview),
         Route("/pictures/{key}", picture),
+        Route("/pictures/{key}/window", window),
         Route("/label", desk),
         Route("/label", answer, methods=["POST"]),
+        Route("/review", gallery),
+        Route("/review", change, methods=["POST"]),
+        Route("/labels.csv", lambda _: Response(label_table(current()), media_type="text/csv")),
         Route("/models", models),
         Route("/models", order, methods=["POST"]),
         Route("/models/{number:int}", models),
         Route("/monitor", lambda _: HTMLResponse(monitor_page(current(), pictures))),
+        Route("/monitor", dismiss, methods=["POST"]),
         Route("/sharing", lambda _: HTMLResponse(sharing_page(folder))),
     ]
 
@@ -127,5 +155,9 @@ async def _read(kind: type[R], request: Request) -> R:
     return validate(kind, values, "The request")
 
 
-def _json(record: Record) -> Response:
-    return Response(record.model_dump_json(), media_type="application/json")
+def _asked(kind: type[R], request: Request) -> R:
+    return validate(kind, dict(request.query_params), "The address")
+
+
+def _json(record: Record | None) -> Response:
+    return Response(record.model_dump_json() if record else "null", media_type="application/json")

@@ -34,11 +34,16 @@ def survey_site(folder: SiteFolder, newest: Bundle, inputs: Inputs) -> None:
     else:
         manifest, (probabilities, distances) = newest.manifest, outputs_of(newest, images.pieces())
     answers = Answers.of(manifest, probabilities, distances)
+    latest = answers
+    if index.newest and index.newest != number:
+        outputs = model_outputs(folder, index.newest, table, inputs)
+        latest = Answers.of(store.manifest(index.newest), *outputs)
     readings = Readings(
         table=table,
         features=lambda rows: images.at(rows).numpy(),
         classes={name: m.title(name) for m in (manifest, newest.manifest) for name in m.classes},
         predicted=answers.predictions(),
+        newest=latest.predictions(),
         unfamiliar=~(distances <= 1),
         foreign=~answers.is_classified,
         alerts={

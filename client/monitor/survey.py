@@ -61,7 +61,28 @@ class Survey(Record):
     held_out: dict[str, int]
     to_teach: tuple[str, ...]  # the images most worth labelling, the best first
     to_check: tuple[str, ...]  # held-out images, in an order that no model chose
+    to_recheck: tuple[str, ...] = ()  # held-out images, for a blind second look
+    disputed: int = 0  # images on whose label people disagree
+
+
+class _Dismissed(Record):
+    """It is kept apart from the survey, which another process writes."""
+
+    format_version: int = 1
+    until: float
 
 
 def read_survey(folder: SiteFolder) -> Survey | None:
     return folder.store.get("survey", Survey)
+
+
+def open_notice(folder: SiteFolder, survey: Survey) -> Notice | None:
+    """The latest, while it is recent and nobody has dismissed it."""
+    dismissed = folder.store.get("dismissed", _Dismissed)
+    until = dismissed.until if dismissed else 0
+    return next((n for n in survey.watch.notices[::-1] if n.is_recent and n.first > until), None)
+
+
+def dismiss_notices(folder: SiteFolder, until: float) -> None:
+    """Those whose batch began no later. One that the person has not seen stays open."""
+    folder.store.put("dismissed", _Dismissed(until=until))

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from locum.client.data.image_names import stored_name
 from locum.client.data.labels import SiteLabels
 from locum.client.folder import SiteFolder
-from locum.client.monitor import change
+from locum.client.monitor import change, queues
 from locum.client.monitor.change import FeaturesAt, Floats, Rows
 from locum.client.monitor.survey import Day, Notice, Survey, Watch, read_survey
 from locum.client.store.database import Arrays
@@ -36,6 +36,7 @@ class Readings:
     features: FeaturesAt
     classes: Mapping[str, str]  # each one's title
     predicted: NDArray[np.str_]
+    newest: NDArray[np.str_]  # the predictions of the newest model, which may be another
     unfamiliar: NDArray[np.bool_]
     foreign: NDArray[np.bool_]
     alerts: Mapping[str, NDArray[np.bool_]]
@@ -48,6 +49,10 @@ def take_survey(
     keys = np.array([int(row.digest[:16], 16) for row in images.table], np.uint64)
     times = _arrivals(folder.store.arrays("survey"), keys, images.table, last, now)
     watch = _watch(last.watch if last else Watch(), images, times, root)
+    checks = list(islice(queues.checks(images.table, labels), QUEUE))
+    rechecks = queues.rechecks(images.table, [images.predicted, images.newest], labels)
+    if labels.table:  # It is empty while a table has a fault.
+        folder.label_journal.relist(queues.listed(labels, checks, root))
     survey = Survey(
         taken=now,
         classes=dict(images.classes),
@@ -56,7 +61,9 @@ def take_survey(
         teaching=Counter(labels.teaching.labels),
         held_out=Counter(labels.held_out.labels),
         to_teach=tuple(stored_name(path, root) for path in islice(suggested, QUEUE)),
-        to_check=tuple(stored_name(path, root) for path in islice(_checks(images, labels), QUEUE)),
+        to_check=tuple(stored_name(path, root) for path in checks),
+        to_recheck=tuple(stored_name(path, root) for path in rechecks[:QUEUE]),
+        disputed=sum(settled.is_disputed for settled in labels.answered.values()),
     )
     folder.store.put("survey", survey, {"images": keys, "arrivals": times})
     return survey
@@ -97,7 +104,10 @@ def _days(images: Readings, times: Floats) -> Iterator[Day]:
 
 
 def _watch(watch: Watch, images: Readings, times: Floats, root: Path) -> Watch:
-    """Compare each new batch with all that came before it, since the last notice."""
+    """Compare each new batch with all that came before it, since the last notice.
+
+    Where the images since then have been deleted, the comparison reaches back a notice further.
+    """
     until, comparisons, notices = watch.until, watch.comparisons, list(watch.notices)
 
     def patient(row: int) -> str:
@@ -108,8 +118,9 @@ def _watch(watch: Watch, images: Readings, times: Floats, root: Path) -> Watch:
 
     for batch in change.batches(times, -np.inf if until is None else until):
         first, until = times[batch[0]], times[batch[-1]]
-        earlier = np.flatnonzero((times < first) & (times >= (notices[-1].first if notices else 0)))
-        if len(earlier) < change.BATCH:
+        starts = [*(notice.first for notice in reversed(notices)), 0]
+        spans = (np.flatnonzero((start <= times) & (times < first)) for start in starts)
+        if (earlier := next((rows for rows in spans if len(rows) >= change.BATCH), None)) is None:
             continue
         comparisons += 1
         if change.has_changed(images.features, earlier, batch, patient):
@@ -132,19 +143,3 @@ def _notice(
         earlier_examples=tuple(map(name, earlier[:_EXAMPLES].tolist())),
         later_examples=tuple(map(name, plainest[:_EXAMPLES].tolist())),
     )
-
-
-def _checks(images: Readings, labels: SiteLabels) -> Iterator[Path]:
-    """Held-out images in the order of their digests, and one of each patient before any second."""
-    done = {row.path for row in labels.table if row.label} | labels.skipped
-    met, later = set(labels.held_out.groups), []
-    groups = {row.path: row.group for row in labels.table if row.split == "test"}
-    for _, path in sorted((row.digest, row.path) for row in images.table):
-        if path in done or path not in groups:
-            continue
-        if groups[path] in met:
-            later.append(path)
-        else:
-            met.add(groups[path])
-            yield path
-    yield from later

@@ -3,7 +3,9 @@
 import math
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,10 +41,7 @@ def display(stored: Values, dataset: Dataset, path: Path) -> NDArray[np.uint8]:
         )
     if stored.dtype == np.uint8 and dataset.BitsStored == 8 and (rescale(levels) == levels).all():
         low, high = 0, 255
-    is_negative = (
-        dataset.PhotometricInterpretation == "MONOCHROME1"
-        or dataset.get("PresentationLUTShape") == "INVERSE"
-    )
+    is_negative = _is_negative(dataset)
 
     def show(band: Values) -> Shares:
         found = values(band)
@@ -50,6 +49,34 @@ def display(stored: Values, dataset: Dataset, path: Path) -> NDArray[np.uint8]:
         return np.where(np.isfinite(found), 1 - shares if is_negative else shares, 0)
 
     return to_bytes(stored, show)
+
+
+@dataclass(frozen=True)
+class Grey:
+    """A picture's values in the modality's units, for a person to choose a window on."""
+
+    values: Values  # NaN outside the scanned field
+    is_negative: bool
+    low: float
+    high: float
+    level: float  # of the file's first window, or else of one that holds every value
+    width: float
+
+    @classmethod
+    def of(cls, stored: Values, dataset: Dataset, path: Path) -> Self:
+        rescale, is_padding = _rescale(stored, dataset, path), _padding(stored, dataset)
+        parts = (np.where(is_padding(band), np.nan, rescale(band)) for band in bands(stored))
+        values = np.concatenate([part.astype(np.float32) for part in parts])
+        low, high = extent(bands(values))
+        module = _module(dataset, "FrameVOILUTSequence")
+        level, width = number(module, "WindowCenter", path), number(module, "WindowWidth", path)
+        if level is None or width is None or width <= 0:
+            level, width = (low + high) / 2, high - low or 1
+        return cls(values, _is_negative(dataset), low, high, level, width)
+
+    def through(self, level: float, width: float) -> NDArray[np.uint8]:
+        black, white = sorted((level - width / 2, level + width / 2), reverse=self.is_negative)
+        return to_bytes(self.values, lambda band: stretch(band, black, white))
 
 
 def number(dataset: Dataset, name: str, path: Path) -> float | None:
@@ -72,6 +99,11 @@ def _module(dataset: Dataset, name: str) -> Dataset:
         if (group := dataset.get(groups)) and (found := group[0].get(name)):
             return found[0]
     return dataset
+
+
+def _is_negative(dataset: Dataset) -> bool:
+    shape = dataset.get("PresentationLUTShape")
+    return dataset.PhotometricInterpretation == "MONOCHROME1" or shape == "INVERSE"
 
 
 def _is_little_endian(dataset: Dataset) -> bool:

@@ -3,7 +3,10 @@
 from pathlib import Path
 
 STYLESHEET = Path(__file__).with_name("locum.css")
-SHARED_FILES = {"/locum.css": STYLESHEET, "/locum.js": Path(__file__).with_name("locum.js")}
+SHARED_FILES = {
+    f"/{name}": STYLESHEET.with_name(name)
+    for name in ("locum.css", "locum.js", "viewer.css", "viewer.js")
+}
 
 # Python's own guess reads the Windows registry, where a script is often text/plain.
 CONTENT_TYPES = {

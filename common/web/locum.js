@@ -10,6 +10,19 @@ export function element(tag, properties = {}, ...children) {
   return made;
 }
 
+/** Show a message, or hide its place. A screen reader repeats a status whenever it is written. */
+export function say(place, text) {
+  place.hidden = !text;
+  if (place.textContent !== (text || "")) place.textContent = text || "";
+}
+
+/** Hand the browser a file to save. A plain link would not carry the token. */
+export function download(blob, name) {
+  const href = URL.createObjectURL(blob);
+  element("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
 /** A failed request, in words for the user. `isOutage`: no other request would fare better now. */
 export class Problem extends Error {
   constructor(message, { status = 0, isOutage = false } = {}) {
@@ -49,18 +62,19 @@ export async function request(path, { query, json, body, signal, seconds } = {})
   if (json !== undefined) body = JSON.stringify(json);
   const method = body === undefined ? "GET" : "POST";
   const address = query ? `${path}?${new URLSearchParams(query)}` : path;
-  for (let typed = false; ; ) {
+  for (;;) {
     const token = sessionStorage.getItem("token");
     if (token) headers.Authorization = `Bearer ${token}`;
     if (seconds) signal = AbortSignal.timeout(1000 * seconds);
     const response = await fetch(address, { method, headers, body, signal }).catch(() => {
       throw new Problem(UNREACHABLE, { isOutage: true });
     });
+    if (response.ok && token) sessionStorage.setItem("accepted", token);
     if (response.ok) return response;
     if (response.status !== 401) throw await explain(response);
     if (token !== sessionStorage.getItem("token")) continue; // Another request signed in meanwhile.
-    await signIn(typed ? "That token is wrong." : token ? "The service's token has changed." : "");
-    typed = true;
+    const hasWorked = token === sessionStorage.getItem("accepted");
+    await signIn(token && (hasWorked ? "The service's token has changed." : "That token is wrong."));
   }
 }
 
@@ -79,7 +93,7 @@ let signingIn = null;
 function signIn(reason) {
   signingIn ??= new Promise((resolve, reject) => {
     const field = element("input", { id: "token", type: "password", autocomplete: "off", required: true });
-    const complaint = element("p", { className: "note bad", role: "alert", hidden: !reason }, reason);
+    const complaint = element("p", { className: "note bad", role: "alert", hidden: !reason }, reason ?? "");
     const cancel = element("button", { type: "button", onclick: () => dialog.close() }, "Cancel");
     const form = element(
       "form",

@@ -62,6 +62,7 @@ def survey(folder, features=None):
         features=(np.zeros((len(paths), 2)) if features is None else features).__getitem__,
         classes=CLASSES,
         predicted=np.array(list(CLASSES))[rows % 3],
+        newest=np.array(list(CLASSES))[rows % 3],
         unfamiliar=rows % 10 == 0,
         foreign=rows < 0,
         alerts={"red": rows % 3 == 0},

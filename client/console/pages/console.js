@@ -1,38 +1,34 @@
 // The console's frame. The server writes the Models, Monitor and Sharing pages, with their text escaped.
 
-import { $, ask, element, request } from "./locum.js";
-import { fetchPicture, showDesk } from "./label.js";
+import { $, ask, request, say } from "./locum.js";
+import { showDesk } from "./label.js";
+import { person } from "./person.js";
+import { showThumbnails } from "./pictures.js";
+import { showReview } from "./review.js";
 
 const POLL_MILLISECONDS = 1500;
 
 let models = null; // the newest and the one in use, when the page was drawn
 let isOrdering = false;
 
-function say(place, text) {
-  place.hidden = !text;
-  if (place.textContent !== text) place.textContent = text ?? "";
-}
-
-const address = () => (/^#(models(\/\d+)?|monitor|sharing)$/.test(location.hash) ? location.hash.slice(1) : "label");
+const PAGES = /^#(label\/second-look|review(\?.*)?|models(\/\d+)?|monitor|sharing)$/;
+const address = () => (PAGES.test(location.hash) ? location.hash.slice(1) : "label");
 
 async function draw() {
   const wanted = address();
-  const name = wanted.split("/")[0];
+  const [name] = wanted.split(/[/?]/);
+  const show = { label: showDesk, review: showReview }[name];
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
-  $("#label").hidden = name !== "label";
-  $("#page").hidden = name === "label";
-  if (name === "label") return showDesk((problem) => say($("#failure"), problem));
+  for (const dialog of document.querySelectorAll("main dialog")) dialog.close();
+  for (const id of ["label", "review"]) $(`#${id}-page`).hidden = id !== name || !person.name;
+  $("#introduction").hidden = !show || Boolean(person.name);
+  $("#page").hidden = Boolean(show);
+  if (show) return person.name ? show() : $("#who").focus();
   try {
     const html = await (await request(wanted)).text();
     if (wanted !== address()) return;
-    for (const old of $("#page").querySelectorAll("img")) URL.revokeObjectURL(old.src);
     $("#page").innerHTML = html;
-    for (const image of $("#page").querySelectorAll("img[data-picture]")) {
-      fetchPicture(image.dataset.picture, { small: "" }).then(
-        (source) => (image.src = source),
-        () => image.replaceWith(element("p", { className: "muted" }, "This image can no longer be read.")),
-      );
-    }
+    showThumbnails($("#page"));
   } catch (problem) {
     $("#page").replaceChildren();
     say($("#failure"), problem.message);
@@ -56,6 +52,9 @@ async function look() {
     if (site.is_working) standing.append(" Updating…");
     say($("#problem"), site.problem);
     $("#notice").hidden = !site.notice || address() === "monitor";
+    const images = site.disputed === 1 ? "an image. It is not used" : `${site.disputed} images. They are not used`;
+    say($("#disputed span"), `People disagree on the label of ${images} until someone chooses.`);
+    $("#disputed").hidden = !site.disputed || address().includes("state=disputed");
     // A page that is being read is not swapped for another model's.
     const now = `${site.newest} ${site.in_use}`;
     if (models && models !== now && !isOrdering) $("#stale")?.removeAttribute("hidden");
@@ -86,6 +85,10 @@ $("#page").onclick = async ({ target }) => {
   $("#page h1")?.focus();
 };
 
-onhashchange = open;
+$("#page").addEventListener("click", ({ target: { dataset } }) => {
+  if (dataset.dismiss) request("monitor", { json: { first: Number(dataset.dismiss) } }).then(open, (problem) => say($("#failure"), problem.message));
+});
+
+onhashchange = person.onChange = open;
 draw();
 keepLooking();

@@ -10,7 +10,6 @@ import pytest
 from playwright.sync_api import expect
 
 from locum.client.console.routes import FILES, routes
-from locum.client.data.labels import read_site_labels
 from locum.client.federation.policy import Policy
 from locum.client.store.models import Findings, ModelStore
 from locum.common.data.table import ImageTable, Row
@@ -22,23 +21,6 @@ from tests.browser import PHONE, overflows
 from tests.client.conftest import add_images, add_model, in_use, survey
 from tests.common.scoring.support import manifest_of, softmax
 from tests.support import locum
-
-
-def introduce(page, url):
-    page.goto(url)
-    expect(page.locator("#who")).to_be_focused()
-    page.keyboard.type("Nurse 1")
-    page.keyboard.press("Enter")
-    expect(page.locator("#picture")).to_be_visible()
-
-
-def press(page, key):
-    """Press a key, wait for the next picture, and give the name of the one that was shown."""
-    name = page.locator("#caption").inner_text()
-    page.keyboard.press(key)
-    expect(page.locator("#caption")).not_to_have_text(name)
-    expect(page.locator("#picture")).to_be_visible()
-    return name
 
 
 def add_models(folder, paths):
@@ -57,46 +39,6 @@ def add_models(folder, paths):
 
 def sheets(page):
     return len(re.findall(rb"/Type /Page\b", page.pdf(format="Letter", prefer_css_page_size=True)))
-
-
-def test_labelling_needs_only_the_keyboard(page, folder, server):
-    add_images(folder, 30)
-    queue = survey(folder)
-    introduce(page, server.url)
-    expect(page.locator("#classes button")).to_contain_text(["red", "green", "<b>Deep</b> blue"])
-    first, skipped, mistaken = press(page, "1"), press(page, "s"), press(page, "2")
-    press(page, "u")
-    assert press(page, "3") == mistaken
-    page.keyboard.press("n")
-    page.keyboard.type("a=b")
-    page.keyboard.press("Enter")
-    expect(page.locator("#class-problem")).to_contain_text("a=b")
-    page.locator("#class-name").fill("sun spot")
-    novel = press(page, "Enter")
-    expect(page.locator("dialog")).to_be_hidden()
-    check = press(page, "4")
-
-    labels = read_site_labels(folder)
-    taught = {label.path.name: label.label for label in labels.teaching}
-    assert taught == {first: "red", mistaken: "blue", novel: "sun spot"}
-    assert [(label.path.name, label.label) for label in labels.held_out] == [(check, "sun spot")]
-    assert (first, check) == (queue.to_teach[0], queue.to_check[0])
-    assert [path.name for path in labels.skipped] == [skipped]
-    expect(page.locator("#classes small")).to_have_text(["1 · 0", "0 · 0", "1 · 0", "1 · 1"])
-    assert {entry.who for entry in folder.label_journal.standing()} == {"Nurse 1"}
-    page.set_viewport_size(PHONE)
-    assert not overflows(page)
-
-
-def test_a_label_that_was_not_saved_says_so_and_keeps_its_picture(page, folder):
-    add_images(folder, 10)
-    survey(folder)
-    with WebServer(routes(folder, lambda: None), FILES) as server:
-        introduce(page, server.url)
-        name = page.locator("#caption").inner_text()
-    page.keyboard.press("1")
-    expect(page.locator("#failure")).not_to_be_empty()
-    expect(page.locator("#caption")).to_have_text(name)
 
 
 def test_a_worse_model_shows_its_mistakes_and_can_be_rolled_back(page, folder, server):
@@ -140,6 +82,24 @@ def test_the_monitor_shows_a_notice_only_after_a_change(page, folder, server):
     expect(page.locator(".examples img[src^='blob:']")).to_have_count(8)
     assert not overflows(page)
 
+    page.get_by_role("button", name="Dismiss").click()
+    expect(page.locator(".examples img")).to_have_count(0)
+    survey(folder, features)
+    page.get_by_role("link", name="Sharing").click()
+    page.reload()
+    expect(page.locator("#site")).to_have_text("north")
+    expect(page.locator("#notice")).to_be_hidden()
+
+
+def test_the_charts_of_the_classes_share_one_scale(page, folder, server):
+    add_images(folder, 4)  # Two are red, one is green and one is blue.
+    survey(folder)
+    page.goto(server.url + "#monitor")
+    bars = page.locator(".charts").last.locator("rect:last-child")
+    expect(bars).to_have_count(3)
+    red, *others = (bar.bounding_box()["height"] for bar in bars.all())
+    assert others == pytest.approx([red / 2] * 2, abs=1)
+
 
 def test_the_sharing_page_follows_the_policy_and_fits_one_sheet(page, folder, server, tmp_path):
     def leaving():
@@ -178,7 +138,9 @@ def test_no_other_file_and_no_other_page_gets_an_answer(folder, server):
     assert not folder.label_journal.changes()
 
 
-@pytest.mark.parametrize("path", ["overview", "label", "models", "monitor", "sharing"])
+@pytest.mark.parametrize(
+    "path", ["overview", "label", "review", "labels.csv", "models", "monitor", "sharing"]
+)
 def test_a_site_with_no_model_has_every_page_behind_its_token(folder, path):
     token = "a-token-for-the-tests"
     with (

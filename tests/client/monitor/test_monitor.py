@@ -4,8 +4,10 @@ import time
 import numpy as np
 import pytest
 
+from locum.client.data.identity import file_digest
 from locum.client.monitor import change
-from tests.client.conftest import add_images, survey
+from locum.client.monitor.survey import dismiss_notices, open_notice
+from tests.client.conftest import CLASSES, add_images, survey
 
 DAY = 86400
 
@@ -60,6 +62,48 @@ def test_a_stable_site_raises_no_notice_and_a_new_camera_raises_one(folder):
     add_images(folder, 40)
     watch = survey(folder, features).watch
     assert (watch.comparisons, watch.notices) == (8, (notice,))
+
+
+def test_a_new_camera_is_noticed_after_a_flagged_batch_has_been_deleted(folder):
+    features = np.random.default_rng(0).normal(size=(120, 8))
+    arrive(folder, 80, days_ago=3)
+    arrive(folder, 40, days_ago=2)
+    shift = 3 * (np.arange(120)[:, None] >= 80)
+    [first] = (noticed := survey(folder, features + shift)).watch.notices
+    dismiss_notices(folder, first.first)
+    assert open_notice(folder, noticed) is None
+    for path in sorted(folder.config.images.iterdir())[80:]:
+        path.unlink()
+    survey(folder, features)
+
+    for path in add_images(folder, 40):
+        path.write_bytes(path.read_bytes() + b"another camera")
+    noticed = survey(folder, features - shift)
+    assert noticed.watch.notices == (first, open_notice(folder, noticed))
+
+
+def test_a_second_look_hides_the_disputed_labels_among_as_many_others(folder):
+    paths, journal = add_images(folder, 200), folder.label_journal
+    held_out = survey(folder).to_check
+    guesses = {path.name: list(CLASSES)[number % 3] for number, path in enumerate(paths)}
+
+    def give(name, label, kind="first"):
+        journal.label("A", name, file_digest(folder.config.images / name), label, kind)
+
+    disputed = set(held_out[3::4])
+    with folder.store.transaction():
+        for name in guesses.keys() - disputed:
+            give(name, guesses[name] if name in held_out else "another")
+    assert not survey(folder).to_recheck
+    for name in disputed:
+        give(name, "another")
+    queue = survey(folder).to_recheck
+    assert disputed < set(queue) <= set(held_out)
+    assert len(queue) == 2 * len(disputed)
+    assert 0 < len(disputed.intersection(queue[: len(disputed)])) < len(disputed)
+    for name in queue[:5]:
+        give(name, guesses[name], "second look")
+    assert survey(folder).to_recheck == queue[5:]
 
 
 def test_a_folder_that_was_copied_class_by_class_raises_no_notice(folder):

@@ -5,8 +5,10 @@ import sqlite3
 
 import pytest
 
-from locum.client.console.label_page import Answer, LabelPage
+from locum.client.console.assignments import Assignments
+from locum.client.console.label_page import Answer, Asking, LabelPage
 from locum.client.console.pictures import Pictures
+from locum.client.console.review_page import Change, ReviewPage
 from locum.client.federation.policy import Policy
 from locum.client.folder import SiteFolder
 from locum.client.store.ledger import Ledger, read_ledger
@@ -47,7 +49,9 @@ def test_a_transaction_that_fails_writes_nothing(folder):
 def test_saving_a_label_is_the_same_work_at_50000_labels_as_at_50(folder, monkeypatch):
     add_images(folder, 10)
     survey(folder)
-    page, steps, connect = LabelPage(folder, Pictures()), [], sqlite3.connect
+    page, steps, connect = LabelPage(folder, Pictures(folder), Assignments()), [], sqlite3.connect
+
+    review = ReviewPage(folder, Pictures(folder))
 
     def counting(*arguments, **options):
         database = connect(*arguments, **options)
@@ -58,12 +62,13 @@ def test_saving_a_label_is_the_same_work_at_50000_labels_as_at_50(folder, monkey
         with folder.store.transaction():
             for number in range(first, last):
                 folder.label_journal.label("AB"[number % 2], f"old/{number}.png", "", "red")
-        picture = page.desk("A").to_teach[0].picture
+        picture = page.desk(Asking(who="A")).to_teach[0].picture
         steps.clear()
         with monkeypatch.context() as patch:
             patch.setattr(sqlite3, "connect", counting)
             desk = page.take(Answer(who="A", action="label", picture=picture, label="red"))
             page.take(Answer(who="A", action="undo"))
+            review.change(Change(who="C", picture=picture, label="green", seen=0))
         assert desk.given == last // 2 + 1
         return len(steps)
 

@@ -1,0 +1,187 @@
+// One picture, with zoom and pan, and with window and level where it has the values for them.
+//
+// It shows a source: `picture(query)` gives a Blob, and `window()`, if there is one, gives
+// { low, high, level, width } or null. The server draws every view. The query is empty at first,
+// and then holds `full` once the picture is enlarged, and `level` and `width` once they are moved.
+
+import { element, say } from "./locum.js";
+
+const MOST_ZOOM = 16;
+const ZOOM_STEP = 1.5;
+const PAN_PIXELS = 40;
+const HINT = "Scroll, pinch or press + and − to zoom, and drag or use the arrow keys to move.";
+
+const clamp = (value, limit) => Math.max(-limit, Math.min(limit, value));
+
+export class Viewer {
+  #image = element("img", { alt: "The image", hidden: true, draggable: false });
+  #problem = element("p", { className: "note bad", hidden: true });
+  #frame = element("div", { className: "viewer", tabIndex: 0, role: "group", ariaLabel: HINT }, this.#image, this.#problem);
+  #windowing = element("div", { className: "windowing", hidden: true, title: "Or drag on the picture with the right button." });
+  #sliders = {};
+  #pointers = new Map();
+  #source = null;
+  #window = null;
+  #query = {};
+  #isLoading = false;
+  #zoom = 1;
+  #x = 0;
+  #y = 0;
+
+  /** It fills `parent`, and puts `caption` beside its buttons. */
+  constructor(parent, caption = "") {
+    const button = (text, ariaLabel, onclick) => element("button", { type: "button", ariaLabel, title: HINT, onclick }, text);
+    const buttons = [
+      button("−", "Zoom out", () => this.#zoomBy(1 / ZOOM_STEP)),
+      button("+", "Zoom in", () => this.#zoomBy(ZOOM_STEP)),
+      button("Reset", "Reset the view", () => this.#reset()),
+    ];
+    for (const [name, title] of [["level", "Level"], ["width", "Window"]]) {
+      this.#sliders[name] = element("input", { type: "range", step: "any", oninput: () => this.#rewindow() });
+      this.#windowing.append(element("label", {}, title, this.#sliders[name], element("output")));
+    }
+    parent.append(this.#frame, element("div", { className: "viewer-tools" }, caption, ...buttons), this.#windowing);
+    this.#listen();
+  }
+
+  focus() {
+    this.#frame.focus({ preventScroll: true });
+  }
+
+  /** Show a source, or nothing. It resolves to whether the picture is now on the screen. */
+  async show(source) {
+    [this.#source, this.#window, this.#query] = [source, null, {}];
+    this.#image.hidden = this.#problem.hidden = true;
+    this.#windowing.inert = true; // It keeps its place, so that the page does not jump.
+    this.#place(1, 0, 0);
+    if (!source || !(await this.#draw(source))) return false;
+    this.#image.hidden = false;
+    Promise.resolve(source.window?.()).catch(() => null).then((found) => {
+      if (source !== this.#source) return;
+      this.#window = found;
+      Object.assign(this.#windowing, { hidden: !found, inert: false });
+      this.#resetSliders();
+    });
+    return true;
+  }
+
+  async #draw(source, query) {
+    try {
+      const address = URL.createObjectURL(await source.picture(query));
+      await element("img", { src: address }).decode();
+      if (source !== this.#source) return URL.revokeObjectURL(address);
+      URL.revokeObjectURL(this.#image.src);
+      this.#image.src = address;
+      this.#problem.hidden = true;
+      return true;
+    } catch (problem) {
+      if (source === this.#source) say(this.#problem, problem.message);
+    }
+  }
+
+  /** One request at a time. The views that were asked for meanwhile are passed over for the last. */
+  async #ask(query) {
+    this.#query = query;
+    if (this.#isLoading) return;
+    this.#isLoading = true;
+    for (let drawn; drawn !== this.#query && !this.#image.hidden; ) await this.#draw(this.#source, (drawn = this.#query));
+    this.#isLoading = false;
+  }
+
+  #reset() {
+    this.#place(1, 0, 0);
+    this.#resetSliders();
+    if (this.#query.width) this.#ask({});
+  }
+
+  /** About a point of the screen, or else the middle. */
+  #zoomBy(factor, point) {
+    const zoom = Math.max(1, Math.min(MOST_ZOOM, this.#zoom * factor));
+    const box = this.#frame.getBoundingClientRect();
+    const [x, y] = point ? [point.clientX - box.x - box.width / 2, point.clientY - box.y - box.height / 2] : [0, 0];
+    this.#place(zoom, x - ((x - this.#x) * zoom) / this.#zoom, y - ((y - this.#y) * zoom) / this.#zoom);
+    if (zoom > 1 && !("full" in this.#query)) this.#ask({ ...this.#query, full: "" });
+  }
+
+  #panBy(x, y) {
+    this.#place(this.#zoom, this.#x + x, this.#y + y);
+  }
+
+  /** The picture's edge never comes further in than the frame's. */
+  #place(zoom, x, y) {
+    const [{ clientWidth, clientHeight }, { naturalWidth, naturalHeight }] = [this.#frame, this.#image];
+    const scale = zoom * Math.min(clientWidth / (naturalWidth || 1), clientHeight / (naturalHeight || 1));
+    this.#zoom = zoom;
+    this.#x = clamp(x, Math.max(0, scale * naturalWidth - clientWidth) / 2);
+    this.#y = clamp(y, Math.max(0, scale * naturalHeight - clientHeight) / 2);
+    this.#image.style.transform = `translate(${this.#x}px, ${this.#y}px) scale(${zoom})`;
+    this.#frame.classList.toggle("zoomed", zoom > 1);
+  }
+
+  #resetSliders() {
+    if (!this.#window) return;
+    const { low, high, level, width } = this.#window;
+    const widest = Math.max(2 * (high - low), width);
+    Object.assign(this.#sliders.level, { min: Math.min(low, level), max: Math.max(high, level), value: level });
+    Object.assign(this.#sliders.width, { min: Math.min(widest / 1000, width), max: widest, value: width });
+    this.#showNumbers();
+  }
+
+  #showNumbers() {
+    const digits = this.#sliders.width.max < 100 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 0 };
+    for (const slider of Object.values(this.#sliders)) slider.nextSibling.value = slider.valueAsNumber.toLocaleString("en", digits);
+  }
+
+  #rewindow() {
+    this.#showNumbers();
+    this.#ask({ ...this.#query, level: this.#sliders.level.value, width: this.#sliders.width.value });
+  }
+
+  #drag(event) {
+    const last = this.#pointers.get(event.pointerId);
+    if (!last) return;
+    this.#pointers.set(event.pointerId, event);
+    const [x, y] = [event.clientX - last.clientX, event.clientY - last.clientY];
+    const other = [...this.#pointers.values()].find((each) => each !== event);
+    if (other) {
+      const apart = (point) => Math.hypot(point.clientX - other.clientX, point.clientY - other.clientY) || 1;
+      this.#zoomBy(apart(event) / apart(last), other);
+    } else if (this.#window && (event.buttons === 2 || event.shiftKey)) {
+      // As on a radiologist's screen: across for the width, and down for the level.
+      const perPixel = this.#sliders.width.valueAsNumber / 300;
+      this.#sliders.width.valueAsNumber += x * perPixel;
+      this.#sliders.level.valueAsNumber += y * perPixel;
+      this.#rewindow();
+    } else this.#panBy(x, y);
+  }
+
+  #listen() {
+    const frame = this.#frame;
+    const keys = {
+      "+": () => this.#zoomBy(ZOOM_STEP),
+      "=": () => this.#zoomBy(ZOOM_STEP),
+      "-": () => this.#zoomBy(1 / ZOOM_STEP),
+      ArrowLeft: () => this.#panBy(PAN_PIXELS, 0),
+      ArrowRight: () => this.#panBy(-PAN_PIXELS, 0),
+      ArrowUp: () => this.#panBy(0, PAN_PIXELS),
+      ArrowDown: () => this.#panBy(0, -PAN_PIXELS),
+    };
+    frame.onkeydown = (event) => {
+      if (!keys[event.key] || event.ctrlKey || event.metaKey || event.altKey) return;
+      event.preventDefault();
+      keys[event.key]();
+    };
+    frame.onwheel = (event) => {
+      event.preventDefault();
+      this.#zoomBy(ZOOM_STEP ** -clamp(event.deltaY / 200, 1), event);
+    };
+    frame.onpointerdown = (event) => {
+      frame.setPointerCapture(event.pointerId);
+      this.#pointers.set(event.pointerId, event);
+    };
+    frame.onpointermove = (event) => this.#drag(event);
+    frame.onpointerup = frame.onpointercancel = (event) => this.#pointers.delete(event.pointerId);
+    frame.ondblclick = () => this.#reset();
+    frame.oncontextmenu = (event) => void (this.#window && event.preventDefault());
+  }
+}
