@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from locum.client.data.image_names import stored_name
+from locum.client.data.image_names import image_at, stored_name
 from locum.client.data.labels import SiteLabels
 from locum.client.folder import SiteFolder
 from locum.client.monitor import change, queues
@@ -53,6 +53,11 @@ def take_survey(
     rechecks = queues.rechecks(images.table, [images.predicted, images.newest], labels)
     if labels.table:  # It is empty while a table has a fault.
         folder.label_journal.relist(queues.listed(labels, checks, root))
+    to_teach = [stored_name(path, root) for path in islice(suggested, QUEUE)]
+    # Labels that came while the model was made stay in the queue, where the console counts them.
+    for entry in folder.label_journal.standing(list(last.to_teach) if last else []):
+        if entry.image not in to_teach and image_at(entry.image, root) not in labels.answered:
+            to_teach.append(entry.image)
     survey = Survey(
         taken=now,
         classes=dict(images.classes),
@@ -60,7 +65,7 @@ def take_survey(
         watch=watch,
         teaching=Counter(labels.teaching.labels),
         held_out=Counter(labels.held_out.labels),
-        to_teach=tuple(stored_name(path, root) for path in islice(suggested, QUEUE)),
+        to_teach=tuple(to_teach),
         to_check=tuple(stored_name(path, root) for path in checks),
         to_recheck=tuple(stored_name(path, root) for path in rechecks[:QUEUE]),
         disputed=sum(settled.is_disputed for settled in labels.answered.values()),

@@ -1,5 +1,6 @@
 // The files that were added, and their way through the service, one at a time.
 // An entry has a `name` and a `file`. It waits until it has a `result`, or an `error`.
+// One that is run again keeps what it had under `earlier`, and gets that back if the run fails.
 
 import { UNREADABLE } from "./files.js";
 import { Problem, ask } from "./locum.js";
@@ -29,6 +30,20 @@ export class Batch {
     this.#enqueue(failed);
   }
 
+  /** Those of these entries that an earlier model answered. */
+  outdated(entries = this.entries) {
+    return entries.filter(({ result, model }) => result && model !== this.service.model);
+  }
+
+  rerun(entries) {
+    const outdated = this.outdated(entries);
+    for (const entry of outdated) {
+      const { result, model } = entry;
+      this.#change(entry, { earlier: { result, model }, result: null, remark: null });
+    }
+    this.#enqueue(outdated);
+  }
+
   clear() {
     this.entries = [];
     this.#queue = [];
@@ -50,16 +65,22 @@ export class Batch {
         cells: csv.cells,
         result: result.error ? null : result,
         error: result.error,
+        heatMaps: new Map(),
+        mapped: null,
         preview: this.entries.length - this.#queue.length <= KEPT_PREVIEWS ? preview : null,
       });
     } catch (problem) {
-      const canRetry = Boolean(problem.isOutage) || problem.status === 408 || problem.status >= 500;
-      this.#change(entry, { error: problem.message, canRetry });
+      this.#fail(entry, problem);
       // If the service is really away, the others need not each find that out.
       if (problem.isOutage && !(await this.service.check(problem))) {
-        for (const other of this.#queue.splice(0)) this.#change(other, { error: problem.message, canRetry });
+        for (const other of this.#queue.splice(0)) this.#fail(other, problem);
       }
     }
+  }
+
+  #fail(entry, { message, isOutage, status }) {
+    if (entry.earlier) this.#change(entry, { result: entry.earlier.result, earlier: null, remark: `It could not be run again. ${message}` });
+    else this.#change(entry, { error: message, canRetry: Boolean(isOutage) || status === 408 || status >= 500 });
   }
 
   #change(entry, fields) {

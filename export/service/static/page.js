@@ -3,8 +3,8 @@
 import { Batch, isWaiting } from "./batch.js";
 import { alertsOf, card } from "./card.js";
 import { chosen, dropped, imagesAmong } from "./files.js";
-import { $, element } from "./locum.js";
-import { Service, setText } from "./service.js";
+import { $, download, element, say } from "./locum.js";
+import { Service } from "./service.js";
 import { table } from "./table.js";
 
 const PAGE = 50; // results shown at first, and after each "Show more"
@@ -20,6 +20,7 @@ const FILTERS = {
 
 let listed = []; // the entries as they are shown: the latest addition first
 let cards = new Map(); // of the entries that are on the page
+let awaited = null; // the first entry of the latest addition, until it has been brought into view
 let [filter, shown, isSaved, drawing] = ["All", PAGE, true, null];
 
 const files = (count) => `${count.toLocaleString("en")} ${count === 1 ? "file" : "files"}`;
@@ -56,7 +57,10 @@ function draw() {
   $("#count").textContent = waiting ? `${progress}, ${waiting.toLocaleString("en")} waiting` : progress;
   Object.assign($("#progress"), { max: listed.length || 1, value: listed.length - waiting - retries });
   Object.assign($("#retry"), { hidden: !retries, textContent: `Retry ${files(retries)}` });
-  setText($("#finished"), waiting ? "" : progress);
+  say($("#finished"), waiting ? " " : progress); // A hidden status is not read aloud.
+  const outdated = batch.outdated().length;
+  say($("#rerun"), outdated && `Run ${files(outdated)} again with the new model`);
+  $("#filters").hidden = listed.length <= FEW && filter === "All";
   for (const button of buttons) {
     const found = count(FILTERS[button.name]);
     button.textContent = `${button.name} ${found.toLocaleString("en")}`;
@@ -65,13 +69,18 @@ function draw() {
   }
   const matches = listed.filter(FILTERS[filter]);
   drawCards(matches.slice(0, shown));
+  // On a small screen, the result of what was just added lies below the controls.
+  if (awaited && !isWaiting(awaited)) {
+    cards.get(awaited)?.querySelector("summary").scrollIntoView({ block: "nearest" });
+    awaited = null;
+  }
   const left = matches.length - shown;
   Object.assign($("#more"), { hidden: left <= 0, textContent: `Show more (${left.toLocaleString("en")} left)` });
 }
 
 /** A card that has not changed stays in place, and so keeps the keyboard's focus. */
 function drawCards(entries) {
-  cards = new Map(entries.map((entry) => [entry, cards.get(entry) ?? card(entry, service.model)]));
+  cards = new Map(entries.map((entry) => [entry, cards.get(entry) ?? card(entry, service.model, () => batch.rerun([entry]))]));
   const [list, wanted] = [$("#results"), new Set(cards.values())];
   for (const child of [...list.children]) if (!wanted.has(child)) child.remove();
   let next = list.firstElementChild;
@@ -91,17 +100,16 @@ async function add(finding) {
     ? `${files(others)} in the folder ${others === 1 ? "is not an image, and was" : "are not images, and were"} left out.`
     : "There is no image in that.";
   if (!entries.length) return;
-  for (const entry of entries) entry.isOpen = entries.length <= FEW;
+  for (const entry of entries) entry.isAmongFew = entries.length <= FEW;
+  [awaited] = entries;
   listed = entries.concat(listed);
   isSaved = false;
   batch.add(entries);
   show("All");
 }
 
-function download() {
-  const href = URL.createObjectURL(table(batch.entries, service.model));
-  element("a", { href, download: "predictions.csv" }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+function save() {
+  download(table(batch.entries, service.model), "predictions.csv");
   isSaved = true;
 }
 
@@ -120,7 +128,8 @@ async function retry() {
 }
 
 $("#filters").append(...buttons);
-$("#download").onclick = download;
+$("#download").onclick = save;
+$("#rerun").onclick = () => batch.rerun();
 $("#clear").onclick = clear;
 $("#retry").onclick = $("#reconnect").onclick = retry;
 $("#more").onclick = () => {

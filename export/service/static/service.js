@@ -1,13 +1,8 @@
 // The service's model and its health, at the top of the page.
 
-import { $, ask, element } from "./locum.js";
+import { $, ask, element, say } from "./locum.js";
 
 const LOOK_SECONDS = 3;
-
-/** A screen reader repeats a status whenever it is written. */
-export function setText(node, text) {
-  if (node.textContent !== text) node.textContent = text;
-}
 
 export class Service {
   model = null;
@@ -30,15 +25,14 @@ export class Service {
       if (lastProblem?.status === 401) throw lastProblem;
       const model = await ask("api/model", { seconds: 20 });
       this.#show(this.learn(model));
-      setText($("#problem"), model.problem && `This model may be out of date. ${model.problem}`);
-      $("#problem").hidden = !model.problem;
+      say($("#problem"), model.problem && `This model may be out of date. ${model.problem}`);
       $("#outage").hidden = true;
       this.#isSignedOut = false;
       return true;
     } catch (problem) {
       this.#isSignedOut = problem.status === 401;
-      setText($("#outage p"), problem.message);
-      setText($("#reconnect"), this.#isSignedOut ? "Sign in" : "Try again");
+      say($("#outage p"), problem.message);
+      say($("#reconnect"), this.#isSignedOut ? "Sign in" : "Try again");
       $("#outage").hidden = false;
       return false;
     }

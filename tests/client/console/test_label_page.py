@@ -187,10 +187,9 @@ def test_the_viewer_zooms_pans_and_windows(page, folder, server):
         action()
         expect(picture).not_to_have_attribute("src", before)
 
-    box = frame.bounding_box()
+    box = picture.bounding_box()
     x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
-    for _ in range(5):
-        page.keyboard.press("+")
+    after(lambda: [page.keyboard.press("+") for _ in range(5)])
     assert picture.bounding_box()["width"] > 7 * box["width"]
     page.mouse.move(x, y)
     page.mouse.down()

@@ -154,6 +154,50 @@ def test_a_changed_token_is_asked_for_and_the_results_stay(page, model_file):
         expect(page.locator("#count")).to_have_text("2 of 2 files classified")
 
 
+def test_a_mistyped_token_is_never_called_changed(page, model_file):
+    with serving(model_file, token=TOKEN) as service:
+        page.goto(service.url)
+        sign_in(page, TOKEN + "x")
+        expect(page.locator("#sign-in")).to_contain_text("wrong")
+        page.keyboard.press("Escape")
+        page.click("#reconnect")
+        expect(page.locator("#sign-in")).to_contain_text("wrong")
+        page.reload()
+        expect(page.locator("#sign-in")).to_contain_text("wrong")
+
+
+def test_results_outlast_their_model_and_can_be_run_again(page, service, model_file):
+    add(page, {"a.png": colours.GREEN, "b.png": colours.FOREIGN})
+    first, foreign = page.locator("article").first, page.locator("article").last
+    first.get_by_label("Heat map for green").click()
+    expect(first.locator("figcaption")).to_contain_text("Cyan")
+    heat_map, old = first.locator("figure img").get_attribute("src"), service.live.predictor.version
+    model_file.write_bytes(colours.model(("red", "lime", "blue")))
+    eventually(lambda: service.live.predictor.version != old)
+    page.clock.fast_forward(3000)
+    expect(page.locator(".outdated")).to_contain_text([old, old])
+    expect(first.locator("figure img")).to_have_attribute("src", heat_map)
+
+    page.route("**/api/predict?*", lambda route: route.fulfill(status=500))
+    first.get_by_role("button", name="Run again").click()
+    expect(first.locator(".error")).to_be_visible()
+    expect(first.locator("h2")).to_contain_text("green")
+    page.unroute_all()
+    page.click("#rerun")
+    expect(foreign.locator(".flag")).to_contain_text(service.live.predictor.version)
+    expect(first.locator("h2")).to_contain_text("lime")
+    expect(first.locator(".earlier")).to_contain_text(f"{old} said: green")
+    expect(page.locator("#rerun, .outdated, .error").filter(visible=True)).to_have_count(0)
+    assert {row["model"] for row in table(page)} == {f"sha256:{service.live.predictor.version}"}
+
+
+def test_a_result_is_in_view_on_a_phone(page, service):
+    page.set_viewport_size(PHONE | {"height": 420})
+    add(page, {"a.png": colours.RED})
+    expect(page.locator("article .alert")).to_be_in_viewport(ratio=1)
+    expect(page.locator("article h2")).to_be_in_viewport(ratio=1)
+
+
 def test_a_batch_is_counted_and_filtered_and_a_strange_picture_gets_no_figure(page, service):
     names = ("RED", "GREEN", "UNCERTAIN", "UNFAMILIAR", "FOREIGN")
     add(page, {**{name: getattr(colours, name) for name in names}, "broken": b"text"})
