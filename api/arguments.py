@@ -4,12 +4,15 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, TypeGuard
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
-from locum.common.data.images import Images
+from locum.common.data.attributes import read_attributes
+from locum.common.data.images import Images, image_name
 from locum.common.data.layout import Layout
 from locum.common.data.opening import from_lists, open_table
+from locum.common.data.pairing import listed, texts
 from locum.common.data.splits import SplitRule
+from locum.common.data.subgroups import Attributes
 from locum.common.data.table import ImageTable
 from locum.common.errors import InputError
 from locum.common.system.extras import require
@@ -19,6 +22,8 @@ if TYPE_CHECKING:
 
 FilePath: TypeAlias = str | os.PathLike[str]
 Labels: TypeAlias = FilePath | Iterable[object]  # a label table, or one label for each image
+# Columns or DICOM tags by name, or else a value for each image under each name.
+By: TypeAlias = str | Iterable[str] | Mapping[str, Iterable[object]]
 
 
 def is_path(given: object) -> TypeGuard[FilePath]:
@@ -62,6 +67,28 @@ def check_pairing(labels: Labels | None, patients: object, layout: Layout | None
         raise InputError("`patients` goes with a list of `labels`. A table names its own.")
     if is_listed and layout not in (None, Layout()):
         raise InputError("`layout` says how to read a label table, and `labels` is a list.")
+
+
+def attributes_given(by: Any, data: Images) -> tuple[Images, Attributes]:
+    """The values that `by` itself holds, as a dict, a DataFrame or one column. They go by place.
+
+    The images are given back, since a generator can be read only once.
+    """
+    if not hasattr(by, "items"):
+        return data, {}
+    images = list(listed(data))
+    names, found = [image_name(image, place) for place, image in enumerate(images)], {}
+    for column, given in [(by.name or "group", by)] if hasattr(by, "dtype") else by.items():
+        if len(values := texts(given, f"values of {column}")) != len(names):
+            raise InputError(f"There are {len(names)} images and {len(values)} values of {column}.")
+        found[str(column)] = dict(zip(names, values, strict=True))
+    return images, found
+
+
+def attributes_named(by: By, table: ImageTable, layout: Layout | None) -> Attributes:
+    """The values of the columns or DICOM tags that `by` names."""
+    names = [] if hasattr(by, "items") else [by] if isinstance(by, str) else list(map(str, by))
+    return read_attributes(table, names, layout)
 
 
 def table_of(

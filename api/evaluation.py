@@ -1,16 +1,29 @@
 """Scoring a model on labelled images."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from locum.arguments import FilePath, Labels, is_path, open_bundle, table_of
+from pydantic import JsonValue
+
+from locum.arguments import (
+    By,
+    FilePath,
+    Labels,
+    attributes_given,
+    attributes_named,
+    is_path,
+    open_bundle,
+    table_of,
+)
 from locum.common.data.images import Images
 from locum.common.data.layout import Layout
 from locum.common.data.table import ImageTable
 from locum.common.errors import InputError
 from locum.common.model.manifest import Manifest
 from locum.common.scoring.comparison import TITLES, Comparison, Role
+from locum.common.system.digests import sha256_of
 from locum.export import Predictor
 from locum.export.evaluation import Model, is_bundle, run_models, to_score
 
@@ -30,6 +43,7 @@ def evaluate(
     layout: Layout | None = None,
     source: "AnyModel | None" = None,
     in_use: "AnyModel | None" = None,
+    by: By = (),
 ) -> Comparison:
     """Score a model, and say whether it is better or worse than `source` and `in_use`.
 
@@ -40,11 +54,34 @@ def evaluate(
     `labels`, it is instead the images themselves: paths, arrays or PIL images. Give `patients`
     too if one can have several images. Images that a model learned from are left out, with their
     patients. Those that only calibrated the source model are scored if `split` is "val".
+
+    `by` gives subgroups. It names columns of the table or DICOM tags, such as "sex" or "age:40,65".
+    With `labels` it may also be a column, a dict of columns or a DataFrame, in the images' order.
+
+    The result draws itself in a notebook, and has `save_report`, `save_scores` and `curves`.
     """
-    candidate = open_model(model)
+    candidate, (data, attributes) = open_model(model), attributes_given(by, data)
     labelled = open_labelled(data, labels, patients, split, layout, candidate.manifest)
+    attributes = attributes or attributes_named(by, labelled, layout)
     models = {"candidate": runner(candidate), **rivals(candidate, source, in_use)}
-    return titled(run_models(models, labelled, scores_val=split == "val").comparison(), source)
+    found = titled(run_models(models, labelled, scores_val=split == "val").comparison(), source)
+    files = hashes({"candidate": model, "source": source, "in_use": in_use})
+    found = found.by(attributes).recorded("evaluate", files, **reading(split, layout))
+    return found.model_copy(update={"name": Path(model).name if is_path(model) else None})
+
+
+def hashes(models: "Mapping[Role, AnyModel | None]") -> dict[Role, str | None]:
+    """Of their files. A bundle in memory has none."""
+    return {
+        role: sha256_of(Path(model)) if is_path(model) else getattr(model, "digest", None)
+        for role, model in models.items()
+    }
+
+
+def reading(split: str | None, layout: Layout | None) -> dict[str, JsonValue]:
+    """The settings that chose and labelled the images, without their folder."""
+    given = {"split": split, **asdict(layout or Layout()), "images": None}
+    return {k: list(v) if isinstance(v, tuple) else v for k, v in given.items() if v}
 
 
 def titled(comparison: Comparison, source: "AnyModel | None") -> Comparison:

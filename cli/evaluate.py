@@ -4,10 +4,11 @@ from json import dumps
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from locum.cli.flags import Data, InUse, Source, Split, TableFlags
+from locum.cli.flags import Data, InUse, ReportFlags, Source, Split, TableFlags
 from locum.cli.printing import print_lines, print_table
 
 if TYPE_CHECKING:
+    from locum.common.model.manifest import Manifest
     from locum.common.scoring.comparison import Comparison
 
 
@@ -20,6 +21,7 @@ def evaluate(
     in_use: InUse = None,
     split: Split = "all",
     json: bool = False,
+    written: ReportFlags = ReportFlags(),
     table: TableFlags = TableFlags(),
 ) -> int:
     """Score a model on labelled images, and say whether it is better or worse than others.
@@ -32,8 +34,10 @@ def evaluate(
         json: Print JSON, with the mistakes.
     """
     from locum import evaluation
+    from locum.common.data.outputs import check_outputs
     from locum.common.model.manifest import NOTICE
 
+    check_outputs(written.outputs(), [model, data, source, in_use])
     found = evaluation.evaluate(
         model,
         data,
@@ -41,18 +45,20 @@ def evaluate(
         layout=table.layout(),
         source=source,
         in_use=in_use,
+        by=written.by,
     )
     if json:
         entries = {
             "split": split,
             "unreadable": found.left_out.unreadable,
             "verdict": found.verdict,
-            "comparison": found.model_dump(mode="json"),
+            "comparison": found.model_dump(mode="json", exclude={"cases"}),
         }
         print(dumps(found.candidate.metrics.summary() | entries))
     else:
         print_comparison(found)
         print(f"\n{NOTICE}")
+    written.write(found)
     return 1 if found.left_out.unreadable else 0
 
 
@@ -66,3 +72,11 @@ def print_comparison(comparison: "Comparison") -> None:
     print(footnote(comparison))
     alone = [] if comparison.gains else ["None. Name a model to compare with: --source, --in-use."]
     print_lines("Verdict", [*alone, *comparison.sentences()])
+
+
+def print_fitted(manifest: "Manifest") -> None:
+    """What labelled patients have set in a model."""
+    from locum.common.scoring.origins import recalibrated
+
+    print_lines("Alerts", [f"{manifest.title(c)}: {alert}" for c, alert in manifest.alerts.items()])
+    print_lines("Its probabilities", [recalibrated(manifest)] if manifest.recalibration else [])

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from locum.cli.evaluate import print_comparison
-from locum.cli.flags import InUse, Source, Split, TableFlags
+from locum.cli.evaluate import print_comparison, print_fitted
+from locum.cli.flags import Alerts, InUse, ReportFlags, Source, Split, TableFlags, chosen_alerts
 from locum.cli.printing import print_lines
+from locum.common.errors import InputError
 
 
 def export(
@@ -16,9 +17,12 @@ def export(
     validate: Path | None = None,
     split: Split | None = None,
     site: str | None = None,
+    alert: Alerts = (),
+    no_recalibration: bool = False,
     source: Source = None,
     in_use: InUse = None,
     intended_use: str | None = None,
+    report: ReportFlags = ReportFlags(),
     table: TableFlags = TableFlags(),
 ) -> int:
     """Write a bundle as one ONNX file, checked against PyTorch, with a model card beside it.
@@ -27,11 +31,22 @@ def export(
         bundle: The model to export.
         out: The .onnx file to write.
         int8: Quantise the model, with these images of the site's own.
-        validate: Score it on a site's labelled images, and set its alerts on them.
+        validate: Score it on a site's labelled images, which also set its alerts and
+            recalibrate its probabilities.
         split: The part of those to score (default: test where they have splits, and else all).
         site: Whose images those are (default: the site that it was adapted to, or their folder).
+        no_recalibration: Leave the probabilities alone, as where the labelled images hold more of
+            a class than the site sees.
         intended_use: A text for the model card.
     """
+    from locum.common.data.outputs import check_outputs
+
+    choices = chosen_alerts(alert)
+    if outputs := report.outputs():
+        if not validate:
+            raise InputError("--report and --scores need labelled images. Give --validate.")
+        check_outputs([out, *outputs], [bundle, validate, source, in_use])
+
     from locum.exporting import export_onnx
 
     written = export_onnx(
@@ -43,13 +58,17 @@ def export(
         layout=table.layout(),
         source=source,
         in_use=in_use,
+        by=report.by,
         site=site,
+        alerts=choices,
+        recalibrate=not no_recalibration,
         intended_use=intended_use,
     )
     manifest = written.predictor.manifest
     if written.comparison:
         print_comparison(written.comparison)
-    print_lines("Alerts", [f"{manifest.title(c)}: {alert}" for c, alert in manifest.alerts.items()])
+        report.write(written.comparison)
+    print_fitted(manifest)
     print_lines("Its figure", [manifest.standing])
     print(f"\nIn fp32, its probabilities are within {written.difference:.1e} of PyTorch's.")
     if agreement := manifest.agreement:

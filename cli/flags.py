@@ -1,6 +1,7 @@
 """The flags that several commands share."""
 
 import os
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from locum.common.errors import InputError
 if TYPE_CHECKING:
     from locum.client.folder import SiteFolder
     from locum.common.data.layout import Layout
+    from locum.common.scoring.comparison import Comparison
     from locum.common.web.certificates import Certificate
     from locum.server.folder import ServerFolder
 
@@ -54,6 +56,25 @@ NewClasses = Annotated[
         metavar="NAME=DIR", help="Add a class from a folder of examples. It can be repeated."
     ),
 ]
+Alerts = Annotated[
+    tuple[str, ...],
+    Parameter(
+        metavar="CLASS=SENSITIVITY",
+        help="Choose the share of a class's cases that its alert must catch, as in mel=0.9, or "
+        "mel=off. It can be repeated.",
+    ),
+]
+
+
+def chosen_alerts(alerts: Sequence[str]) -> dict[str, float]:
+    found = {}
+    for name, text in _mapping("an alert", alerts).items():
+        number = text.strip().lower().replace("off", "0").replace(",", ".")
+        try:
+            found[name] = float(number[:-1]) / 100 if number.endswith("%") else float(number)
+        except ValueError as error:
+            raise InputError(f"Write an alert as {name}=0.9, not '{name}={text}'.") from error
+    return found
 
 
 def named_folders(new_classes: Sequence[str]) -> list[tuple[str, Path]]:
@@ -108,6 +129,44 @@ class TableFlags:
             classes=_mapping("--map", self.map),
             images=self.image_folder,
         )
+
+
+@Parameter(name="*", group="The report")
+@dataclass(frozen=True)
+class ReportFlags:
+    """What to write about a model that was scored.
+
+    Args:
+        report: Write a report with curves, calibration and the mistakes, as one .html file.
+        no_pictures: Leave the patients' pictures and file names out of it.
+        scores: Write each image's label and probabilities to this .csv file.
+        by: Give subgroups by a column of the table, or from DICOM by scanner, sex, age or a tag's
+            keyword. Numbers fall into bands, whose bounds may follow, as in age:40,65. It can be
+            repeated.
+    """
+
+    report: Path | None = None
+    no_pictures: bool = False
+    scores: Path | None = None
+    by: Annotated[tuple[str, ...], Parameter(metavar="COLUMN")] = ()
+
+    def outputs(self) -> list[Path]:
+        if self.no_pictures and not self.report:
+            raise InputError("--no-pictures goes with --report.")
+        kinds = {"--report": (self.report, (".html", ".htm")), "--scores": (self.scores, (".csv",))}
+        for flag, (path, suffixes) in kinds.items():
+            if path and path.suffix.lower() not in suffixes:
+                raise InputError(f"{flag} writes a {suffixes[0]} file, and {path} is none.")
+        return [path for path, _ in kinds.values() if path]
+
+    def write(self, comparison: "Comparison") -> None:
+        """It says so on standard error, since standard output may hold JSON."""
+        if self.report:
+            comparison.save_report(self.report, pictures=not self.no_pictures)
+        if self.scores:
+            comparison.save_scores(self.scores)
+        for path in self.outputs():
+            print(f"Wrote {path}", file=sys.stderr)
 
 
 def _mapping(flag: str, pairs: Sequence[str]) -> dict[str, str]:

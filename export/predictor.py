@@ -141,11 +141,12 @@ class Predictor:
         leaning = manifest.calibration.under(manifest.calibration.decision_prior, probabilities)
         runner_up, chosen = np.argsort(leaning, kind="stable")[-2:]
         is_close = leaning[chosen] - leaning[runner_up] < manifest.uncertain_margin
+        reported = manifest.reported(probabilities)
         return Prediction(
             path,
             self.classes[chosen],
-            float(probabilities[chosen]),
-            dict(zip(self.classes, probabilities.tolist(), strict=True)),
+            float(reported[chosen]),
+            dict(zip(self.classes, reported.tolist(), strict=True)),
             flag="unfamiliar" if distance > 1 else "uncertain" if is_close else None,
             alerts=manifest.alerting(probabilities),
         )

@@ -46,7 +46,10 @@ def publish(
         is_blank = [image in blanks for image in held_out.table.digests]
         answers = Answers.of(own.manifest, *outputs_of(own, [held_out.values], is_blank))
         alone = _fair(folder, inputs, {"candidate": (own.manifest, answers)}, set())
-        own, figure = own.described(alerts=alone.alerts()), alone.validation(folder.config.name)
+        own, figure = (
+            own.described(alerts=alone.with_alerts().manifest.alerts),
+            alone.validation(folder.config.name),
+        )
 
     def write(path: Path) -> None:
         release_memory()  # The export is when a site needs most.

@@ -7,15 +7,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Annotated, Any
-from urllib.parse import quote, unquote_to_bytes
-
-from pydantic import BeforeValidator, PlainSerializer
+from typing import Any
 
 from locum.client.data.identity import file_digest
 from locum.client.folder import SiteConfig, SiteFolder
 from locum.common.data.opening import read_rows
 from locum.common.data.patients import dicom_patient, with_patients
+from locum.common.data.stored_path import StoredPath
 from locum.common.data.table import Row
 from locum.common.errors import InputError
 from locum.common.record import Record
@@ -23,18 +21,11 @@ from locum.common.system.digests import files_stamp
 
 log = logging.getLogger(__name__)
 
-# It is stored as in a URL, since a file's name need not be valid text.
-_Image = Annotated[
-    Path,
-    BeforeValidator(lambda v: os.fsdecode(unquote_to_bytes(v)) if isinstance(v, str) else v),
-    PlainSerializer(lambda path: quote(os.fsencode(path))),
-]
-
 
 class Listed(Record):
     """One row of the table."""
 
-    path: _Image
+    path: StoredPath
     cell: str = ""  # the image as the table writes it
     label: str = ""  # of a row that is scored
     patient: str = ""

@@ -56,6 +56,17 @@ def read_lines(path: Path, layout: Layout | None = None) -> list[Line]:
     ]
 
 
+def read_columns(path: Path, layout: Layout | None = None) -> dict[str, dict[int, str]]:
+    """Every column's cells as they are written, by the number of their line."""
+    header, lines = _find_header(path, layout or Layout())
+    body = list(lines)
+    return {
+        name: {number: cells[column] for number, cells in body if column < len(cells)}
+        for column, name in enumerate(header.cells)
+        if name
+    }
+
+
 def _find_header(path: Path, layout: Layout) -> tuple[_Header, Lines]:
     """The first line that names an image column and a label column, or else columns of marks."""
     widest: list[str] = []

@@ -35,24 +35,29 @@ def open_table(
         raise DataError(f"{data} does not exist.")
     if data.suffix.lower() in (".safetensors", ".onnx"):
         raise DataError(f"{data} is a model. Give a label table or a folder of images here.")
-    files = [data] if data.is_file() else [p for p in data.iterdir() if fold(p.name) in _TABLES]
-    if len(files) > 1:
-        raise DataError(f"{data} holds both {files[0].name} and {files[1].name}. Name one.")
-    if files:
-        rows, roots = read_rows(files[0], layout, rule == "by patient"), [files[0].parent]
-        _note_unlabelled(rows, files[0])
+    if file := label_table_of(data):
+        rows, roots = read_rows(file, layout, rule == "by patient"), [file.parent]
+        _note_unlabelled(rows, file)
     else:
         rows, roots = _from_folders(data, layout), [data]
     if not any(row.label for row in rows):
         raise DataError(
-            f"{files[0]} has no row with both an image and a label."
-            if files
+            f"{file} has no row with both an image and a label."
+            if file
             else f"{data} holds no labelled images. "
             "Give a folder of class folders, a folder with a labels.csv, or a label table."
         )
     rows = sorted(with_patients(with_one_spelling(rows)), key=lambda row: row.path.parts)
     table = with_splits(ImageTable(rows, data, [*roots, *filter(None, [layout.images])]), rule)
     return table.where(lambda row: row.label)
+
+
+def label_table_of(data: Path) -> Path | None:
+    """The file itself, or a folder's labels.csv or .xlsx. None for a folder of class folders."""
+    files = [data] if data.is_file() else [p for p in data.iterdir() if fold(p.name) in _TABLES]
+    if len(files) > 1:
+        raise DataError(f"{data} holds both {files[0].name} and {files[1].name}. Name one.")
+    return files[0] if files else None
 
 
 def from_lists(

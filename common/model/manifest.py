@@ -17,6 +17,7 @@ from locum.common.names import SiteName
 from locum.common.record import Record
 from locum.common.scoring.alerts import Alert, raised
 from locum.common.scoring.learned_from import LearnedFrom
+from locum.common.scoring.recalibration import Recalibration
 from locum.common.scoring.validation import NOT_MEASURED, Validation
 
 MANIFEST_KEY = "locum"
@@ -95,6 +96,8 @@ class Manifest(Record):
     # The marks of the images behind the shared model, which no score may count.
     trained_on: tuple[str, ...] = ()
     calibrated_on: tuple[str, ...] = ()
+    tuned_on: tuple[str, ...] = ()  # the same of a site's images that set its alerts
+    recalibration: Recalibration | None = None  # by their labels, and applied after the network
     # The rest are set by export.
     intended_use: str | None = None
     validation: Validation | None = None
@@ -134,6 +137,15 @@ class Manifest(Record):
         """With one more step on its record."""
         return self.described(provenance=(*self.provenance, step))
 
+    def as_judged(self, judged: "Manifest") -> Self:
+        """With all that a site's labelled patients have since given the same model."""
+        names = ("validation", "alerts", "recalibration", "tuned_on")
+        return self.described(**{name: getattr(judged, name) for name in names})
+
+    def reported(self, probabilities: NDArray[np.floating]) -> NDArray[np.floating]:
+        """The network's probabilities as a person is to see them."""
+        return self.recalibration(probabilities) if self.recalibration else probabilities
+
     def taught_by(self, but_for_calibration: bool = False) -> set[str]:
         """The marks of the labelled images that it learned from."""
         own = self.learned_from.image_marks if self.learned_from else ()
@@ -147,6 +159,13 @@ class Manifest(Record):
     def for_workstations(self) -> Self:
         learned_from = self.learned_from and self.learned_from.for_workstations()
         return self.model_copy(update={"shared_manifest": None, "learned_from": learned_from})
+
+    def without_marks(self) -> Self:
+        """As a description alone, by which no image or patient can be recognised."""
+        none = {"image_marks": (), "patient_marks": ()}
+        learned_from = self.learned_from and self.learned_from.model_copy(update=none)
+        marks = dict.fromkeys(("trained_on", "calibrated_on", "tuned_on"), ())
+        return self.described(shared_manifest=None, learned_from=learned_from, **marks)
 
     @property
     def form(self) -> Form:
@@ -180,7 +199,8 @@ class Manifest(Record):
 
     @model_validator(mode="after")
     def _one_share_per_class(self) -> Self:
-        shares = self.calibration.prior, self.calibration.decision_prior
+        shares = [self.calibration.prior, self.calibration.decision_prior]
+        shares += [self.recalibration.bias] if self.recalibration else []
         if any(len(row) != len(self.classes) for row in shares):
             raise ValueError("the calibration needs one figure for each class")
         check_figures(self)

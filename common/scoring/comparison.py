@@ -2,18 +2,33 @@
 
 import datetime
 import math
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from statistics import NormalDist
 from typing import Literal, Self
 
 import numpy as np
+from pydantic import Field, JsonValue
 
+from locum.common.data.outputs import check_outputs
+from locum.common.data.sheets import write_sheet
+from locum.common.data.subgroups import Attributes, column_of, subgroups_of
 from locum.common.data.table import ImageTable
+from locum.common.errors import InputError
+from locum.common.model.manifest import Manifest
+from locum.common.model.provenance import Step, table_hash
 from locum.common.record import Record
+from locum.common.scoring.alerts import Alert, alert_options, raised
+from locum.common.scoring.cases import Cases
+from locum.common.scoring.cases import Role as Role
+from locum.common.scoring.curves import SEED, Curves, OperatingPoint
 from locum.common.scoring.intervals import Estimate, Z, paired_difference
 from locum.common.scoring.scores import NOT_CLASSIFIED, Answers, Figures, score
+from locum.common.scoring.thumbnails import SHOWN, thumbnail
+from locum.common.system.files import write_file
+from locum.common.web.notebook import framed
 
-Role = Literal["candidate", "source", "in_use", "shared"]
 Verdict = Literal["better", "worse", "too few to tell"]
 
 TITLES: Mapping[Role, str] = {
@@ -121,6 +136,16 @@ class Mistake(Record):
     prediction: str
     confidence: float  # a probability
     is_new: bool  # The model in use, or else the source, has it right.
+    picture: str | None = Field(None, repr=False)  # a thumbnail, of an image that has no file
+
+
+class Subgroup(Record):
+    """The candidate on a part of the images."""
+
+    patients: int
+    figures: Figures
+    points: dict[str, OperatingPoint]
+    gain: Gain | None  # over the model in use, or else the source
 
 
 class Comparison(Record):
@@ -139,18 +164,121 @@ class Comparison(Record):
     mistakes: tuple[Mistake, ...] = ()  # the candidate's, the most confident first
     left_out: LeftOut = LeftOut()
     knows_its_source: bool = True  # whether the candidate records the images that trained it
+    points: dict[str, OperatingPoint] = {}  # of naming each class
+    alerts: dict[str, OperatingPoint] = {}  # of each alert that is on
+    subgroups: dict[str, dict[str, Subgroup]] = {}  # by column, and then by value
+    refitted: int = 0  # images that taught the candidate, and were scored by cross-validation
+    tuned: int = 0  # images that set its alerts, or recalibrated it
+    remarks: tuple[str, ...] = ()  # on the labels
+    name: str | None = None  # the candidate's
+    model: Manifest | None = Field(None, repr=False)  # the candidate's, without its marks
+    provenance: Step | None = Field(None, repr=False)
+    cases: Cases | None = Field(None, repr=False)
+
+    def __repr__(self) -> str:
+        figure = f"{self.candidate.balanced_accuracy} balanced accuracy"
+        return f"<Comparison on {self.patients} patients: {figure}, {self.verdict or 'no verdict'}>"
+
+    def _repr_html_(self) -> str:
+        """For a notebook, which is often shared, and so gets no patient's picture."""
+        return framed(self.report(pictures=False))
 
     @property
     def candidate(self) -> Figures:
         return self.figures["candidate"]
 
     @property
+    def rival(self) -> Role | None:
+        """The model that the candidate would replace."""
+        return _rival(list(self.gains))
+
+    def curves(self, name: str, role: Role = "candidate") -> Curves:
+        """One class against the rest: its ROC and precision-recall curves, with their intervals."""
+        table = self._cases.table()
+        is_case = np.array(table.labels) == name
+        if is_case.all() or not is_case.any():
+            raise InputError(f"A curve needs images of '{name}', and of another class.")
+        return Curves.of(self._cases.answers()[role].probability_of(name), is_case, table.groups)
+
+    def alert_options(self, name: str) -> list[tuple[Alert, OperatingPoint]]:
+        """Each alert that these patients could set for a class, and what it would find in them."""
+        if not (self.cases and self.model and name in self.model.classes):
+            return []
+        table, own = self.cases.table(), self.cases.answers()["candidate"]
+        model, rows = self.model, np.flatnonzero(own.is_classified)
+        known, is_case = table.at(rows), np.array(table.labels) == name
+
+        def point(alert: Alert) -> OperatingPoint:
+            is_raised = raised(model.described(alerts={name: alert}), name, own.raw)
+            return OperatingPoint.of(is_raised & own.is_classified, is_case, table.groups)
+
+        options = alert_options(model, name, known.labels, own.raw[rows], known.groups)
+        return [(alert, point(alert)) for alert in options]
+
+    def scores(self) -> dict[str, Sequence[object]]:
+        """Each image's label, patient, prediction and probabilities, as columns for a DataFrame."""
+        return dict(self._cases.columns())
+
+    def save_scores(self, path: str | os.PathLike[str]) -> None:
+        """Write `scores` as CSV."""
+        check_outputs([Path(path)])
+        columns = self._cases.columns()
+        write_sheet(Path(path), list(columns), zip(*columns.values(), strict=True))
+
+    def report(self, pictures: bool = True) -> str:
+        """One HTML page that needs no other file. Without `pictures`, it shows no single case."""
+        from locum.common.scoring.report.page import whole_page
+
+        return whole_page(self, pictures)
+
+    def save_report(self, path: str | os.PathLike[str], pictures: bool = True) -> None:
+        """Write `report`."""
+        check_outputs([Path(path)])
+        write_file(Path(path), self.report(pictures))
+
+    def by(self, attributes: Attributes) -> Self:
+        """With the subgroups of each of these."""
+        table, answers, rival = self._cases.table(), self._cases.answers(), self.rival
+
+        def subgroup(rows: list[int]) -> Subgroup:
+            part, own = table.at(rows), answers["candidate"].at(rows)
+            return Subgroup(
+                patients=len(set(part.groups)),
+                figures=score(part.labels, own, part.groups),
+                points=_points(part, own, list(self.points)),
+                gain=Gain.between(part, own, answers[rival].at(rows)) if rival else None,
+            )
+
+        values = {name: [of.get(p, "") for p in table.paths] for name, of in attributes.items()}
+        subgroups = {
+            column_of(name): {v: subgroup(rows) for v, rows in subgroups_of(name, cells).items()}
+            for name, cells in values.items()
+        }
+        columns = {column_of(name): cells for name, cells in values.items()}
+        cases = self._cases.model_copy(update={"attributes": columns})
+        return self.model_copy(update={"subgroups": subgroups, "cases": cases})
+
+    def recorded(
+        self, command: str, files: Mapping[Role, str | None] = {}, **settings: JsonValue
+    ) -> Self:
+        """With the command that made it, its settings, and the SHA-256 of the models' `files`."""
+        data = {"the scored images": table_hash(self._cases.table())}
+        data |= {self.titles[role]: digest for role, digest in files.items() if digest}
+        step = Step(command=command, seed=SEED, settings=settings, data=data)
+        return self.model_copy(update={"provenance": step})
+
+    @property
+    def _cases(self) -> Cases:
+        if self.cases is None:
+            raise InputError("This comparison kept no scores. Compare the model again.")
+        return self.cases
+
+    @property
     def verdict(self) -> Verdict | None:
         """Worse than either model is worse. Else it is against the one in use, if there is one."""
         if any(gain.verdict == "worse" for gain in self.gains.values()):
             return "worse"
-        gain = self.gains.get("in_use") or self.gains.get("source")
-        return gain.verdict if gain else None
+        return self.gains[self.rival].verdict if self.rival else None
 
     @property
     def objection(self) -> str | None:
@@ -170,6 +298,11 @@ class Comparison(Record):
     def sentences(self) -> list[str]:
         """The answer in words."""
         lines = [gain.sentence(self.titles[role]) for role, gain in self.gains.items()]
+        if self.refitted:
+            lines.append(
+                f"{self.refitted} of the {self.images} images also taught it. They were scored by "
+                "cross-validation: each by a refit that left its patient out."
+            )
         if self._is_guessing:
             lines.append(
                 f"Its balanced accuracy, {self.candidate.balanced_accuracy}, is no better than "
@@ -191,16 +324,19 @@ class Comparison(Record):
                 f"{self.unnamed} images name no patient, and count as one each. If some share a "
                 "patient, the figures are less sure than they look."
             )
-        return [*lines, *filter(None, [str(self.left_out)])]
+        return [*lines, *filter(None, [str(self.left_out)]), *self.remarks]
 
 
 def compare(table: ImageTable, answers: Mapping[Role, Answers], **titles: str) -> Comparison:
     """`answers` holds the candidate's, and the others' where there are such models."""
     candidate, labels, patients = answers["candidate"], table.labels, table.groups
     roles = [role for role in TITLES if role in answers]
-    was_right = (answers.get("in_use") or answers.get("source") or candidate).hits(labels)
+    was_right = answers[_rival(roles) or "candidate"].hits(labels)
     predictions, confidences = candidate.predictions(labels), candidate.confidences
-    wrong = np.flatnonzero(~candidate.hits(labels))
+    missed: list[int] = np.flatnonzero(~candidate.hits(labels)).tolist()
+    wrong = sorted(missed, key=lambda row: -confidences[row])[:MAX_MISTAKES]
+    shown = sorted(wrong, key=lambda row: not was_right[row])[:SHOWN]
+    in_memory = {row: picture for row in shown if (picture := table.rows[row].picture) is not None}
     return Comparison(
         date=datetime.date.today(),
         images=len(table),
@@ -216,7 +352,20 @@ def compare(table: ImageTable, answers: Mapping[Role, Answers], **titles: str) -
                 prediction=predictions[row],
                 confidence=confidences[row],
                 is_new=was_right[row],
+                picture=thumbnail(in_memory[row]) if row in in_memory else None,
             )
-            for row in wrong[np.argsort(-confidences[wrong], kind="stable")][:MAX_MISTAKES]
+            for row in wrong
         ),
+        points=_points(table, candidate, sorted(set(labels))),
+        cases=Cases.of(table, {role: answers[role] for role in roles}),
     )
+
+
+def _rival(roles: Sequence[Role]) -> Role | None:
+    return "in_use" if "in_use" in roles else "source" if "source" in roles else None
+
+
+def _points(table: ImageTable, answers: Answers, names: Sequence[str]) -> dict[str, OperatingPoint]:
+    labels, said = np.array(table.labels), answers.predictions(names)
+    patients = np.unique(table.groups, return_inverse=True)[1]
+    return {name: OperatingPoint.of(said == name, labels == name, patients) for name in names}

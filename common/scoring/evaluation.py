@@ -5,12 +5,16 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from locum.common.data.table import ImageTable, Row
+from locum.common.errors import InputError
 from locum.common.migrations.marks import patient_marks
-from locum.common.scoring.alerts import Alert, fit_alerts
+from locum.common.scoring.alerts import MIN_CASES, fit_alerts, raised, with_choices
 from locum.common.scoring.comparison import Comparison, Gain, LeftOut, Role, compare
-from locum.common.scoring.learned_from import image_mark
+from locum.common.scoring.curves import OperatingPoint
+from locum.common.scoring.learned_from import image_mark, image_marks, untaught
+from locum.common.scoring.recalibration import Recalibration, cross_fitted
 from locum.common.scoring.scores import Answers, Figures, score
 from locum.common.scoring.validation import Validation
 
@@ -24,6 +28,7 @@ class Evaluation:
     answers: Mapping[Role, Answers]
     manifest: "Manifest"  # the candidate's
     left_out: LeftOut
+    refitted: Collection[str] = frozenset()  # the digests on which a refit stands in for it
 
     @classmethod
     def fair(
@@ -33,13 +38,21 @@ class Evaluation:
         answers: Mapping[Role, Answers],
         seen: Collection[str],
         unreadable: int = 0,
+        refitted: Mapping[Role, Collection[str]] = {},
     ) -> Self:
         """Leave out the images whose marks are `seen`, and the patients who taught a model.
 
-        A row with no label is not scored, and only shows whether its patient taught.
+        A row with no label is not scored, and only shows whether its patient taught. Where all
+        a patient's answers come from a refit without them, that patient has not taught the model:
+        `refitted` holds the digests of such images, by model.
         """
-        records = filter(None, (manifest.learned_from for manifest in manifests.values()))
-        images, people = set(seen), {mark for record in records for mark in record.patient_marks}
+        records = [
+            learned.forgetting(_wholly_among(table, refitted.get(role, ())))
+            for role, manifest in manifests.items()
+            if (learned := manifest.learned_from)
+        ]
+        images = {*seen, *(mark for record in records for mark in record.image_marks)}
+        people = {mark for record in records for mark in record.patient_marks}
         taught = {row.digest for row in table if image_mark(row.digest) in images}
         groups = {
             row.group
@@ -61,7 +74,9 @@ class Evaluation:
             same_patients=len(labelled) - len(kept) - learned_from,
             unreadable=unreadable,
         )
-        return cls(table.having(rows), _at(answers, kept), manifests["candidate"], left_out)
+        table, answers = table.having(rows), _at(answers, kept)
+        answers = {role: _untuned(manifests[role], table, own) for role, own in answers.items()}
+        return cls(table, answers, manifests["candidate"], left_out, refitted.get("candidate", ()))
 
     def where(self, is_kept: Callable[[Row], bool]) -> Self:
         places = [place for place, row in enumerate(self.table) if is_kept(row)]
@@ -79,31 +94,103 @@ class Evaluation:
     def comparison(self, site: str | None = None, **titles: str) -> Comparison:
         """`titles` name the models, by role, where there is a better name than the role's."""
         found, manifest = compare(self.table, self.answers, **titles), self.manifest
+        own, labels = self.answers["candidate"], np.array(self.table.labels)
+        alerts = {
+            name: raised(manifest, name, own.raw) & own.is_classified
+            for name, alert in manifest.alerts.items()
+            if not alert.off
+        }
+        assert found.cases
         entries = {
             "site": site,
             "critical": tuple(manifest.alerts),
             "left_out": self.left_out,
             # `trained_on` may hold no more than the examples of a class that a site added.
             "knows_its_source": bool(manifest.calibrated_on) and not manifest.model.imported,
+            "alerts": {
+                name: OperatingPoint.of(is_raised, labels == name, self.table.groups)
+                for name, is_raised in alerts.items()
+            },
+            "refitted": self._count_refitted(),
+            "tuned": len(_tuning(manifest, self.table)),
+            "model": manifest.without_marks(),
+            "cases": found.cases.model_copy(
+                update={"alerts": {name: rows.tolist() for name, rows in alerts.items()}}
+            ),
         }
         return found.model_copy(update=entries)
 
     def validation(self, site: str) -> Validation | None:
         """The candidate's figure, if two classes have enough images."""
+        if not self.table:
+            return None
         is_named = all(row.patient or row.lesion for row in self.table)
         patients = len(set(self.table.groups)) if is_named else None
-        return Validation.of(self.figures(), site, patients) if self.table else None
+        return Validation.of(self.figures(), site, patients, bool(self._count_refitted()))
 
-    def alerts(self) -> dict[str, Alert]:
-        """The candidate's alerts, set anew on the images that it classifies."""
-        places = np.flatnonzero(self.answers["candidate"].is_classified)
-        table, answers = self.table.at(places), self.answers["candidate"].at(places)
-        wanted = {name: alert.sensitivity for name, alert in self.manifest.alerts.items()}
-        if not table:
-            return dict(self.manifest.alerts)
-        return fit_alerts(
-            self.manifest, wanted, table.labels, answers.probabilities, "site", table.groups
-        )
+    def with_alerts(self, choices: Mapping[str, float] = {}) -> Self:
+        """With the candidate's alerts set anew, on the images that it classifies.
+
+        `choices` are the site's sensitivities, by class. The other alerts keep theirs.
+        """
+        manifest, (table, probabilities) = with_choices(self.manifest, choices), self._classified()
+        wanted = {name: alert.sensitivity for name, alert in manifest.alerts.items()}
+        alerts = fit_alerts(manifest, wanted, table.labels, probabilities, "site", table.groups)
+        for name in table.where(lambda row: row.digest in self.refitted).classes:
+            if name in alerts and alerts[name].set_on == "site":
+                alerts[name] = alerts[name].model_copy(update={"is_cross_validated": True})
+        is_set = any(alert.set_on == "site" and alert.cases for alert in alerts.values())
+        marks = image_marks([*manifest.tuned_on, *(table.digests if is_set else ())])
+        return replace(self, manifest=manifest.described(alerts=alerts, tuned_on=marks))
+
+    def check_enough_for(self, choices: Mapping[str, float]) -> None:
+        """Raise an InputError unless each of these alerts can be set."""
+        table, _ = self._classified()
+        for name in filter(choices.get, choices):
+            if (count := len({row.group for row in table if row.label == name})) < MIN_CASES:
+                raise InputError(
+                    f"An alert for {name} needs {MIN_CASES} patients of that class whom the model "
+                    f"has not learned from, and there are {count}. Label more."
+                )
+
+    def recalibrated(self, is_wanted: bool = True) -> Self:
+        """With the candidate's probabilities fitted anew to these labels, if they are enough."""
+        manifest, own = self.manifest.described(recalibration=None), self.answers["candidate"]
+        own = Answers(own.classes, own.raw, own.chosen)
+        if is_wanted and self.validation(""):
+            manifest = manifest.described(
+                recalibration=Recalibration.fit(manifest, self.table, own.raw),
+                tuned_on=image_marks([*manifest.tuned_on, *self.table.digests]),
+            )
+        answers = {**self.answers, "candidate": _untuned(manifest, self.table, own)}
+        return replace(self, manifest=manifest, answers=answers)
+
+    def _classified(self) -> tuple[ImageTable, NDArray[np.floating]]:
+        own = self.answers["candidate"]
+        places = np.flatnonzero(own.is_classified)
+        return self.table.at(places), own.raw[places]
+
+    def _count_refitted(self) -> int:
+        return sum(digest in self.refitted for digest in self.table.digests)
+
+
+def _wholly_among(table: ImageTable, digests: Collection[str]) -> ImageTable:
+    others = {row.group for row in table if row.digest not in digests}
+    return table.where(lambda row: row.group not in others)
+
+
+def _tuning(manifest: "Manifest", table: ImageTable) -> list[int]:
+    """The places of the rows whose patient set the model's alerts, or recalibrated it."""
+    return sorted({*range(len(table))} - {*untaught(table, set(manifest.tuned_on))})
+
+
+def _untuned(manifest: "Manifest", table: ImageTable, answers: Answers) -> Answers:
+    """No patient tunes the figure that they give, so those who recalibrated it are cross-fitted."""
+    if not (manifest.recalibration and (rows := _tuning(manifest, table))):
+        return answers
+    probabilities = answers.probabilities.copy()
+    probabilities[rows] = cross_fitted(manifest, table.at(rows), answers.raw[rows])
+    return answers.recalibrated(probabilities)
 
 
 def _at(answers: Mapping[Role, Answers], places: Sequence[int]) -> dict[Role, Answers]:

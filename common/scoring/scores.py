@@ -26,6 +26,7 @@ class Answers:
     classes: Sequence[str]
     probabilities: NDArray[np.floating]  # (images, classes)
     chosen: NDArray[np.intp]  # (images,), which need not be the most probable class
+    before: NDArray[np.floating] | None = None  # the probabilities before any recalibration
 
     @classmethod
     def of(
@@ -42,13 +43,22 @@ class Answers:
         chosen = manifest.calibration.decide(probabilities)
         if distances is not None:
             probabilities = np.where(manifest.is_foreign(distances)[:, None], 0, probabilities)
-        return cls(manifest.classes, probabilities, chosen)
+        answers, fit = cls(manifest.classes, probabilities, chosen), manifest.recalibration
+        return answers.recalibrated(fit(probabilities)) if fit else answers
 
     @classmethod
     def commonest(cls, labels: Sequence[str]) -> Self:
         """The floor: always the commonest of these labels."""
         [(name, _)] = Counter(labels).most_common(1)
         return cls([name], np.ones((len(labels), 1)), np.zeros(len(labels), np.intp))
+
+    @property
+    def raw(self) -> NDArray[np.floating]:
+        """The network's own probabilities, which decide the class and the alerts."""
+        return self.probabilities if self.before is None else self.before
+
+    def recalibrated(self, probabilities: NDArray[np.floating]) -> Self:
+        return type(self)(self.classes, probabilities, self.chosen, self.raw)
 
     @property
     def is_classified(self) -> NDArray[np.bool_]:
@@ -59,7 +69,8 @@ class Answers:
         return self.probabilities[np.arange(len(self.chosen)), self.chosen]
 
     def at(self, rows: Sequence[int] | NDArray[np.intp]) -> Self:
-        return type(self)(self.classes, self.probabilities[rows], self.chosen[rows])
+        before = None if self.before is None else self.before[rows]
+        return type(self)(self.classes, self.probabilities[rows], self.chosen[rows], before)
 
     def predictions(self, labels: Iterable[str] = ()) -> NDArray[np.str_]:
         """Spelled as the labels are, so that two models' classes can be set side by side."""

@@ -5,6 +5,8 @@ from typing import NamedTuple
 from locum.common.scoring.comparison import Comparison
 from locum.common.scoring.intervals import Estimate
 
+_POINT = ("sensitivity", "specificity", "PPV", "NPV")
+
 
 class Table(NamedTuple):
     title: str
@@ -13,7 +15,10 @@ class Table(NamedTuple):
 
 
 def comparison_tables(comparison: Comparison) -> list[Table]:
-    return [_models(comparison), _classes(comparison), _confusion(comparison)]
+    tables = [_models(comparison), _classes(comparison), _changes(comparison), _alerts(comparison)]
+    tables += [_prices(comparison, name) for name in comparison.critical]
+    tables += [_confusion(comparison), *(_subgroups(comparison, n) for n in comparison.subgroups)]
+    return [table for table in tables if table.rows]
 
 
 def footnote(comparison: Comparison) -> str:
@@ -45,21 +50,75 @@ def _models(comparison: Comparison) -> Table:
 
 
 def _classes(comparison: Comparison) -> Table:
-    figures, gains = comparison.candidate, comparison.gains
+    figures, points = comparison.candidate, comparison.points
     return Table(
         "This model, by class",
-        ["class", "images", "sensitivity", "precision", "AUROC"]
-        + [f"against {comparison.titles[role]}" for role in gains],
+        ["class", "images", *_POINT, "AUROC"],
         [
             [
                 name,
                 str(count),
                 _share(figures.sensitivity[name]),
+                _share(points[name].specificity if points else None),
                 _share(figures.precision.get(name)),
+                _share(points[name].npv if points else None),
                 _share(figures.class_auroc.get(name)),
-                *(_change(gain.classes[name]) for gain in gains.values()),
             ]
             for name, count in figures.metrics.counts.items()
+        ],
+    )
+
+
+def _changes(comparison: Comparison) -> Table:
+    gains = comparison.gains
+    return Table(
+        "Its change of sensitivity, in points",
+        ["class", *(f"against {comparison.titles[role]}" for role in gains)],
+        [
+            [name, *(_change(gain.classes[name]) for gain in gains.values())]
+            for name in comparison.candidate.metrics.counts
+            if gains
+        ],
+    )
+
+
+def _alerts(comparison: Comparison) -> Table:
+    return Table(
+        "Its alerts" + ", on the patients who set them" * bool(comparison.tuned),
+        ["class", *_POINT],
+        [
+            [name, *map(_share, (point.sensitivity, point.specificity, point.ppv, point.npv))]
+            for name, point in comparison.alerts.items()
+        ],
+    )
+
+
+def _prices(comparison: Comparison, name: str) -> Table:
+    return Table(
+        f"What an alert for {name} would cost here",
+        ["asked for", "guaranteed", "false alerts", "PPV"],
+        [
+            [f"{a.sensitivity:.0%}", f"{a.promise}%", _share(a.false_alerts), _share(point.ppv)]
+            for a, point in comparison.alert_options(name)
+        ],
+    )
+
+
+def _subgroups(comparison: Comparison, column: str) -> Table:
+    rival = [f"against {comparison.titles[comparison.rival]}"] if comparison.rival else []
+    return Table(
+        f"This model, by {column}",
+        [column, "images", "patients", "classes", "balanced accuracy", "AUROC", *rival],
+        [
+            [
+                name,
+                *map(str, (part.figures.metrics.images, part.patients)),
+                str(len(part.figures.sensitivity)),
+                _share(part.figures.balanced_accuracy),
+                _share(part.figures.auroc),
+                *([_change(part.gain.difference)] if part.gain else []),
+            ]
+            for name, part in comparison.subgroups[column].items()
         ],
     )
 

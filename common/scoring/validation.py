@@ -21,9 +21,12 @@ class Validation(Record):
     patients: int | None = None
     interval: tuple[float, float] | None = None  # of the balanced accuracy, at 95%
     left_out: tuple[str, ...] = ()  # classes that the balanced accuracy does not cover
+    is_cross_validated: bool = False
 
     @classmethod
-    def of(cls, figures: Figures, site: str, patients: int | None) -> Self | None:
+    def of(
+        cls, figures: Figures, site: str, patients: int | None, is_cross_validated: bool = False
+    ) -> Self | None:
         """None where the images are too few."""
         metrics, balanced = figures.metrics, figures.balanced_accuracy
         if sum(count >= MIN_IMAGES for count in metrics.counts.values()) < 2:
@@ -36,6 +39,7 @@ class Validation(Record):
             patients=patients,
             counts=metrics.counts,
             sensitivity=metrics.sensitivity,
+            is_cross_validated=is_cross_validated,
         )
 
     @property
@@ -56,6 +60,8 @@ class Validation(Record):
         cases = f"{sum(self.counts.values())} images"
         if self.patients:
             cases += f" of {self.patients} patients"
+        if self.is_cross_validated:
+            cases += ", by cross-validation"
         return (
             f"Measured at {self.site or 'an unnamed site'} on {self.date}: {figure}, on {cases}. "
             f"Chance scores {self.chance:.1f}%."

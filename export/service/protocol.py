@@ -102,6 +102,7 @@ def infer(predictor: Predictor, inputs: Sequence[Input], wanted: Sequence[str]) 
         predictor.interpret(Path(), p, d) for p, d in zip(probabilities, distances, strict=True)
     ]
     foreign = np.array([result.foreign for result in results])
+    probabilities = predictor.manifest.reported(probabilities)
     probabilities[foreign] = np.nan
     values = {
         "probabilities": probabilities,

@@ -1,13 +1,14 @@
 """The model card: what a model is for, what it learned from, and what was measured."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tabulate import tabulate
 
 from locum.common.model.manifest import NOTICE, Manifest
 from locum.common.scoring.comparison import Comparison
+from locum.common.scoring.origins import by_class, origins, recalibrated, record_of
 from locum.common.scoring.tables import Table, comparison_tables, footnote
 
 
@@ -44,10 +45,11 @@ def model_card(
         "## Alerts",
         _list(alerts) or "It raises none.",
         "## What it learned from",
-        _list(_learned_from(manifest)),
+        _list(origins(manifest)),
         "## What was measured",
         _list(_measurements(manifest)),
         *(_comparison(comparison) if comparison else ()),
+        *(part for step in manifest.provenance for part in _table(record_of(step), "##")),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
@@ -58,36 +60,6 @@ def _classes(manifest: Manifest) -> Table:
     return Table("Classes", ["class", "name", "assumed share"], rows)
 
 
-def _learned_from(manifest: Manifest) -> Iterator[str]:
-    learned = manifest.learned_from
-    count = f"{learned.source_images} " if learned and learned.source_images else ""
-    if manifest.model.imported:
-        yield "It was trained elsewhere and then imported, and Locum does not know on what."
-    yield f"The source's {count}labelled images, of {', '.join(manifest.source_classes)}."
-    if manifest.rap_rounds:
-        yield f"{manifest.rap_rounds} rounds of training on the hospitals' unlabelled images."
-    if manifest.sites:
-        yield f"The unlabelled images of the sites that it visited: {', '.join(manifest.sites)}."
-    for name in manifest.classes[len(manifest.source_classes) :]:
-        yield f"A few examples of {name}, which the source never had."
-    if not learned:
-        if manifest.adapted_to:
-            yield f"It does not record whether {manifest.adapted_to} gave it labels."
-        return
-    if learned.pool_sites:
-        yield f"{learned.pool_labels} labels pooled from {learned.pool_sites} hospitals."
-    here = manifest.adapted_to or "this site"
-    yield f"{learned.unlabelled_images} unlabelled images of {here}."
-    if mix := learned.case_mix:
-        shares = {name: f"{share / sum(mix.values()):.0%}" for name, share in mix.items()}
-        yield f"The case mix that {here} stated: {_by_class(shares)}."
-    if learned.labels:
-        yield f"{sum(learned.labels.values())} labels from {here}: {_by_class(learned.labels)}."
-    else:
-        yield f"No label from {here}."
-    yield from learned.steps
-
-
 def _measurements(manifest: Manifest) -> Iterator[str]:
     if manifest.source_validation is not None:
         yield (
@@ -96,14 +68,16 @@ def _measurements(manifest: Manifest) -> Iterator[str]:
         )
     if scored := manifest.validation:
         found = {c: f"{scored.sensitivity[c]:.0f}% of {n}" for c, n in scored.counts.items()}
-        yield f"{scored} Sensitivity: {_by_class(found)}."
+        yield f"{scored} Sensitivity: {by_class(found)}."
     else:
         yield "It has no figure from a site. Exporting it with --validate gives it one."
+    if manifest.recalibration:
+        yield recalibrated(manifest)
     if agreement := manifest.agreement:
         found = {name: f"{share:.0f}%" for name, share in agreement.by_class.items()}
         yield (
             f"int8 agreed with fp32 on {agreement.overall:.1f}% of {agreement.images} images "
-            f"that it was not calibrated on: {_by_class(found)}."
+            f"that it was not calibrated on: {by_class(found)}."
         )
 
 
@@ -113,10 +87,6 @@ def _comparison(comparison: Comparison) -> Iterator[str]:
     for table in comparison_tables(comparison):
         yield from _table(table, "###")
     yield _text(footnote(comparison))
-
-
-def _by_class(figures: Mapping[str, object]) -> str:
-    return ", ".join(f"{name} {figure}" for name, figure in figures.items())
 
 
 def _table(table: Table, level: str) -> tuple[str, str]:

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from locum.common.data.images import Pixels
 from locum.common.data.table import ImageTable
 from locum.common.errors import InputError
 from locum.common.model.manifest import Manifest
+from locum.common.model.provenance import Step, table_hash
 from locum.common.scoring.comparison import Comparison, Role
 from locum.common.scoring.validation import MIN_IMAGES
 from locum.export.evaluation import Model, run_models
@@ -30,10 +31,12 @@ class Validator:
     labelled: ImageTable
     others: Mapping[Role, Model]
     site: str
+    choices: Mapping[str, float] = field(default_factory=dict)  # of sensitivity, by class
+    recalibrates: bool = True
     comparison: Comparison | None = None  # once it has run
 
     def __call__(self, manifest: Manifest, runtime: Runtime) -> Manifest:
-        """The manifest with the site's figures, and with its alerts set on the site's patients."""
+        """The manifest with the site's figure, and its alerts and probabilities fitted there."""
         models = {"candidate": _Unfinished(manifest, runtime), **self.others}
         evaluation = run_models(models, self.labelled)
         if not (validation := evaluation.validation(self.site)):
@@ -44,5 +47,13 @@ class Validator:
                 f"are {found}. Of data with splits, only the test images count, unless --split "
                 f"names others. {evaluation.left_out}".strip()
             )
-        self.comparison = evaluation.comparison(self.site)
-        return manifest.model_copy(update={"validation": validation, "alerts": evaluation.alerts()})
+        evaluation.check_enough_for(self.choices)
+        step = Step(
+            command="export",
+            settings={"alerts": dict(self.choices), "recalibrate": self.recalibrates},
+            data={"the validation images": table_hash(evaluation.table)},
+        )
+        evaluation = evaluation.with_alerts(self.choices).recalibrated(self.recalibrates)
+        manifest = evaluation.manifest.described(validation=validation).after(step)
+        self.comparison = replace(evaluation, manifest=manifest).comparison(self.site)
+        return manifest

@@ -5,7 +5,18 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from locum.common.scoring.alerts import Alert, fit_alerts, patients_needed, raised, tolerance_limit
+from locum.common.errors import InputError
+from locum.common.scoring.alerts import (
+    Alert,
+    alert_options,
+    checked_choices,
+    fit_alerts,
+    patients_needed,
+    raised,
+    screened,
+    tolerance_limit,
+    with_choices,
+)
 from tests.common.scoring.support import manifest_of, softmax
 
 PLAIN = manifest_of()
@@ -73,7 +84,7 @@ def test_patients_who_set_the_threshold_do_not_give_its_false_alerts():
 def test_neither_a_rare_prior_nor_a_later_class_silences_an_alert():
     logits = np.linspace(-6, 0, 40)
     manifest = fitted(logits[10:], set_on="source")
-    expected = [False] * 10 + [True] * 30
+    expected = [False] * 13 + [True] * 27  # At the source it catches just the 90% of its cases.
     assert raised(manifest, "mel", rows(logits)).tolist() == expected
 
     prior = (0.001, 0.9, 0.099)
@@ -94,3 +105,73 @@ def test_an_alert_of_format_1_is_raised_by_the_probability_under_either_prior():
     rare = manifest_of(prior=(0.01, 0.8, 0.19), alerts={"mel": alert})
     assert rare.alerting(np.array([0.03, 0.97, 0])) == ("mel",)
     assert rare.alerting(np.array([0.02, 0.98, 0])) == ()
+
+
+def test_an_alert_ranks_by_the_probability_and_not_by_evidence_under_equal_shares():
+    """Under equal shares a trace of a rare class would drown the second image's melanoma."""
+    manifest = manifest_of(prior=(0.2, 0.799, 0.001))
+    cases = np.tile([0.15, 0.85, 0], (29, 1))
+    alerts = fit_alerts(manifest, {"mel": 0.9}, ["mel"] * 29, cases, "site")
+    images = np.array([[0.14, 0.86, 0], [0.16, 0.74, 0.1]])
+    assert raised(manifest.described(alerts=alerts), "mel", images).tolist() == [False, True]
+
+
+def test_an_alert_of_an_earlier_release_is_still_on_evidence_under_equal_shares():
+    alert = Alert(threshold=0.25, sensitivity=0.9, set_on="source", cases=20, among=PLAIN.classes)
+    manifest = manifest_of(prior=(0.1, 0.8, 0.1), alerts={"mel": alert})
+    images = np.array([[0.041, 0.959, 0], [0.039, 0.961, 0]])
+    assert raised(manifest, "mel", images).tolist() == [True, False]
+
+
+@pytest.mark.parametrize("set_on", ["source", "site"])
+def test_an_alert_that_fires_on_most_other_patients_is_off_unless_the_site_chose_it(set_on):
+    cases, others = np.linspace(-4, -2, 29), [-3] * 11 + [-9] * 9
+    unasked = fitted(cases, others, set_on=set_on)
+    assert not raised(unasked, "mel", rows([5])).any()
+    assert "55.0%" in figures_in(unasked.alerts["mel"])
+    assert not unasked.alerts["mel"].is_assured
+    assert not fitted(cases, [*others[1:], -9], set_on=set_on).alerts["mel"].off
+
+    chosen = fitted(cases, others, manifest=with_choices(unasked, {"mel": 0.9}))
+    assert raised(chosen, "mel", rows([-3, -9])).tolist() == [True, False]
+    assert chosen.alerts["mel"].is_assured
+
+
+def test_more_labels_do_not_switch_off_an_alert_that_was_of_use():
+    source = fitted(np.linspace(-2, -1, 29), set_on="source")
+    later = fitted(np.linspace(-4, -2, 29), [-3] * 15 + [0] * 5, manifest=source).alerts["mel"]
+    assert (later.off, later.threshold) == (None, source.alerts["mel"].threshold)
+    assert later.false_alerts.value == 25
+
+
+def test_a_sites_unlabelled_images_show_that_the_sources_alert_fires_on_most():
+    source = fitted(np.linspace(-2, -1, 29), set_on="source")
+    assert screened(source, rows([0, 0, -9, -9])) == source.alerts
+    assert "75%" in figures_in(screened(source, rows([0, 0, 0, -9]))["mel"])
+
+
+def test_a_choice_waits_for_its_patients_and_can_be_withdrawn():
+    waiting = with_choices(PLAIN, {"mel": 0.9})
+    assert not raised(fitted([-3] * 9, manifest=waiting), "mel", rows([5])).any()
+    manifest = fitted(np.linspace(2, 3, 29), manifest=waiting)
+    assert raised(manifest, "mel", rows([1.9, 2])).tolist() == [False, True]
+    silent = with_choices(manifest, {"mel": 0})
+    labels, cases = ["mel"] * 29, rows([2] * 29)
+    assert fit_alerts(silent, {"mel": 0}, labels, cases, "site") == silent.alerts
+    assert silent.alerting(rows([9])[0]) == ()
+
+
+def test_each_option_costs_more_and_the_last_is_all_that_the_patients_can_guarantee():
+    logits = np.r_[np.linspace(-3, 3, 20), np.linspace(-6, 2, 100)]
+    labels = ["mel"] * 20 + ["nv"] * 100
+    options = alert_options(PLAIN, "mel", labels, rows(logits), list(map(str, range(120))))
+    assert [alert.promise for alert in options] == [50, 60, 70, 86]
+    prices = [alert.false_alerts.value for alert in options]
+    assert prices == sorted(set(prices))
+    assert not alert_options(PLAIN, "bcc", labels, rows(logits), list(map(str, range(120))))
+
+
+@pytest.mark.parametrize("choices", [{"mell": 0.9}, {"mel": 90}, {"mel": "high"}, {"mel": np.nan}])
+def test_a_choice_that_makes_no_sense_is_refused(choices):
+    with pytest.raises(InputError, match="mel"):
+        checked_choices(choices, PLAIN.classes)

@@ -1,0 +1,1 @@
+"""A report on one model, for a file, a notebook or the console. It needs no plotting library."""

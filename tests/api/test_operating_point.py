@@ -1,0 +1,90 @@
+"""A site sets its alerts and recalibrates its probabilities, on a model with a wide margin."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import locum
+from locum.export.service.protocol import Input, infer
+from tests.support import locum as command
+from tests.tints import UNTRAINED, write_tinted_sites
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root = write_tinted_sites(tmp_path_factory.mktemp("tints"))
+    locum.train(root / "source", config=UNTRAINED, out=root / "source.safetensors")
+    return root
+
+
+def export(root, out, *flags, status=0):
+    given = ["export", root / "source.safetensors", "--out", out]
+    return command(*given, *flags, status=status)
+
+
+def test_a_chosen_alert_catches_what_it_promises_and_shows_its_price(root, tmp_path):
+    out, report = tmp_path / "model.onnx", tmp_path / "report.html"
+    flags = ["--validate", root / "warm", "--split", "all", "--report", report]
+    printed = export(root, out, *flags, "--alert", "BLUE=90%").stdout
+    predictor, rows = locum.Predictor(out), pd.read_csv(root / "warm/labels.csv")
+    alert, results = (
+        predictor.manifest.alerts["blue"],
+        predictor.predict(root / "warm" / rows.image),
+    )
+    is_raised, is_foreign = np.array([(bool(r.alerts), r.foreign) for r in results]).T
+    is_raised, rows = is_raised[~is_foreign], rows[~is_foreign]
+    assert alert.is_assured
+    assert 0.9 <= is_raised[rows.label == "blue"].mean() < 1
+    assert alert.false_alerts.value == pytest.approx(100 * is_raised[rows.label != "blue"].mean())
+    for text in (printed, report.read_text()):
+        assert str(alert.false_alerts) in text
+    assert [step.command for step in predictor.manifest.provenance] == ["train", "export"]
+
+
+def test_recalibration_mends_the_probabilities_and_changes_no_class(root, tmp_path):
+    rows = pd.read_csv(root / "warm/labels.csv").assign(path=lambda r: root / "warm" / r.image)
+    seen, fresh = rows[rows.split == "val"], rows[rows.split != "val"]
+    results, losses = [], []
+    for is_wanted in (False, True):
+        predictor = locum.export_onnx(
+            root / "source.safetensors",
+            tmp_path / "model.onnx",
+            validate=seen.path,
+            labels=seen.label,
+            site="warm",
+            alerts={"red": 0.8},
+            recalibrate=is_wanted,
+        ).predictor
+        found = list(predictor.predict(fresh.path))
+        results.append([(result.prediction, result.alerts, result.flag) for result in found])
+        pairs = zip(found, fresh.label, strict=True)
+        losses.append(-np.nanmean(np.log([result.probabilities[label] for result, label in pairs])))
+    assert results[0] == results[1]
+    assert losses[1] < losses[0] / 2
+
+    scores = pd.DataFrame(locum.evaluate(predictor, fresh.path, fresh.label).scores())
+    shown = {result.path: result.probabilities["red"] for result in found}
+    assert scores.p_red.tolist() == pytest.approx([shown[p] for p in scores.path], nan_ok=True)
+    content = [fresh.path.iloc[0].read_bytes()]
+    [served] = infer(predictor, [Input("files", "BYTES", [1], lambda: content)], ["probabilities"])
+    assert served.values[0] == pytest.approx(list(found[0].probabilities.values()))
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--alert blue=0.9", "--validate"),
+        ("--split val --by sex", "split, by"),
+        ("--validate warm --split all --alert bleu=0.9", "blue"),
+        ("--validate warm --split all --alert blue=90", "0 to 1"),
+        ("--validate warm --split all --alert blue", "NAME=VALUE"),
+        (
+            "--validate warm --split all --alert blue=0.9 --map blue= --map *=red --map grey=grey",
+            " 0",
+        ),
+    ],
+)
+def test_a_choice_that_cannot_be_kept_writes_no_model(root, tmp_path, flags, cause):
+    words = [root / word if word == "warm" else word for word in flags.split()]
+    assert cause in export(root, tmp_path / "model.onnx", *words, status=2).stderr
+    assert not list(tmp_path.iterdir())
