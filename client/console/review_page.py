@@ -16,10 +16,10 @@ from locum.client.console.pictures import Pictures
 from locum.client.console.rendering import shown
 from locum.client.data.identity import file_digest
 from locum.client.data.image_names import image_at, stored_name
-from locum.client.data.settling import Settled, by_picture, settle
+from locum.client.data.settling import by_picture, settle
 from locum.client.folder import SiteFolder
 from locum.client.monitor.survey import read_survey
-from locum.client.store.labels import Kind, Listed
+from locum.client.store.labels import Entry, Kind
 from locum.common.data.text import class_key, fold
 from locum.common.errors import InputError, LocumError
 from locum.common.record import Record
@@ -78,7 +78,8 @@ class Gallery(Record):
 
 class _Image(NamedTuple):
     name: str
-    settled: Settled
+    entries: list[Entry]
+    in_table: str
     is_held_out: bool
 
 
@@ -90,7 +91,7 @@ class ReviewPage:
     def gallery(self, filters: Filters) -> Gallery:
         """Only the page's own files are opened."""
         images, survey = list(self._images()), read_survey(self._folder)
-        matching = self._matching(images, filters)
+        matching = _matching(images, filters)
         pages = max(1, math.ceil(len(matching) / PAGE))
         page = min(filters.page, pages)
         return Gallery(
@@ -100,7 +101,7 @@ class ReviewPage:
             matching=len(matching),
             total=len(images),
             classes=choices(self._folder),
-            people=sorted({e.who for image in images for e in image.settled.entries}, key=fold),
+            people=sorted({e.who for image in images for e in image.entries}, key=fold),
             second_looks=len(survey.to_recheck) if survey else 0,
         )
 
@@ -125,35 +126,14 @@ class ReviewPage:
         pictures = by_picture(self._journal.standing([only] if only else None))
         latest = {name: entries for (name, _), entries in pictures.items()}
         for name, entries in reversed(latest.items()):
-            row = listed.pop(name, None) or Listed(name, "", False)
-            yield _Image(name, settle(entries, row.label), row.is_held_out)
+            _, in_table, is_held_out = listed.pop(name, (name, "", False))
+            yield _Image(name, entries, in_table, is_held_out)
         for row in sorted(row for row in listed.values() if row.label):
-            yield _Image(row.image, Settled(row.label, in_table=row.label), row.is_held_out)
-
-    def _matching(self, images: list[_Image], wanted: Filters) -> list[_Image]:
-        key, part = cache(class_key), fold(wanted.name)
-
-        def passes(name: str, settled: Settled, is_held_out: bool) -> bool:
-            states = {
-                "": True,
-                "disputed": settled.is_disputed,
-                "changed": settled.changed_by,
-                "skipped": not (settled.label or settled.is_disputed),
-                "table": settled.in_table,
-            }
-            return bool(
-                states[wanted.state]
-                and (not wanted.label or key(settled.label) == key(wanted.label))
-                and (not wanted.use or is_held_out == (wanted.use == "check"))
-                and (not wanted.who or any(entry.who == wanted.who for entry in settled.entries))
-                and (not part or part in fold(unquote(name)))
-            )
-
-        return [image for image in images if passes(*image)]
+            yield _Image(row.image, [], row.label, row.is_held_out)
 
     def _tile(self, image: _Image) -> Tile:
-        path, settled = image_at(image.name, self._root), image.settled
-        entries = settled.entries
+        path, entries = image_at(image.name, self._root), image.entries
+        settled = settle(entries, image.in_table)
         return Tile(
             picture=self._pictures.offer(path),
             name=shown(path.name),
@@ -166,3 +146,28 @@ class ReviewPage:
             history=[Said(who=e.who, label=e.label, kind=e.kind, time=e.time) for e in entries],
             seen=entries[-1].id if entries else 0,
         )
+
+
+def _matching(images: list[_Image], wanted: Filters) -> list[_Image]:
+    key, part = cache(class_key), fold(wanted.name)
+
+    def has_state(image: _Image) -> bool:
+        settled = settle(image.entries, image.in_table)
+        states = {
+            "": True,
+            "disputed": settled.is_disputed,
+            "changed": settled.changed_by,
+            "skipped": not (settled.label or settled.is_disputed),
+            "table": settled.in_table,
+        }
+        is_of_class = not wanted.label or key(settled.label) == key(wanted.label)
+        return is_of_class and bool(states[wanted.state])
+
+    return [
+        image
+        for image in images
+        if (not wanted.use or image.is_held_out == (wanted.use == "check"))
+        and (not wanted.who or any(entry.who == wanted.who for entry in image.entries))
+        and (not part or part in fold(unquote(image.name)))
+        and (not (wanted.state or wanted.label) or has_state(image))
+    ]

@@ -2,22 +2,28 @@
 
 import base64
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
-from matplotlib import rc_context
+from matplotlib import colormaps, rc_context
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from matplotlib.typing import ColorType
 from numpy.typing import NDArray
 
-from locum.common.report.results import Embedding, Results
+from locum.common.report.results import Results
 
 Curve = Mapping[int, float] | Sequence[float]
+Colours = Mapping[str, ColorType]
 
-_MAX_LEGEND = 10  # matplotlib's colours
+_MAX_LEGEND = 10
+_SITE_COLOURS = [colormaps["tab20"](n) for n in (*range(0, 20, 2), *range(1, 20, 2))]
+# Classes and losses have other colours, so that none is taken for a site.
+_OTHER_COLOURS = [colormaps["tab20b"](n) for start in (0, 2, 3, 1) for n in range(start, 20, 4)]
 _STYLE: dict[Any, object] = {
     "text.parse_math": False,  # Sites' and classes' names stay text.
     "svg.fonttype": "none",
@@ -33,6 +39,18 @@ _STYLE: dict[Any, object] = {
 }
 
 
+def site_colours(results: Results) -> Colours:
+    """Each site keeps its colour in every chart. With over twenty sites, some share one."""
+    history = results.history
+    names = [site.name for site in results.sites]
+    names += [*history.visited, *(site for record in history.rounds for site in record.losses)]
+    return dict(zip(dict.fromkeys(names), cycle(_SITE_COLOURS)))
+
+
+def _other_colours(names: Iterable[str]) -> Colours:
+    return dict(zip(dict.fromkeys(names), cycle(_OTHER_COLOURS)))
+
+
 @rc_context(_STYLE)
 def loss_charts(results: Results) -> dict[str, str]:
     """By caption. A chart with nothing to show is left out."""
@@ -42,53 +60,58 @@ def loss_charts(results: Results) -> dict[str, str]:
         for site, terms in record.losses.items():
             bounds.setdefault(site, {})[record.round] = sum(terms.values())
     on_source = {r.round: r.validation for r in rounds if r.validation is not None}
-    panels: list[tuple[str, str, Mapping[str, Curve]]] = [
-        ("Source training: the losses", "period", results.training_losses),
-        ("Rounds: each site's loss", "round", bounds),
-        ("Rounds: balanced accuracy on the source", "round", {"": on_source}),
+    training, by_site = results.training_losses, site_colours(results)
+    panels: list[tuple[str, str, Mapping[str, Curve], Colours]] = [
+        ("Source training: the losses", "period", training, _other_colours(training)),
+        ("Rounds: each site's loss", "round", bounds, by_site),
+        ("Rounds: balanced accuracy on the source", "round", {"": on_source}, {"": "black"}),
     ]
     for term in dict.fromkeys(term for visit in visits for term in visit.losses):
         curves = {visit.site: visit.losses.get(term, []) for visit in visits}
-        panels.append((f"Visits: the {term} loss", "period", curves))
+        panels.append((f"Visits: the {term} loss", "period", curves, by_site))
     charts = {}
-    for title, unit, lines in panels:
-        if drawn := [(name, line) for name, line in lines.items() if line]:
+    for title, unit, lines, colours in panels:
+        if drawn := [(name, lines[name]) for name in colours if lines.get(name)]:
             some = f", at the first {_MAX_LEGEND} sites" if len(drawn) > _MAX_LEGEND else ""
-            charts[title + some] = _curves(dict(drawn[:_MAX_LEGEND]), unit)
+            charts[title + some] = _curves(dict(drawn[:_MAX_LEGEND]), unit, colours)
     return charts
 
 
 @rc_context(_STYLE)
-def embedding_charts(embedding: Embedding) -> dict[str, str]:
+def embedding_charts(results: Results) -> dict[str, str]:
     """By caption."""
+    if not (embedding := results.embedding):
+        return {}
     return {
-        f"{when}, by {by}": _scatter(np.array(points), np.array(groups))
-        for by, groups in (("site", embedding.sites), ("class", embedding.labels))
+        f"{when}, by {by}": _scatter(np.array(points), np.array(groups), colours)
+        for by, groups, colours in (
+            ("site", embedding.sites, site_colours(results)),
+            ("class", embedding.labels, _other_colours(sorted(embedding.labels))),
+        )
         for when, points in (("Before", embedding.before), ("After", embedding.after))
     }
 
 
-def _curves(curves: Mapping[str, Curve], unit: str) -> str:
+def _curves(curves: Mapping[str, Curve], unit: str, colours: Colours) -> str:
     axes = Figure(figsize=(3.4, 2.8), layout="constrained").subplots()
-    for curve in curves.values():
+    for name, curve in curves.items():
         points = curve if isinstance(curve, Mapping) else dict(enumerate(curve, 1))
-        axes.plot(list(points), list(points.values()), marker=".", markersize=3)
+        axes.plot(list(points), list(points.values()), ".-", markersize=3, color=colours[name])
     axes.set(xlabel=unit)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     return _data_url(axes, dict(zip(curves, axes.get_lines(), strict=True)))
 
 
-def _scatter(points: NDArray[np.floating], groups: NDArray[np.str_]) -> str:
+def _scatter(points: NDArray[np.floating], groups: NDArray[np.str_], colours: Colours) -> str:
     axes = Figure(figsize=(4.4, 4), layout="constrained").subplots()
     axes.set_axis_off()
     x, y = points.T
-    if len(names := list(dict.fromkeys(groups.tolist()))) > _MAX_LEGEND:
-        # Colours repeat, so no legend would be true.
-        shades = np.unique(groups, return_inverse=True)[1] % 20
-        axes.scatter(x, y, s=9, lw=0, c=shades, cmap="tab20")
-        return _data_url(axes, {})
-    marks = {name: axes.scatter(x[groups == name], y[groups == name], s=9, lw=0) for name in names}
-    return _data_url(axes, marks)
+    marks = {
+        name: axes.scatter(x[groups == name], y[groups == name], s=9, lw=0, color=colour)
+        for name, colour in colours.items()
+        if name in groups
+    }
+    return _data_url(axes, marks if len(marks) <= _MAX_LEGEND else {})
 
 
 def _data_url(axes: Axes, legend: Mapping[str, Artist]) -> str:

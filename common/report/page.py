@@ -36,7 +36,7 @@ def render(results: Results) -> str:
         stage_titles=STAGE_TITLES,
         figure_titles=FIGURE_TITLES,
         loss_charts=charts.loss_charts(results),
-        embedding_charts=charts.embedding_charts(results.embedding) if results.embedding else {},
+        embedding_charts=charts.embedding_charts(results),
     )
 
 

@@ -1,6 +1,8 @@
 """The report, as a coordinator reads it on a screen, on a phone and on paper."""
 
+import base64
 import re
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -8,8 +10,9 @@ import pytest
 from locum.cli.printing import print_results
 from locum.common.errors import InputError
 from locum.common.protocol.history import VisitRecord
+from locum.common.report.charts import embedding_charts, loss_charts
 from locum.common.report.page import write_report
-from locum.common.report.results import SiteResult, read_results
+from locum.common.report.results import Embedding, SiteResult, read_results
 from locum.common.report.verdicts import Axis, opening, verdict
 from locum.common.scoring.comparison import Gain
 from locum.common.scoring.scores import Answers, score
@@ -123,6 +126,21 @@ def test_a_rejected_adaptation_is_named_until_a_later_visit_succeeds(stored, cap
     assert any("north" in remark for remark in remarks)
     print_results(*files)
     assert "north" in capsys.readouterr().out
+
+
+def test_each_site_has_one_colour_of_its_own_in_every_chart(stored):
+    names, points = ["source", "faded", "dim", "cool", "warm"], [(0, n) for n in range(5)]
+    embedding = Embedding(sites=names, labels=["nv"] * 5, before=points, after=points)
+    study = results(stored, **dict.fromkeys(names, NOISE))
+    study = study.model_copy(update={"embedding": embedding})
+    colours = defaultdict(set)
+    for caption, chart in (loss_charts(study) | embedding_charts(study)).items():
+        if re.search("by site|each site|Visits", caption):
+            legend = base64.b64decode(chart.partition(",")[2]).decode().partition('"legend_1"')[2]
+            for colour, name in re.findall(r"(#[0-9a-f]{6})[^#]*?>(\w+)</text>", legend):
+                colours[name].add(colour)
+    assert colours.keys() == set(names)
+    assert len(set.union(*colours.values())) == sum(map(len, colours.values())) == len(colours)
 
 
 def test_a_small_sites_gain_is_the_difference_of_its_columns(stored, capsys):
