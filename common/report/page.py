@@ -1,12 +1,15 @@
 """`report.html`: one file, with no script and no outside resource."""
 
+import datetime
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from locum.common.model.manifest import NOTICE
+from locum.common.model.provenance import Step
 from locum.common.report import verdicts
 from locum.common.report.results import FIGURE_TITLES, STAGE_TITLES, Results
+from locum.common.scoring.origins import record_of
 from locum.common.system.files import write_file
 from locum.common.web import assets
 
@@ -29,10 +32,12 @@ def render(results: Results) -> str:
     from locum.common.report import charts  # matplotlib is slow to import.
 
     sheets = (assets.STYLESHEET, STYLESHEET)
+    steps = *results.history.manifest.provenance, results.provenance
     template = templates().get_template("report.html")
     return template.render(
         results=results,
         styles="".join(sheet.read_text(encoding="utf-8") for sheet in sheets),
+        records=[record_of(step) for step in steps if step],
         stage_titles=STAGE_TITLES,
         figure_titles=FIGURE_TITLES,
         loss_charts=charts.loss_charts(results),
@@ -41,5 +46,7 @@ def render(results: Results) -> str:
 
 
 def write_report(results: Results, data: Path, page: Path) -> None:
+    step = Step(command="the report", seed=results.seed)
+    results = results.model_copy(update={"date": datetime.date.today(), "provenance": step})
     write_file(data, results.model_dump_json(indent=1))
     write_file(page, render(results))

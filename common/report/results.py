@@ -1,5 +1,6 @@
 """What `results.json` holds. Figures are in per cent."""
 
+import datetime
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
@@ -10,11 +11,13 @@ from pydantic import computed_field, model_validator
 
 from locum.common.config import read_stored
 from locum.common.errors import InputError
+from locum.common.model.provenance import Step
 from locum.common.protocol.history import History
 from locum.common.record import Record
 from locum.common.scoring.comparison import Gain
 from locum.common.scoring.intervals import Estimate, mean_over_sites
 from locum.common.scoring.scores import Metrics
+from locum.common.web.notebook import framed
 
 # In the order shown. The result comes first, so that a narrow page never loses it.
 STAGE_TITLES = {
@@ -92,6 +95,8 @@ class Results(Record):
     history: History
     training_losses: dict[str, list[float]] = {}
     embedding: Embedding | None = None
+    date: datetime.date | None = None  # when the report was written
+    provenance: Step | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -100,6 +105,12 @@ class Results(Record):
         if not isinstance(given, dict):
             return given
         return {key: value for key, value in given.items() if key not in cls.model_computed_fields}
+
+    def _repr_html_(self) -> str:
+        """A notebook shows the report."""
+        from locum.common.report.page import render
+
+        return framed(render(self))
 
     @property
     def targets(self) -> list[SiteResult]:

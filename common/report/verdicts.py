@@ -6,15 +6,48 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from locum.common.report.results import Results
+from locum.common.report.results import Results, SiteResult
 from locum.common.scoring.comparison import NEGLIGIBLE, Gain
 from locum.common.scoring.intervals import Estimate
 
 _SAME = f"within {NEGLIGIBLE} points"
+_MAX_NAMED = 3  # classes in a verdict, and sites in the opening
 _MAX_STEPS = 6  # along the axis, whose labels must fit on a phone
 
 
 def verdict(gain: Gain) -> str:
+    """A mean over the classes can rise while one of them is lost, so a loss is part of it."""
+    overall = _overall(gain)
+    if overall == "worse" or not gain.worse_classes:
+        return overall
+    return f"{overall}, but worse for {some(gain.worse_classes)}"
+
+
+def verdict_tone(gain: Gain) -> str:
+    if gain.verdict == "worse":
+        return "bad"
+    return "warn" if gain.worse_classes else "good" if gain.verdict == "better" else ""
+
+
+def losses(site: SiteResult) -> list[str]:
+    """A sentence for each class of which the site's own model finds fewer, the worst first."""
+    if not (gain := site.gain):
+        return []
+    own, source = (site.stages[stage].sensitivity for stage in ("after_sap", "source_only"))
+    return [
+        f"It finds {own[name]:.0f}% of the {site.counts[name]:,} cases of {name}, where the source "
+        f"model finds {source[name]:.0f}%."
+        for name in sorted(gain.worse_classes, key=lambda name: gain.classes[name].value)
+        if name in own and name in source
+    ]
+
+
+def some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
+    return ", ".join(names[:_MAX_NAMED]) + more
+
+
+def _overall(gain: Gain) -> str:
     """Where many patients show next to no change, more of them would tell nothing new."""
     is_settled = not gain.more_patients and len(gain.classes) != 1
     return _SAME if gain.verdict == "too few to tell" and is_settled else gain.verdict
@@ -27,7 +60,7 @@ def tone(change: Estimate) -> str:
 
 def tally(gains: Iterable[Gain]) -> str:
     """How many sites have each verdict, as a sentence."""
-    counts = Counter(map(verdict, gains))
+    counts = Counter(map(_overall, gains))
     clauses = {
         "better": "is measurably better than the source model",
         "worse": "is measurably worse than the source model",
@@ -57,9 +90,16 @@ def opening(results: Results) -> str:
         )
     if not gains:
         return "No site's figures came with an interval, so any change below may be chance."
-    if len(gains) == 1 or not (mean := results.mean_gain):
-        return tally(gains)
-    return f"{tally(gains)} On average, balanced accuracy changes by {mean.points}."
+    sentences = [tally(gains)]
+    if losing := [
+        f"{some(site.gain.worse_classes)} at {site.name}"
+        for site in results.targets
+        if site.gain and site.gain.worse_classes and site.gain.verdict != "worse"
+    ]:
+        sentences.append(f"But it finds measurably fewer cases of {some(losing)}.")
+    if len(gains) > 1 and (mean := results.mean_gain):
+        sentences.append(f"On average, balanced accuracy changes by {mean.points}.")
+    return " ".join(sentences)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from starlette.routing import Route
 
 from locum.common.errors import InputError
 from locum.common.report.page import STYLESHEET, templates
+from locum.common.report.results import read_results
 from locum.common.web.server import WebServer
 from locum.server.deploy.advice import advice
 from locum.server.deploy.status import server_status
@@ -28,7 +29,10 @@ def dashboard(folder: ServerFolder, port: int, token: str) -> WebServer:
         with looking:
             status = server_status(folder)
         html = template.render(
-            status=status, advice=advice(status), synthetic=folder.config.study.synthetic
+            results=read_results(folder.results) if status.finished else None,
+            status=status,
+            advice=advice(status),
+            synthetic=folder.config.study.synthetic,
         )
         return JSONResponse({"study": status.study, "html": html})
 

@@ -1,6 +1,6 @@
 // Keeps the dashboard fresh. The server writes the panel, and escapes every name in it.
 
-import { $, ask, element, request } from "./locum.js";
+import { $, ask, download, request } from "./locum.js";
 
 const PAUSE_MS = 2000;
 const PATIENCE_SECONDS = 30;
@@ -32,13 +32,10 @@ async function refresh() {
   setTimeout(refresh, PAUSE_MS);
 }
 
-// A plain link would not carry the token.
 $("main").onclick = async ({ target }) => {
   if (target.id !== "download") return;
   try {
-    const href = URL.createObjectURL(await (await request("report")).blob());
-    element("a", { href, download: "report.html" }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+    download(await (await request("report")).blob(), "report.html");
   } catch (problem) {
     alert(problem.message);
   }

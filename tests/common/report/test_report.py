@@ -1,6 +1,7 @@
 """The report, as a coordinator reads it on a screen, on a phone and on paper."""
 
 import base64
+import datetime
 import re
 from collections import defaultdict
 
@@ -126,6 +127,35 @@ def test_a_rejected_adaptation_is_named_until_a_later_visit_succeeds(stored, cap
     assert any("north" in remark for remark in remarks)
     print_results(*files)
     assert "north" in capsys.readouterr().out
+
+
+def test_a_lost_class_is_part_of_the_verdict_and_the_report_has_a_date(stored, page):
+    manifest, cases, truth = manifest_of(), cases_of(100, 100, 100), np.repeat([0, 1, 2], 100)
+
+    def finding(*shares):
+        is_found = np.tile(np.arange(100), 3) < np.repeat(shares, 100)
+        return Answers.of(manifest, softmax(4 * np.eye(3)[(truth + ~is_found) % 3]))
+
+    answers = {"after_sap": finding(95, 95, 7), "source_only": finding(40, 40, 53)}
+    stages = {s: score(cases.labels, found, cases.groups).metrics for s, found in answers.items()}
+    change, lost = Gain.between(cases, *answers.values()), manifest.classes[2]
+    faded = SiteResult(name="faded", role="late", stages=stages, gain=change)
+    study, files = results(stored, warm=BETTER), (stored / "new.json", stored / "new.html")
+    before = datetime.date.today()
+    write_report(study.model_copy(update={"sites": (*study.sites, faded)}), *files)
+    assert change.verdict == "better"
+    assert lost in verdict(change)
+
+    page.goto(files[1].as_uri())
+    assert f"{lost} at faded" in page.inner_text(".lead")
+    assert page.locator(".gains li.good:not(.mean) .name").all_inner_texts() == ["warm"]
+    assert re.search(rf"7%.*{lost}.*53%", page.inner_text(".gains li.warn"))
+    written = read_results(files[0])
+    assert before <= written.date <= datetime.date.today()
+    assert str(written.date) in page.inner_text("header")
+    assert written.provenance.versions["numpy"] in page.inner_text(".record")
+    page.set_content(written._repr_html_())
+    assert page.frame_locator("iframe").locator(".lead").inner_text() == opening(written)
 
 
 def test_each_site_has_one_colour_of_its_own_in_every_chart(stored):
