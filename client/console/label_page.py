@@ -52,7 +52,7 @@ class Desk(Record):
     with_others: int = 0  # waiting images that other people have before them
     given: int = 0  # labels, by the person who asks
     undone: Card | None = None
-    disagreement: str | None = None  # with the label just given
+    remark: str | None = None  # on the answer just given, where it needs attention
 
 
 class LabelPage:
@@ -102,11 +102,7 @@ class LabelPage:
     def take(self, answer: Answer) -> Desk:
         """The answer is on the disk before the page hears that it is saved."""
         if answer.action == "undo":
-            entry = self._journal.undo(answer.who)
-            purpose: Purpose = "recheck" if entry.kind == "second look" else "teach"
-            if purpose == "teach" and any(r.is_held_out for r in self._journal.listed(entry.image)):
-                purpose = "check"
-            return self.desk(answer, undone=self._card(entry.image, purpose))
+            return self._undo(answer)
         image = self._pictures.path(answer.picture)
         name, content, label = stored_name(image, self._root), file_digest(image), ""
         if answer.action == "label":
@@ -121,7 +117,18 @@ class LabelPage:
             return desk
         titles = {choice.name: choice.title for choice in desk.classes}
         said = " and ".join(f"{titles.get(e.label, e.label)} by {e.who}" for e in now.answers)
-        return desk.model_copy(update={"disagreement": f"{shown(image.name)} is labelled {said}."})
+        return desk.model_copy(update={"remark": f"{shown(image.name)} is labelled {said}."})
+
+    def _undo(self, answer: Answer) -> Desk:
+        """The image comes back for another answer, unless it has its earlier label again."""
+        entry = self._journal.undo(answer.who)
+        is_held_out = any(row.is_held_out for row in self._journal.listed(entry.image))
+        purpose: Purpose = "check" if is_held_out else "teach"
+        card = self._card(entry.image, "recheck" if entry.kind == "second look" else purpose)
+        if entry.kind != "change":
+            return self.desk(answer, undone=card)
+        remark = f"Your change to {card.name}, on the Review page, is undone."
+        return self.desk(answer).model_copy(update={"remark": remark})
 
     def _card(self, name: str, purpose: Purpose) -> Card:
         image = image_at(name, self._root)

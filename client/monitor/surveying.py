@@ -56,7 +56,8 @@ def take_survey(
     to_teach = [stored_name(path, root) for path in islice(suggested, QUEUE)]
     # Labels that came while the model was made stay in the queue, where the console counts them.
     for entry in folder.label_journal.standing(list(last.to_teach) if last else []):
-        if entry.image not in to_teach and image_at(entry.image, root) not in labels.answered:
+        is_new = (path := image_at(entry.image, root)) not in labels.answered and path.exists()
+        if is_new and entry.image not in to_teach:
             to_teach.append(entry.image)
     survey = Survey(
         taken=now,

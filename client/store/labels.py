@@ -50,8 +50,8 @@ class LabelJournal:
         self.label(who, image, content, "")
 
     def undo(self, who: str) -> Entry:
-        """Take back this person's last label or skip, and return it. A change is changed again."""
-        last = f"{_STANDING} AND who = ? AND kind != 'change' ORDER BY id DESC LIMIT 1"
+        """Take back this person's last label, skip or change, and return it."""
+        last = f"{_STANDING} AND who = ? ORDER BY id DESC LIMIT 1"
         with self.store.transaction():
             if not (rows := self.store.read(last, who)):
                 raise InputError("You have nothing to undo.")

@@ -44,17 +44,21 @@ export class Viewer {
     this.#listen();
   }
 
+  get isShown() {
+    return !this.#image.hidden;
+  }
+
   focus() {
     this.#frame.focus({ preventScroll: true });
   }
 
-  /** Show a source, or nothing. It resolves to whether the picture is now on the screen. */
+  /** Show a source, or nothing. */
   async show(source) {
     [this.#source, this.#window, this.#query] = [source, null, {}];
     this.#image.hidden = this.#problem.hidden = true;
     this.#windowing.inert = true; // It keeps its place, so that the page does not jump.
     this.#place(1, 0, 0);
-    if (!source || !(await this.#draw(source))) return false;
+    if (!source || !(await this.#draw(source))) return;
     this.#image.hidden = false;
     Promise.resolve(source.window?.()).catch(() => null).then((found) => {
       if (source !== this.#source) return;
@@ -62,9 +66,9 @@ export class Viewer {
       Object.assign(this.#windowing, { hidden: !found, inert: false });
       this.#resetSliders();
     });
-    return true;
   }
 
+  /** Whether it drew. A source that has been replaced meanwhile is not drawn. */
   async #draw(source, query) {
     try {
       const address = URL.createObjectURL(await source.picture(query));
@@ -84,7 +88,7 @@ export class Viewer {
     this.#query = query;
     if (this.#isLoading) return;
     this.#isLoading = true;
-    for (let drawn; drawn !== this.#query && !this.#image.hidden; ) await this.#draw(this.#source, (drawn = this.#query));
+    for (let drawn; drawn !== this.#query && this.isShown; ) await this.#draw(this.#source, (drawn = this.#query));
     this.#isLoading = false;
   }
 

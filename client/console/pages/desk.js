@@ -9,7 +9,6 @@ const met = []; // A class keeps its key while the page is open.
 
 export class Desk {
   card = null;
-  isSeen = false; // An answer counts only for a picture that is on the screen.
   #caption = element("figcaption");
   #buttons = new Map();
 
@@ -20,6 +19,11 @@ export class Desk {
     $(".new", root).onclick = () => this.isSeen && this.#askForClass();
     // The second click of a pair would label the next picture, which nobody has looked at.
     $(".stack", root).addEventListener("click", (event) => event.detail > 1 && event.stopPropagation(), true);
+  }
+
+  /** An answer counts only for a picture that is on the screen. */
+  get isSeen() {
+    return this.viewer.isShown;
   }
 
   /** With the class of the name `pressed` marked as the present one. */
@@ -43,10 +47,10 @@ export class Desk {
 
   /** The picture takes the focus. On a button that was just clicked, Space would click it again. */
   async show(card) {
-    Object.assign(this, { card, isSeen: false });
+    this.card = card;
     this.#caption.textContent = card?.name ?? "";
     if (card) this.viewer.focus();
-    this.isSeen = await this.viewer.show(card && source(card.picture));
+    await this.viewer.show(card && source(card.picture));
   }
 
   #askForClass() {

@@ -38,7 +38,7 @@ async function exchange(options, saved) {
   try {
     const state = await ask("label", options);
     say($("#failure"), "");
-    if (saved) Object.assign($("#saved"), { textContent: state.disagreement ?? saved, className: state.disagreement ? "note warn" : "good" });
+    if (saved) Object.assign($("#saved"), { textContent: state.remark ?? saved, className: state.remark ? "note warn" : "good" });
     await draw(state, saved ? state.undone : fits(desk.card) ? desk.card : null);
   } finally {
     isBusy = false;

@@ -4,9 +4,11 @@ import time
 import numpy as np
 import pytest
 
+from locum.client.console.choices import choices
 from locum.client.data.identity import file_digest
 from locum.client.monitor import change
 from locum.client.monitor.survey import dismiss_notices, open_notice
+from tests.client import conftest
 from tests.client.conftest import CLASSES, add_images, survey
 
 DAY = 86400
@@ -104,6 +106,19 @@ def test_a_second_look_hides_the_disputed_labels_among_as_many_others(folder):
     for name in queue[:5]:
         give(name, guesses[name], "second look")
     assert survey(folder).to_recheck == queue[5:]
+
+
+def test_a_label_that_comes_while_a_model_is_made_stays_counted(folder, monkeypatch):
+    add_images(folder, 10)
+    name, take = survey(folder).to_teach[0], conftest.take_survey
+
+    def meanwhile(folder, readings, labels, suggested):
+        folder.label_journal.label("A", name, file_digest(folder.config.images / name), "red")
+        return take(folder, readings, labels, suggested[1:])
+
+    monkeypatch.setattr(conftest, "take_survey", meanwhile)
+    survey(folder)
+    assert [choice.teaching for choice in choices(folder)] == [1, 0, 0]
 
 
 def test_a_folder_that_was_copied_class_by_class_raises_no_notice(folder):
