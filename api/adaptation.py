@@ -2,10 +2,29 @@
 
 import logging
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from html import escape
 from pathlib import Path
+from typing import TypeVar
 
-from locum.arguments import FilePath, Labels, check_pairing, is_path, mix_of
+from locum.arguments import (
+    By,
+    FilePath,
+    Labels,
+    attributes_given,
+    attributes_named,
+    check_pairing,
+    is_path,
+    mix_of,
+)
+from locum.client.adapt.cross_validation import (
+    MIN_PATIENTS,
+    Refits,
+    cross_validate,
+    enough_of,
+    is_census,
+)
+from locum.client.adapt.finishing import adaptation_step, finished
 from locum.client.adapt.fitting import Orders
 from locum.client.adapt.knowledge import Knowledge
 from locum.client.adapt.report import AdaptationReport
@@ -20,14 +39,21 @@ from locum.common.data.layout import Layout
 from locum.common.data.text import match_classes
 from locum.common.errors import InputError, LocumError
 from locum.common.model.bundle import Bundle
+from locum.common.model.network import outputs_of
 from locum.common.model.shared import SharedModel
 from locum.common.model.site import SiteModel
 from locum.common.names import check_class_name
-from locum.common.study import Site
+from locum.common.scoring.alerts import checked_choices
+from locum.common.scoring.comparison import TITLES, Comparison, Role
+from locum.common.scoring.evaluation import Evaluation
+from locum.common.scoring.scores import Answers
+from locum.common.study import Recipe, Site
 from locum.common.unused_settings import warn_of_unused
 from locum.loading import Config, on_device, recipe_from
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -37,6 +63,11 @@ class Adaptation:
     report: AdaptationReport
     copies: int  # images that were left out, since they repeat another
     unreadable: int
+    comparison: Comparison | None = None  # by cross-validation, where the labels allow it
+
+    def _repr_html_(self) -> str:
+        lines = "".join(f"<p>{escape(line)}</p>" for line in str(self.report).splitlines())
+        return lines + (self.comparison._repr_html_() if self.comparison else "")
 
 
 class RejectedError(LocumError):
@@ -53,6 +84,9 @@ def adapt(
     labels: Labels | None = None,
     *,
     patients: Iterable[object] | None = None,
+    random_labels: bool = False,
+    alerts: Mapping[str, float] | None = None,
+    by: By = (),
     case_mix: Mapping[str, float] | None = None,
     new_classes: Mapping[str, Images] | None = None,
     site: str | None = None,
@@ -68,12 +102,20 @@ def adapt(
     table, or one label for each image, with None where it is not known. `case_mix` gives rough
     class shares. `new_classes` gives a few examples of each class that the model lacks.
 
+    Say `random_labels` if the labelled patients were drawn at random or consecutively. Where nearly
+    every image has a label, that is taken for granted. The labels then also judge the model by
+    cross-validation, in the subgroups of `by` too, recalibrate it, and set its `alerts`: the
+    site's choice of sensitivity, by class.
+
     With `cache`, a folder's features are kept for the next call: in the user's cache folder, or in
     the folder that is named. A rejection by the guard raises `RejectedError`.
     """
     check_pairing(labels, patients, layout)
     if is_path(labels) and not is_path(images):
         raise InputError("A label table goes with a folder of images. Give a list of labels.")
+    if labels is None and (random_labels or layout not in (None, Layout())):
+        raise InputError("What is said of the labels or their table needs labels. Give --labels.")
+    images, attributes = attributes_given(by, images)
     case_mix, new_classes = mix_of(case_mix), _named(new_classes or {})
     recipe, bundle = recipe_from(config, seed=seed), on_device(model, device)
     warn_of_unused("adapt", recipe, bundle.manifest)
@@ -82,6 +124,8 @@ def adapt(
     given = GivenImages.collect(images, labels, patients, new_classes, layout)
     classes = tuple(dict.fromkeys([*bundle.classes, *match_classes(new_classes, bundle.classes)]))
     given.check_labels(classes)
+    attributes = attributes or attributes_named(by, given.labels, layout)
+    choices = _configured_alerts(recipe, bundle, classes) | checked_choices(alerts or {}, classes)
     if case_mix:  # A misspelt class should not wait for the features.
         class_shares(case_mix, classes)
     _warn_of_forgetting(bundle, bool(given.labels), bool(case_mix))
@@ -99,8 +143,82 @@ def adapt(
     if outcome.model is None:
         raise RejectedError(outcome.report)
     made = _with_marks_of(bundle, outcome.model) if earlier else outcome.model
+    titles = made.manifest.titles | _known(recipe.train.titles, classes, "train.titles")
+    step = adaptation_step(orders, own.digests, labelled.table)
+    made = finished(made.described(titles=titles), step, own.values, choices)
     onward = made.onward(recipe.sap.min_guide_images, labelled.table)
-    return Adaptation(made, onward, outcome.report, own.copies, len(features.unreadable))
+    onward = replace(onward, manifest=onward.manifest.after(adaptation_step(orders)))
+
+    def refit(rest: LabelledFeatures) -> Bundle:
+        return (
+            own_model(first, own.values, replace(knowledge, labelled=rest), orders).model or shared
+        )
+
+    listed = set(given.labels.paths)
+    rows = labelled.table.where(lambda row: row.path in listed)  # without new classes' examples
+    drawn = (
+        enough_of(rows) if random_labels or is_census(rows.digests, own.digests) else frozenset()
+    )
+    refits = cross_validate(refit, labelled, drawn, made.classes)
+    made, comparison = _judged(made, shared, labelled, refits, name)
+    _warn_of_unmet(made, choices, is_asked=bool(random_labels or attributes) and not comparison)
+    comparison = comparison and comparison.by(attributes).recorded("this report")
+    unreadable = len(features.unreadable)
+    return Adaptation(made, onward, outcome.report, own.copies, unreadable, comparison)
+
+
+def _judged(
+    model: SiteModel, shared: SharedModel, labelled: LabelledFeatures, refits: Refits, site: str
+) -> tuple[SiteModel, Comparison | None]:
+    """With its figure, its alerts and its recalibration, all from the refits' answers."""
+    if not (digests := set(refits.table.digests)):
+        return model, None
+    scored = labelled.at(n for n, row in enumerate(labelled.table) if row.digest in digests)
+    final = Answers.of(model.manifest, *outputs_of(model, [scored.values]))
+    answers: dict[Role, Answers] = {
+        "candidate": refits.standing_in(scored.table, final),
+        "source": Answers.of(shared.manifest, shared.probabilities(scored.values).numpy()),
+    }
+    manifests = dict(zip(answers, (model.manifest, shared.manifest), strict=True))
+    seen = shared.manifest.taught_by()
+    found = Evaluation.fair(scored.table, manifests, answers, seen, refitted={"candidate": digests})
+    if not found.table:
+        return model, None
+    found = found.with_alerts().recalibrated()
+    found = replace(found, manifest=found.manifest.described(validation=found.validation(site)))
+    return replace(model, manifest=found.manifest), found.comparison(site, source=TITLES["shared"])
+
+
+def _configured_alerts(recipe: Recipe, model: Bundle, classes: tuple[str, ...]) -> dict[str, float]:
+    """A study's file repeats the source's alerts, and those are no choice of the site's."""
+    had = {name: alert.sensitivity for name, alert in model.manifest.alerts.items()}
+    if recipe.train.alerts == {}:
+        return dict.fromkeys(had, 0)
+    wanted = _known(recipe.train.alerts or {}, classes, "train.alerts")
+    return {name: share for name, share in wanted.items() if had.get(name) != share}
+
+
+def _known(given: Mapping[str, T], classes: tuple[str, ...], key: str) -> dict[str, T]:
+    spelled = dict(zip(match_classes(given, classes), given.values(), strict=True))
+    if odd := [name for name in spelled if name not in classes]:
+        log.warning("%s is not used for %s, which the model lacks.", key, ", ".join(odd))
+    return {name: value for name, value in spelled.items() if name in classes}
+
+
+def _warn_of_unmet(model: Bundle, choices: Mapping[str, float], is_asked: bool) -> None:
+    if is_asked:
+        log.warning(
+            "Nothing was cross-validated. That takes the labels of %d patients whom the source "
+            "model has not seen, and --random-labels unless every image has one.",
+            MIN_PATIENTS,
+        )
+    for name in filter(choices.get, choices):
+        if (alert := model.manifest.alerts[name]).set_on != "site" or not alert.cases:
+            log.warning(
+                "The alert for %s is not yet set to %s. The model remembers that choice, and "
+                "`locum export --validate` sets it on other labelled patients.",
+                *(name, f"{alert.sensitivity:.0%}"),
+            )
 
 
 def _warn_of_forgetting(earlier: Bundle, has_labels: bool, has_mix: bool) -> None:

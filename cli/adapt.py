@@ -2,16 +2,21 @@
 
 from pathlib import Path
 
+from locum.cli.evaluate import print_comparison, print_fitted
 from locum.cli.flags import (
+    Alerts,
     CacheFlags,
     CaseMix,
     Config,
     Device,
     NewClasses,
+    ReportFlags,
     Seed,
     TableFlags,
+    chosen_alerts,
     named_folders,
 )
+from locum.common.errors import InputError
 
 
 def adapt(
@@ -25,6 +30,9 @@ def adapt(
     case_mix: CaseMix = None,
     new_class: NewClasses = (),
     labels: Path | None = None,
+    random_labels: bool = False,
+    alert: Alerts = (),
+    written: ReportFlags = ReportFlags(),
     table: TableFlags = TableFlags(),
     config: Config = None,
     features: CacheFlags = CacheFlags(),
@@ -43,6 +51,8 @@ def adapt(
         onward: Also write the bundle for the next site, without this site's own parts.
         site: This site's name in the bundle (default: site-N).
         labels: A table with the labels of a few of the images.
+        random_labels: Its patients were drawn at random or consecutively, so they can also judge
+            the model, by cross-validation. That is the default where every image has a label.
     """
     from locum.client.data.case_mix import parse_case_mix
     from locum.common.config import write_stored
@@ -52,7 +62,9 @@ def adapt(
     report = out.parent / f"{out.stem}.report.json"
     folders = named_folders(new_class)
     inputs = [bundle, images, labels, config, *(folder for _, folder in folders)]
-    check_outputs([out, onward, report], inputs)
+    check_outputs([out, onward, report, *written.outputs()], inputs)
+    if written.outputs() and not labels:
+        raise InputError("--report and --scores need --labels, on which to cross-validate.")
 
     from locum import adaptation
     from locum.common.data.folders import list_images
@@ -65,6 +77,9 @@ def adapt(
             bundle,
             images,
             labels,
+            random_labels=random_labels,
+            alerts=chosen_alerts(alert),
+            by=written.by,
             case_mix=mix,
             new_classes=examples,
             site=site,
@@ -81,7 +96,14 @@ def adapt(
     if done.copies or done.unreadable:
         print(f"Left out {done.copies} copies and {done.unreadable} unreadable files.")
     print(f"Adapted to {done.report.images} images as '{done.report.site}'.\n{done.report}")
-    print("Whether that helped is not known yet. `locum evaluate` on other patients tells.")
+    if done.comparison:
+        print()
+        print_comparison(done.comparison)
+    else:
+        print("Whether that helped is not known yet. `locum evaluate` on other patients tells.")
+        if labels and not random_labels:
+            print("So does --random-labels, if the labelled patients were drawn at random.")
+    print_fitted(done.model.manifest)
     write_stored(report, done.report)
     done.model.save(out)
     print(f"Wrote {out} and {report}")
@@ -90,4 +112,8 @@ def adapt(
         print(f"Wrote {onward}")
         if kept := [name for name in done.model.classes if name not in done.onward.classes]:
             print(f"It lacks this site's {', '.join(kept)}, with too few examples to travel.")
+    if done.comparison:
+        written.write(done.comparison)
+    elif written.outputs():
+        raise InputError("The model is written, but no report, since nothing was cross-validated.")
     return 1 if done.unreadable else 0

@@ -103,7 +103,7 @@ _site = partial(_add, _family("site", "Take part in a study as a hospital."), "f
 _site(joining.init, joining.trust, keys.rekey, joining.check, sharing.preview)
 _site(site_running.console, site_running.start, site_running.systemd)
 _site(site_running.status, site_running.audit)
-_site(models.models, models.promote, models.rollback, models.deliver)
+_site(models.models, models.promote, models.rollback, models.alert, models.deliver)
 
 _bench = _family("bench", "Measure Locum beside other methods.")
 _add(_bench, "federation", bench.accuracy)

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
 from filelock import FileLock
-from pydantic import AfterValidator, Field, NonNegativeFloat
+from pydantic import AfterValidator, Field, NonNegativeFloat, model_validator
 
 from locum.client.federation.policy import Policy
 from locum.client.store.database import Store
@@ -50,6 +50,11 @@ class SiteConfig(Record):
         "from the images that it receives from a PACS."
     )
     labels: Path | None = Field(None, description="A table of labels that the site learns from.")
+    random_labels: bool = Field(
+        False,
+        description="Whether that table's patients were drawn at random or consecutively. Then "
+        "those who teach a model also judge it, by cross-validation.",
+    )
     label_layout: Layout | None = Field(
         None,
         description="How to read that table and eval_labels, where a header does not say enough. "
@@ -96,6 +101,12 @@ class SiteConfig(Record):
     server: Connection | None = Field(
         None, description="The way to the server. A simulated site has none."
     )
+
+    @model_validator(mode="after")
+    def _random_labels_can_judge(self) -> Self:
+        if self.random_labels and (self.eval_labels or not self.labels):
+            raise ValueError("random_labels needs labels, and does not go with eval_labels")
+        return self
 
     @property
     def image_root(self) -> Path:

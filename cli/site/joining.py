@@ -17,6 +17,7 @@ def init(
     share: str,
     request: Path,
     labels: Path | None = None,
+    random_labels: bool = False,
     eval_labels: Path | None = None,
     proxy: str | None = None,
     extra_ca: Path | None = None,
@@ -37,6 +38,8 @@ def init(
             `locum site preview --share all --out FILE.html` explains each.
         request: Where to write the request to join.
         labels: A table of labels to learn from. The site adapts again whenever it changes.
+        random_labels: Its patients were drawn at random or consecutively, so all of them can judge
+            a model, by cross-validation.
         eval_labels: A table of patients to hold out, and to score the models on.
         proxy: The URL of a proxy (default: the variable HTTPS_PROXY).
         extra_ca: The CA of a proxy that inspects TLS.
@@ -66,6 +69,7 @@ def init(
         "name": invitation.site,
         "images": absolute(images),
         "labels": absolute(labels),
+        "random_labels": random_labels,
         "label_layout": None if layout == Layout() else layout,
         "eval_labels": absolute(eval_labels),
         "case_mix": case_mix and parse_case_mix(case_mix),

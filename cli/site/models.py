@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from locum.cli.flags import SiteState
+from locum.cli.flags import SiteState, chosen_alerts
 from locum.cli.printing import print_lines, print_table
+from locum.common.errors import InputError
 
 if TYPE_CHECKING:
     from locum.client.store.models import ModelStore
@@ -52,6 +53,32 @@ def rollback(*, state: SiteState = SiteState()) -> None:
 
     store = ModelStore(state.open())
     _print_in_use(store, store.rollback())
+
+
+def alert(*choices: str, model: int | None = None, state: SiteState = SiteState()) -> None:
+    """Choose an alert's sensitivity, for a model and all later ones. With no choice, list prices.
+
+    Args:
+        choices: The share of a class's cases to catch, as in mel=0.9, or mel=off.
+        model: The model's number (default: the one in use, or else the newest).
+    """
+    from locum.client.store.alerts import choose_alerts
+    from locum.client.store.models import ModelStore
+    from locum.common.scoring.tables import price_table
+
+    store = ModelStore(folder := state.open())
+    index = store.index()
+    if not (number := model or index.in_use or index.newest):
+        raise InputError("This site has no model yet.")
+    if choices:
+        choose_alerts(folder, number, chosen_alerts(choices))
+    elif comparison := store.comparison(number):
+        for name in comparison.points:
+            if (table := price_table(comparison, name)).rows:
+                print(f"{table.title}, in per cent:\n")
+                print_table(table.header, table.rows)
+                print()
+    print_lines(f"Model {number}", store.index().version(number).alerts or ["It has no alert."])
 
 
 def deliver(

@@ -1,18 +1,25 @@
-"""A site's models on its held-out patients: each is stored, judged and perhaps put into use."""
+"""A site's models on its labelled patients: each is stored, judged and perhaps put into use."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from locum.client.adapt import stored_answers
+from locum.client.adapt.cross_validation import Refits, cross_validate, enough_of
+from locum.client.adapt.finishing import adaptation_step, finished
+from locum.client.adapt.fitting import Orders
 from locum.client.adapt.inputs import Inputs, gather
 from locum.client.adapt.received import recall_received, recall_source
 from locum.client.adapt.report import AdaptationReport
 from locum.client.data import image_folder
 from locum.client.data.feature_cache import FeatureCache
+from locum.client.data.features import LabelledFeatures
 from locum.client.folder import SiteFolder
+from locum.client.store.alerts import chosen_alerts
 from locum.client.store.ledger import read_ledger
-from locum.client.store.models import Findings, ModelStore
+from locum.client.store.models import Findings, ModelStore, alert_lines
 from locum.common.data.table import ImageTable
 from locum.common.errors import InputError, LocumError
 from locum.common.model.bundle import Bundle
@@ -20,7 +27,7 @@ from locum.common.model.manifest import Manifest
 from locum.common.model.network import outputs_of
 from locum.common.model.shared import SharedModel
 from locum.common.protocol.summands import digest
-from locum.common.scoring.comparison import TITLES, Comparison, Role
+from locum.common.scoring.comparison import Comparison, Role
 from locum.common.scoring.evaluation import Evaluation
 from locum.common.scoring.learned_from import image_marks
 from locum.common.scoring.scores import Answers, score
@@ -34,32 +41,61 @@ NEARLY_ALL = 95  # per cent of the site's images, overall and in the mean over t
 _AGREEMENT_SAMPLE = 2000
 _TOO_FEW = f"For a figure that it can carry, label {MIN_IMAGES} held-out images of two classes."
 _REUSED = "The same patients judge all this site's models, which flatters the best of them."
+_MAY_JUDGE = (
+    "If the label table's patients were drawn at random or consecutively, put random_labels = true "
+    "in site.toml. Then all of them judge, by cross-validation."
+)
+
+
+class _Said(NamedTuple):
+    """One model, and its answers on a table."""
+
+    manifest: Manifest
+    answers: Answers
+    refits: Refits | None = None
 
 
 def publish(
-    folder: SiteFolder, own: Bundle, received: SharedModel, inputs: Inputs, report: AdaptationReport
+    folder: SiteFolder,
+    own: Bundle,
+    received: SharedModel,
+    inputs: Inputs,
+    report: AdaptationReport,
+    refit: Callable[[LabelledFeatures], Bundle] | None = None,
 ) -> Bundle:
-    """Store and judge a model. It is given back with the alerts that were set for it."""
-    store, held_out, figure = ModelStore(folder), inputs.held_out, None
-    if held_out:
+    """Store and judge a model. It is given back with the alerts that were set for it.
+
+    `refit` makes the same model of fewer labels. One that learned from none needs no refit.
+    """
+    refits = Refits.none(own.classes)
+    if refit:
+        refits = cross_validate(refit, inputs.teaching, inputs.drawn, own.classes)
+    orders = last.orders if (last := recall_received(folder)) else Orders()
+    step = adaptation_step(orders, inputs.images.digests, inputs.teaching.table)
+    own = judged = finished(own, step, inputs.images.sample, chosen_alerts(folder))
+    store, scored, figure = ModelStore(folder), inputs.scored, None
+    if scored:
         blanks = FeatureCache(folder.cache).blanks()
-        is_blank = [image in blanks for image in held_out.table.digests]
-        answers = Answers.of(own.manifest, *outputs_of(own, [held_out.values], is_blank))
-        alone = _fair(folder, inputs, {"candidate": (own.manifest, answers)}, set())
-        own, figure = (
-            own.described(alerts=alone.with_alerts().manifest.alerts),
-            alone.validation(folder.config.name),
+        is_blank = [image in blanks for image in scored.table.digests]
+        answers = Answers.of(own.manifest, *outputs_of(own, [scored.values], is_blank))
+        models: dict[Role, _Said] = {"candidate": _Said(own.manifest, answers, refits)}
+        alone = _fair(folder, inputs, scored.table, models, set()).with_alerts()
+        own, figure = replace(own, manifest=alone.manifest), alone.validation(folder.config.name)
+        judged = replace(
+            own, manifest=alone.recalibrated(False).manifest.described(validation=figure)
         )
 
     def write(path: Path) -> None:
         release_memory()  # The export is when a site needs most.
-        export_onnx(own.described(validation=figure), path)
+        export_onnx(judged, path)
 
     images = 0 if report.rejected else len(inputs.images)
     facts = {"images": images, "rejected": report.rejected, "doubts": report.warnings}
     known = {version.number for version in store.index().versions}
     number = store.add(write, _identity(own), **facts)
     stored_answers.keep_outputs(folder, number, own, inputs)
+    if refits.table:
+        stored_answers.keep_refits(folder, number, refits)
     earlier = store.manifest(number).validation if number in known else figure
     judge(folder, number, received, inputs, own.manifest.described(validation=earlier))
     if (in_use := store.index().in_use) and in_use != number:
@@ -103,24 +139,27 @@ def judge(
 ) -> Evaluation | None:
     """Compare a stored model with the source and the one in use, and note what that shows.
 
-    The answers of `more` models are kept in step, and have no say.
+    What it gives back is on the held-out patients alone, with no recalibration. `more` models'
+    answers on those are kept in step, and have no say.
     """
-    store, table = ModelStore(folder), inputs.held_out.table
+    store, table = ModelStore(folder), inputs.scored.table
     index, manifest = store.index(), given or store.manifest(number)
+    manifest = manifest.described(recalibration=None)  # It is fitted anew, to today's labels.
     against, titles = None if index.in_use == number else index.in_use, dict[str, str]()
 
-    def answers(of: int, rows: ImageTable) -> tuple[Manifest, Answers]:
+    def said(of: int, rows: ImageTable, guesses: bool = False) -> _Said:
         own = manifest if of == number else store.manifest(of)
-        return own, Answers.of(own, *stored_answers.model_outputs(folder, of, rows, inputs))
+        probabilities, distances = stored_answers.model_outputs(folder, of, rows, inputs)
+        answers = Answers.of(own, probabilities, None if guesses else distances)
+        return _Said(own, answers, stored_answers.recall_refits(folder, of, rows, own.classes))
 
-    models, agrees, evaluation, comparison = dict(more), False, None, None
+    models, agrees, comparison = dict[Role, _Said](), False, None
     try:
         if against:
             sample = inputs.images.table.at(range(min(_AGREEMENT_SAMPLE, len(inputs.images))))
-            agrees = _agree(answers(number, sample)[1], answers(against, sample)[1])
+            agrees = _agree(said(number, sample).answers, said(against, sample).answers)
             if table:
-                guesses, _ = stored_answers.model_outputs(folder, against, table, inputs)
-                models["in_use"] = (rival := store.manifest(against)), Answers.of(rival, guesses)
+                models["in_use"] = said(against, table, guesses=True)
     except LocumError as error:
         log.warning("The model in use cannot be compared with: %s", error)
         against, agrees = None, False
@@ -130,31 +169,62 @@ def judge(
         else:
             source, titles = received, {"source": "the model as it arrived"}
             guesses, _ = stored_answers.shared_outputs(folder, source, table, inputs)
-        models["source"] = source.manifest, Answers.of(source.manifest, guesses)
+        models["source"] = _Said(source.manifest, Answers.of(source.manifest, guesses))
+        models["candidate"] = said(number, table)
         # The images of `eval_labels` are to be wholly unseen, but the table may have grown since.
         seen = stored_answers.adapted_on(folder, number) if folder.config.eval_labels else set()
-        evaluation = _fair(folder, inputs, {"candidate": answers(number, table), **models}, seen)
-    if evaluation and evaluation.table:
-        site, rivals = folder.config.name, [role for role in TITLES if role not in more]
-        comparison = evaluation.of(rivals).comparison(site, in_use=f"model {against}", **titles)
-        manifest = manifest.described(validation=_validation(evaluation, manifest, site))
+        if (evaluation := _fair(folder, inputs, table, models, seen).recalibrated(False)).table:
+            site = folder.config.name
+            figure = _validation(evaluation, manifest, site)
+            manifest = evaluation.manifest.described(validation=figure)
+            comparison = replace(evaluation, manifest=manifest).comparison(
+                site, in_use=f"model {against}", **titles
+            )
+            entries = {"name": f"model {number}", "remarks": _remarks(folder, inputs, comparison)}
+            files: dict[Role, str | None] = {"candidate": index.version(number).sha256}
+            comparison = comparison.model_copy(update=entries).recorded("this report", files)
     findings = _findings(manifest, comparison, against, agrees, len(index.versions) > 1)
     store.note(number, manifest, findings, comparison)
-    return evaluation if comparison else None
+    if not (comparison and (held_out := inputs.held_out.table)):
+        return None
+    first = range(len(held_out))
+    models = {role: _Said(own.manifest, own.answers.at(first)) for role, own in models.items()}
+    models |= {role: _Said(*own) for role, own in more.items()}
+    return found if (found := _fair(folder, inputs, held_out, models, seen)).table else None
 
 
 def _fair(
     folder: SiteFolder,
     inputs: Inputs,
-    models: Mapping[Role, tuple[Manifest, Answers]],
+    table: ImageTable,
+    models: Mapping[Role, _Said],
     seen: set[str],
 ) -> Evaluation:
     """Through the pool, labels that have left the site have taught every later model."""
-    manifests = {role: manifest for role, (manifest, _) in models.items()}
+    manifests = {role: said.manifest for role, said in models.items()}
     pooled = (image for part in read_ledger(folder.store).contributions for image in part.images)
-    seen = seen.union(image_marks(pooled), *(m.taught_by() for m in manifests.values()))
-    answers = {role: answers for role, (_, answers) in models.items()}
-    return Evaluation.fair(inputs.held_out.table, manifests, answers, seen, inputs.unreadable)
+    at_source = (marks for m in manifests.values() for marks in (m.trained_on, m.calibrated_on))
+    answers = {role: said.answers for role, said in models.items()}
+    refitted = {}
+    for role, said in models.items():
+        if said.refits:
+            answers[role] = said.refits.standing_in(table, said.answers)
+            refitted[role] = set(said.refits.table.digests)
+    seen = seen.union(image_marks(pooled), *at_source)
+    return Evaluation.fair(table, manifests, answers, seen, inputs.unreadable, refitted)
+
+
+def _remarks(folder: SiteFolder, inputs: Inputs, comparison: Comparison) -> tuple[str, ...]:
+    """What a verdict must own up to about its labels, and how it could get more of them."""
+    labels, teaching = inputs.labels, inputs.teaching.table
+    drawn = (labels.answered.get(row.path) for row in teaching if row.digest in inputs.drawn)
+    changed = sum(bool(settled and settled.changed_by) for settled in drawn)
+    revisions = replace(labels.revisions, in_sight=labels.revisions.in_sight + changed)
+    idle = teaching.where(
+        lambda row: row.line and not row.line.split and row.digest not in inputs.drawn
+    )
+    may_help = comparison.verdict == "too few to tell" and not folder.config.eval_labels
+    return tuple(filter(None, [str(revisions), _MAY_JUDGE if may_help and enough_of(idle) else ""]))
 
 
 def _validation(evaluation: Evaluation, manifest: Manifest, site: str) -> Validation | None:
@@ -166,7 +236,7 @@ def _validation(evaluation: Evaluation, manifest: Manifest, site: str) -> Valida
 def _identity(model: Bundle) -> str:
     """A digest of all that decides a model's answers."""
     manifest, weights = model.manifest, dict(model.classifier().state_dict())
-    thresholds = {name: alert.threshold for name, alert in manifest.alerts.items()}
+    thresholds = {name: a.threshold for name, a in manifest.alerts.items() if not a.off}
     rules = manifest.model_dump(mode="json", include={"classes", "calibration", "extractor_hash"})
     return digest(weights, rules, thresholds)
 
@@ -200,7 +270,7 @@ def _findings(
     is_measured = manifest.validation or not comparison
     return Findings(
         standing=manifest.standing if is_measured else f"{NOT_MEASURED} {_TOO_FEW}",
-        alerts=tuple(f"Its alert for {name}: {alert}" for name, alert in manifest.alerts.items()),
+        alerts=alert_lines(manifest),
         verdict=comparison.verdict if comparison else None,
         objection=comparison.objection if comparison else None,
         sentences=tuple(sentences),

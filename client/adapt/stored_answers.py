@@ -1,12 +1,13 @@
 """What each model says of the site's images, kept so that it need not see any of them twice."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from locum.client.adapt.cross_validation import Refits
 from locum.client.adapt.inputs import Inputs
 from locum.client.data.feature_cache import FeatureCache
 from locum.client.folder import SiteFolder
@@ -19,6 +20,7 @@ from locum.common.model.network import outputs_of
 from locum.common.model.shared import SharedModel
 from locum.common.record import Record
 from locum.common.scoring.learned_from import image_mark
+from locum.common.scoring.scores import Answers
 from locum.common.system.progress import track
 
 Outputs = tuple[NDArray[np.floating], NDArray[np.floating]]  # probabilities, and distances
@@ -30,16 +32,35 @@ class _Header(Record):
 
 def keep_outputs(folder: SiteFolder, number: int, model: Bundle, inputs: Inputs) -> None:
     """Of a new model, on all the site's images. The cached features spare it the pictures."""
-    images, held_out = inputs.images, inputs.held_out
-    pieces: list[Iterable[Tensor]] = [images.pieces(), [held_out.values] if held_out else []]
+    images, scored = inputs.images, inputs.scored
+    pieces: list[Iterable[Tensor]] = [images.pieces(), [scored.values] if scored else []]
     digests, blanks = (
-        [*images.digests, *held_out.table.digests],
+        [*images.digests, *scored.table.digests],
         FeatureCache(folder.cache).blanks(),
     )
     features = (piece for some in pieces for piece in some)
     outputs = outputs_of(model, features, [digest in blanks for digest in digests])
     _keep(folder, f"model {number} answers", as_numbers(digests), outputs)
     folder.store.put(f"model {number} saw", _Header(), {"images": as_numbers(images.digests)})
+
+
+def keep_refits(folder: SiteFolder, number: int, refits: Refits) -> None:
+    said, keys = refits.answers, as_numbers(refits.table.digests)
+    arrays = {"images": keys, "probabilities": said.probabilities, "chosen": said.chosen}
+    folder.store.put(f"model {number} refits", _Header(), arrays)
+
+
+def recall_refits(
+    folder: SiteFolder, number: int, table: ImageTable, classes: Sequence[str]
+) -> Refits:
+    """On those of these images on which the model was cross-validated."""
+    kept = folder.store.arrays(f"model {number} refits")
+    if not kept:
+        return Refits.none(classes)
+    places = {key: place for place, key in enumerate(kept["images"].tolist())}
+    known = table.where(lambda row: int(image_mark(row.digest), 16) in places)
+    rows = [places[key] for key in as_numbers(known.digests).tolist()]
+    return Refits(known, Answers(classes, kept["probabilities"][rows], kept["chosen"][rows]))
 
 
 def model_outputs(folder: SiteFolder, number: int, table: ImageTable, inputs: Inputs) -> Outputs:
@@ -98,7 +119,7 @@ def _remembered(
         keys, parts = np.concatenate([keys, wanted[new]]), [*parts, run(table.at(new))]
     probabilities, distances = map(np.concatenate, zip(*parts, strict=True))
     if len(new):
-        stay = np.isin(keys, as_numbers([*inputs.images.digests, *inputs.held_out.table.digests]))
+        stay = np.isin(keys, as_numbers([*inputs.images.digests, *inputs.scored.table.digests]))
         _keep(folder, name, keys[stay], (probabilities[stay], distances[stay]))
     order = np.argsort(keys)
     rows = order[np.searchsorted(keys, wanted, sorter=order)]

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
@@ -12,7 +12,7 @@ from starlette.routing import Route
 from locum.client.console.assignments import Assignments
 from locum.client.console.label_page import Answer, Asking, LabelPage
 from locum.client.console.label_table import label_table
-from locum.client.console.models_page import models_page
+from locum.client.console.models_page import Order, carry_out, model_file, models_page
 from locum.client.console.monitor_page import monitor_page
 from locum.client.console.pictures import Pictures, View
 from locum.client.console.rendering import PAGES
@@ -23,21 +23,18 @@ from locum.client.folder import SiteFolder
 from locum.client.monitor.survey import dismiss_notices, open_notice, read_survey
 from locum.client.store.models import ModelStore
 from locum.common.config import validate
-from locum.common.errors import InputError, LocumError
+from locum.common.errors import InputError
 from locum.common.model.manifest import NOTICE
 from locum.common.record import Record
+from locum.common.scoring.report.page import STYLESHEET
 
 R = TypeVar("R", bound=Record)
 
 FILES = {
     "/": PAGES / "console.html",
+    "/evidence.css": STYLESHEET,
     **{f"/{file.name}": file for kind in ("*.css", "*.js") for file in PAGES.glob(kind)},
 }
-
-
-class Order(Record):
-    action: Literal["promote", "rollback", "compare"]
-    number: int  # for a rollback, the model that the page showed to be in use
 
 
 class Dismissal(Record):
@@ -110,8 +107,12 @@ def routes(folder: SiteFolder, activity: Callable[[], Activity | None]) -> list[
     def models(request: Request) -> Response:
         return HTMLResponse(models_page(folder, pictures, request.path_params.get("number")))
 
+    def download(request: Request) -> Response:
+        text = model_file(folder, **request.path_params)
+        return Response(text, media_type="application/octet-stream")
+
     async def order(request: Request) -> Response:
-        await run_in_threadpool(_carry_out, await _read(Order, request), current())
+        await run_in_threadpool(carry_out, await _read(Order, request), current())
         return Response(status_code=204)
 
     return [
@@ -126,25 +127,11 @@ def routes(folder: SiteFolder, activity: Callable[[], Activity | None]) -> list[
         Route("/models", models),
         Route("/models", order, methods=["POST"]),
         Route("/models/{number:int}", models),
+        Route("/models/{number:int}/{name}", download),
         Route("/monitor", lambda _: HTMLResponse(monitor_page(current(), pictures))),
         Route("/monitor", dismiss, methods=["POST"]),
         Route("/sharing", lambda _: HTMLResponse(sharing_page(folder))),
     ]
-
-
-def _carry_out(order: Order, folder: SiteFolder) -> None:
-    store = ModelStore(folder)
-    if order.action == "promote":
-        store.promote(order.number)
-    elif order.action == "compare":
-        from locum.client.adapt.judging import compare_stored  # It imports PyTorch.
-
-        if not compare_stored(folder, order.number):
-            raise InputError("There are too few held-out labels to compare on. Label some first.")
-    elif store.index().in_use == order.number:
-        store.rollback()
-    else:
-        raise LocumError(f"Model {order.number} is no longer in use. Look again before you choose.")
 
 
 async def _read(kind: type[R], request: Request) -> R:

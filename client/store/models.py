@@ -25,6 +25,11 @@ log = logging.getLogger(__name__)
 KEPT = 5  # of the newest models that were never in use
 
 UNCHECKED = "Unchecked: no held-out patient was scored, so nobody knows whether it is better."
+BEHIND = "New labels have recalibrated it. Workstations get that when it is promoted again."
+
+
+def alert_lines(manifest: Manifest) -> tuple[str, ...]:
+    return tuple(f"Its alert for {name}: {alert}" for name, alert in manifest.alerts.items())
 
 
 class Findings(Record):
@@ -50,6 +55,7 @@ class ModelVersion(Findings):
     doubts: tuple[str, ...] = ()  # the adaptation's warnings
     sent: str | None = None  # the figure that the coordinator got
     was_used: bool = False
+    is_behind: bool = False  # Its file lacks the latest recalibration, until it is promoted.
     is_declined: bool = False  # A person has taken it out of use, so only a person may put it back.
 
     @property
@@ -103,6 +109,7 @@ class ModelIndex(Record):
             likeness,
             version.sent,
             version.standing,
+            BEHIND if version.is_behind and number == self.in_use else None,
             *version.doubts,
             *version.alerts,
         ]
@@ -167,6 +174,9 @@ class ModelStore:
         """Replace what is known of a model."""
         with self._editing() as index, self._store.transaction():
             index.change(number, **dict(findings))
+            earlier = self._store.get(f"model {number} manifest", Manifest)
+            if (earlier and earlier.recalibration) != manifest.recalibration:
+                index.change(number, is_behind=True)
             self._store.put(f"model {number} manifest", manifest)
             self._store.delete(f"model {number} comparison")
             if comparison:
@@ -214,14 +224,13 @@ class ModelStore:
     def _use(self, index: ModelIndex, number: int) -> None:
         index.version(number)
         carried, latest = self.open(number).manifest, self.manifest(number)
-        figures = carried.described(validation=latest.validation, alerts=latest.alerts)
+        figures = carried.as_judged(latest)
         if figures != carried:
             from locum.export.writing.metadata import replace_manifest
 
             replace_manifest(self.path(number), figures)
-        index.change(
-            number, was_used=True, is_declined=False, sha256=file_digest(self.path(number))
-        )
+        state = {"was_used": True, "is_declined": False, "is_behind": False}
+        index.change(number, sha256=file_digest(self.path(number)), **state)
         if number != index.in_use:
             index.used.append(number)
 

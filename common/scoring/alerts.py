@@ -177,14 +177,14 @@ def alert_options(
 ) -> list[Alert]:
     """What a site could choose on these patients: one alert for each threshold, with its price.
 
-    The last is the most that they can guarantee. With fewer than MIN_CASES there is none.
+    The last catches every one of them. With fewer than MIN_CASES there is none.
     """
     found: dict[float, Alert] = {}
     for sensitivity in OFFERED:
         wanted = {name: sensitivity}
         chosen = with_choices(manifest.described(alerts={}), wanted)
         alert = fit_alerts(chosen, wanted, labels, probabilities, "site", patients)[name]
-        if not alert.off:
+        if alert.is_assured or not (alert.off or alert.threshold in found):
             found[alert.threshold] = alert
         if not alert.is_assured:
             break
@@ -286,7 +286,7 @@ def _counted(
 
 
 def _too_frequent(alert: Alert, rate: str) -> Alert:
-    off = f"it would fire on {rate}. The site can choose its sensitivity, on labelled patients"
+    off = f"it would fire on {rate}. The site can choose a sensitivity, and see its price"
     return alert.model_copy(update={"off": off})
 
 

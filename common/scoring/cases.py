@@ -30,6 +30,7 @@ class Cases(Record):
     labels: tuple[str, ...]
     patients: tuple[str, ...]  # empty where none is named
     models: dict[Role, _Answers]
+    refitted: tuple[int, ...] = ()  # the places of those scored by cross-validation
     alerts: dict[str, list[bool]] = {}  # by class, whether the candidate raised it
     attributes: dict[str, list[str]] = {}  # by which the subgroups were formed
 
@@ -80,6 +81,8 @@ class Cases(Record):
                 raised = self.alerts.items()
                 rows = range(len(self.labels))
                 found["alerts"] = [[name for name, is_on in raised if is_on[n]] for n in rows]
+        if refitted := set(self.refitted):
+            found["cross_validated"] = [place in refitted for place in range(len(self.labels))]
         found["pixels_sha256"] = [digest and f"sha256:{digest}" for digest in self.digests]
         return found | {name: v for name, v in self.attributes.items() if name not in found}
 

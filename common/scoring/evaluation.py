@@ -93,30 +93,33 @@ class Evaluation:
 
     def comparison(self, site: str | None = None, **titles: str) -> Comparison:
         """`titles` name the models, by role, where there is a better name than the role's."""
-        found, manifest = compare(self.table, self.answers, **titles), self.manifest
-        own, labels = self.answers["candidate"], np.array(self.table.labels)
+        found = compare(self.table, self.answers, **titles)
+        entries = {"site": site, "left_out": self.left_out}
+        return self.with_its_model(found.model_copy(update=entries))
+
+    def with_its_model(self, found: Comparison) -> Comparison:
+        """A comparison of these same images, with all that follows from the manifest."""
+        manifest, own = self.manifest, self.answers["candidate"]
+        labels, refitted = np.array(self.table.labels), self._refitted_places()
         alerts = {
             name: raised(manifest, name, own.raw) & own.is_classified
             for name, alert in manifest.alerts.items()
             if not alert.off
         }
         assert found.cases
+        columns = {"alerts": {name: a.tolist() for name, a in alerts.items()}, "refitted": refitted}
         entries = {
-            "site": site,
             "critical": tuple(manifest.alerts),
-            "left_out": self.left_out,
             # `trained_on` may hold no more than the examples of a class that a site added.
             "knows_its_source": bool(manifest.calibrated_on) and not manifest.model.imported,
             "alerts": {
                 name: OperatingPoint.of(is_raised, labels == name, self.table.groups)
                 for name, is_raised in alerts.items()
             },
-            "refitted": self._count_refitted(),
+            "refitted": len(refitted),
             "tuned": len(_tuning(manifest, self.table)),
             "model": manifest.without_marks(),
-            "cases": found.cases.model_copy(
-                update={"alerts": {name: rows.tolist() for name, rows in alerts.items()}}
-            ),
+            "cases": found.cases.model_copy(update=columns),
         }
         return found.model_copy(update=entries)
 
@@ -126,18 +129,20 @@ class Evaluation:
             return None
         is_named = all(row.patient or row.lesion for row in self.table)
         patients = len(set(self.table.groups)) if is_named else None
-        return Validation.of(self.figures(), site, patients, bool(self._count_refitted()))
+        return Validation.of(self.figures(), site, patients, bool(self._refitted_places()))
 
-    def with_alerts(self, choices: Mapping[str, float] = {}) -> Self:
+    def with_alerts(self, choices: Mapping[str, float] = {}, keeps_others: bool = False) -> Self:
         """With the candidate's alerts set anew, on the images that it classifies.
 
-        `choices` are the site's sensitivities, by class. The other alerts keep theirs.
+        `choices` are the site's sensitivities, by class. The other alerts keep theirs, and with
+        `keeps_others` their thresholds too.
         """
         manifest, (table, probabilities) = with_choices(self.manifest, choices), self._classified()
         wanted = {name: alert.sensitivity for name, alert in manifest.alerts.items()}
+        wanted = dict(choices) if keeps_others else wanted
         alerts = fit_alerts(manifest, wanted, table.labels, probabilities, "site", table.groups)
         for name in table.where(lambda row: row.digest in self.refitted).classes:
-            if name in alerts and alerts[name].set_on == "site":
+            if name in wanted and alerts[name].set_on == "site":
                 alerts[name] = alerts[name].model_copy(update={"is_cross_validated": True})
         is_set = any(alert.set_on == "site" and alert.cases for alert in alerts.values())
         marks = image_marks([*manifest.tuned_on, *(table.digests if is_set else ())])
@@ -170,8 +175,8 @@ class Evaluation:
         places = np.flatnonzero(own.is_classified)
         return self.table.at(places), own.raw[places]
 
-    def _count_refitted(self) -> int:
-        return sum(digest in self.refitted for digest in self.table.digests)
+    def _refitted_places(self) -> tuple[int, ...]:
+        return tuple(place for place, row in enumerate(self.table) if row.digest in self.refitted)
 
 
 def _wholly_among(table: ImageTable, digests: Collection[str]) -> ImageTable:

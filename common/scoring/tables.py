@@ -16,9 +16,20 @@ class Table(NamedTuple):
 
 def comparison_tables(comparison: Comparison) -> list[Table]:
     tables = [_models(comparison), _classes(comparison), _changes(comparison), _alerts(comparison)]
-    tables += [_prices(comparison, name) for name in comparison.critical]
+    tables += [price_table(comparison, name) for name in comparison.critical]
     tables += [_confusion(comparison), *(_subgroups(comparison, n) for n in comparison.subgroups)]
     return [table for table in tables if table.rows]
+
+
+def price_table(comparison: Comparison, name: str) -> Table:
+    return Table(
+        f"What an alert for {name} would cost here",
+        ["asked for", "guaranteed", "false alerts", "PPV"],
+        [
+            [f"{a.sensitivity:.0%}", f"{a.promise}%", _share(a.false_alerts), _share(point.ppv)]
+            for a, point in comparison.alert_options(name)
+        ],
+    )
 
 
 def footnote(comparison: Comparison) -> str:
@@ -89,17 +100,6 @@ def _alerts(comparison: Comparison) -> Table:
         [
             [name, *map(_share, (point.sensitivity, point.specificity, point.ppv, point.npv))]
             for name, point in comparison.alerts.items()
-        ],
-    )
-
-
-def _prices(comparison: Comparison, name: str) -> Table:
-    return Table(
-        f"What an alert for {name} would cost here",
-        ["asked for", "guaranteed", "false alerts", "PPV"],
-        [
-            [f"{a.sensitivity:.0%}", f"{a.promise}%", _share(a.false_alerts), _share(point.ppv)]
-            for a, point in comparison.alert_options(name)
         ],
     )
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 import locum
 from locum.export.service.protocol import Input, infer
@@ -88,3 +89,46 @@ def test_a_choice_that_cannot_be_kept_writes_no_model(root, tmp_path, flags, cau
     words = [root / word if word == "warm" else word for word in flags.split()]
     assert cause in export(root, tmp_path / "model.onnx", *words, status=2).stderr
     assert not list(tmp_path.iterdir())
+
+
+def adapt(root, out, *flags, status=0):
+    given = ["adapt", root / "source.safetensors", root / "warm", "--out", out]
+    return command(*given, *flags, status=status)
+
+
+def test_random_labels_teach_a_model_judge_it_and_set_its_alerts(root, tmp_path):
+    rows, out = pd.read_csv(root / "warm/labels.csv"), tmp_path / "own.safetensors"
+    rows[["image", "label"]][:120].to_csv(table := tmp_path / "labels.csv", index=False)
+    (config := tmp_path / "settings.toml").write_text("[train]\nalerts = { blue = 0.8 }")
+    flags = ["--labels", table, "--config", config]
+    assert "blue" in adapt(root, out, *flags).stderr
+    waiting = locum.load(out).manifest
+    assert (bool(waiting.alerts["blue"].off), waiting.validation) == (True, None)
+    later = locum.export_onnx(out, tmp_path / "own.onnx", validate=root / "warm", split="all")
+    assert later.predictor.manifest.alerts["blue"].is_assured
+
+    printed = adapt(root, out, *flags, "--random-labels", "--scores", tmp_path / "s.csv").stdout
+    manifest, scores = locum.load(out).manifest, pd.read_csv(tmp_path / "s.csv")
+    assert sum(manifest.learned_from.labels.values()) == len(scores) == 120
+    assert f"{manifest.validation.balanced_accuracy:.1f}" in printed
+    assert manifest.validation.is_cross_validated
+    assert (manifest.alerts["blue"].promise, manifest.alerts["blue"].is_cross_validated) == (
+        80,
+        True,
+    )
+    assert manifest.provenance[-1].data.keys() > {"its labelled images"}
+
+
+def test_labels_that_are_noise_get_no_good_figure_by_cross_validation(root):
+    rows = pd.read_csv(root / "warm/labels.csv")[:40]
+    noise = rows.label.sample(frac=1, random_state=0)
+    paths, twice = [*(root / "warm" / rows.image)], []
+    for path in paths:  # Each patient has a second image, nearly the same.
+        pixels = np.array(Image.open(path))
+        twice += [pixels, pixels + 1]
+    done = locum.adapt(
+        root / "source.safetensors", twice, noise.repeat(2), patients=rows.index.repeat(2)
+    )
+    assert (done.comparison.refitted, done.comparison.patients) == (80, 40)
+    assert done.comparison.candidate.balanced_accuracy.low < 25
+    assert not done.onward.manifest.provenance[-1].data

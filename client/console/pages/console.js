@@ -2,6 +2,7 @@
 
 import { $, ask, request, say } from "./locum.js";
 import { showDesk } from "./label.js";
+import { orders, showChoices, takeOrders } from "./models.js";
 import { person } from "./person.js";
 import { showThumbnails } from "./pictures.js";
 import { showReview } from "./review.js";
@@ -9,7 +10,6 @@ import { showReview } from "./review.js";
 const POLL_MILLISECONDS = 1500;
 
 let models = null; // the newest and the one in use, when the page was drawn
-let isOrdering = false;
 
 const PAGES = /^#(label\/second-look|review(\?.*)?|models(\/\d+)?|monitor|sharing)$/;
 const address = () => (PAGES.test(location.hash) ? location.hash.slice(1) : "label");
@@ -29,6 +29,7 @@ async function draw() {
     if (wanted !== address()) return;
     $("#page").innerHTML = html;
     showThumbnails($("#page"));
+    showChoices();
   } catch (problem) {
     $("#page").replaceChildren();
     say($("#failure"), problem.message);
@@ -57,7 +58,7 @@ async function look() {
     $("#disputed").hidden = !site.disputed || address().includes("state=disputed");
     // A page that is being read is not swapped for another model's.
     const now = `${site.newest} ${site.in_use}`;
-    if (models && models !== now && !isOrdering) $("#stale")?.removeAttribute("hidden");
+    if (models && models !== now && !orders.isBusy) $("#stale")?.removeAttribute("hidden");
     models = now;
   } catch (problem) {
     say($("#problem"), problem.message);
@@ -71,19 +72,12 @@ async function keepLooking() {
   setTimeout(keepLooking, POLL_MILLISECONDS);
 }
 
-$("#page").onclick = async ({ target }) => {
-  const { action, number, question, busy } = target.dataset;
-  if (action === "print") return print();
-  if (action === "reload") return open();
-  if (!action || isOrdering || (question && !confirm(question))) return;
-  isOrdering = target.disabled = true;
-  if (busy) target.textContent = busy;
-  const failure = await request("models", { json: { action, number: Number(number) } }).then(() => "", (problem) => problem.message);
-  await open();
-  isOrdering = false;
-  if (failure) say($("#failure"), failure);
-  $("#page h1")?.focus();
+$("#page").onclick = ({ target: { dataset } }) => {
+  if (dataset.action === "print") print();
+  if (dataset.action === "reload") open();
 };
+
+takeOrders($("#page"), open);
 
 $("#page").addEventListener("click", ({ target: { dataset } }) => {
   if (dataset.dismiss) request("monitor", { json: { first: Number(dataset.dismiss) } }).then(open, (problem) => say($("#failure"), problem.message));

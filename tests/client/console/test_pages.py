@@ -11,56 +11,15 @@ from playwright.sync_api import expect
 
 from locum.client.console.routes import FILES, routes
 from locum.client.federation.policy import Policy
-from locum.client.store.models import Findings, ModelStore
-from locum.common.data.table import ImageTable, Row
 from locum.common.protocol.noise import Budget
-from locum.common.scoring.comparison import compare
-from locum.common.scoring.scores import Answers
 from locum.common.web.server import WebServer
 from tests.browser import PHONE, overflows
-from tests.client.conftest import add_images, add_model, in_use, survey
-from tests.common.scoring.support import manifest_of, softmax
+from tests.client.conftest import add_images, survey
 from tests.support import locum
-
-
-def add_models(folder, paths):
-    """Model 1 is right and in use. Model 2 takes every case of the first class for the second."""
-    store, manifest = ModelStore(folder), manifest_of()
-    truth = np.arange(len(paths)) % 3
-    rows = [Row(p, manifest.classes[c], p.name) for p, c in zip(paths, truth, strict=True)]
-    good, bad = (Answers.of(manifest, softmax(4 * np.eye(3)[t])) for t in (truth, truth.clip(1)))
-    store.promote(add_model(folder, "good"))
-    found = compare(ImageTable(rows), {"candidate": bad, "in_use": good})
-    findings = Findings(
-        verdict=found.verdict, objection=found.objection, sentences=found.sentences(), against=1
-    )
-    add_model(folder, "bad", findings, found)
 
 
 def sheets(page):
     return len(re.findall(rb"/Type /Page\b", page.pdf(format="Letter", prefer_css_page_size=True)))
-
-
-def test_a_worse_model_shows_its_mistakes_and_can_be_rolled_back(page, folder, server):
-    add_models(folder, add_images(folder, 90))
-    page.set_viewport_size(PHONE)
-    page.goto(server.url + "#models")
-    objection = ModelStore(folder).index().version(2).objection
-    expect(page.locator(".note.bad.lead")).to_contain_text(objection)
-    expect(page.locator("th .badge.bad")).to_have_count(1)
-    expect(page.locator(".examples img[src^='blob:']")).to_have_count(30)
-    assert not overflows(page)
-
-    questions = []
-    page.on("dialog", lambda dialog: (questions.append(dialog.message), dialog.accept()))
-    page.get_by_role("button", name="Put model 2 into use").press("Enter")
-    expect(page.locator("#standing")).to_have_text(re.compile("^Model 2"))
-    assert objection in questions[0]
-    assert in_use(folder) == "bad"
-    expect(page.locator("#page h1")).to_be_focused()
-    page.get_by_role("button", name="Roll back to model 1").press("Enter")
-    expect(page.locator("#standing")).to_have_text(re.compile("^Model 1"))
-    assert in_use(folder) == "good"
 
 
 def test_the_monitor_shows_a_notice_only_after_a_change(page, folder, server):

@@ -161,11 +161,11 @@ def test_a_choice_waits_for_its_patients_and_can_be_withdrawn():
     assert silent.alerting(rows([9])[0]) == ()
 
 
-def test_each_option_costs_more_and_the_last_is_all_that_the_patients_can_guarantee():
+def test_each_option_costs_more_and_none_promises_more_than_the_patients_can():
     logits = np.r_[np.linspace(-3, 3, 20), np.linspace(-6, 2, 100)]
     labels = ["mel"] * 20 + ["nv"] * 100
     options = alert_options(PLAIN, "mel", labels, rows(logits), list(map(str, range(120))))
-    assert [alert.promise for alert in options] == [50, 60, 70, 86]
+    assert [alert.promise for alert in options] == [50, 60, 70, 85]
     prices = [alert.false_alerts.value for alert in options]
     assert prices == sorted(set(prices))
     assert not alert_options(PLAIN, "bcc", labels, rows(logits), list(map(str, range(120))))
