@@ -299,9 +299,10 @@ class Comparison(Record):
         """The answer in words."""
         lines = [gain.sentence(self.titles[role]) for role, gain in self.gains.items()]
         if self.refitted:
+            some = "All" if self.refitted == self.images else f"{self.refitted} of"
             lines.append(
-                f"{self.refitted} of the {self.images} images also taught it. They were scored by "
-                "cross-validation: each by a refit that left its patient out."
+                f"{some} these images also taught it. They were scored by cross-validation: each "
+                "by a refit that left its patient out."
             )
         if self._is_guessing:
             lines.append(
