@@ -37,6 +37,8 @@ def suggest(
     """
     from locum.common.data.outputs import check_outputs
 
+    if table != TableFlags() and not labels:
+        raise InputError("The flags that say how to read a label table need --labels.")
     seed = seed or 0
     outputs = [out, out.with_suffix(_GROUPS)] if out else []
     if taken := [path for path in outputs if path.exists()]:

@@ -1,7 +1,8 @@
 """A site's state folder."""
 
+import logging
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
@@ -22,6 +23,8 @@ from locum.common.pacs.settings import PacsSettings
 from locum.common.protocol.audit import AuditLog
 from locum.common.protocol.enrolment import Host, Port
 from locum.common.record import Record
+
+log = logging.getLogger(__name__)
 
 
 def _check_proxy(url: str) -> str:
@@ -109,6 +112,20 @@ class SiteConfig(Record):
         return self
 
     @property
+    def unused(self) -> tuple[str, ...]:
+        """A sentence for each setting that the others leave with no effect."""
+        usual_share = type(self).model_fields["held_out_share"].default
+        cases = {
+            "held_out_share is not used, since eval_labels says who is held out": (
+                self.eval_labels and self.held_out_share != usual_share
+            ),
+            "label_layout is not used, since there is no table": (
+                self.label_layout and not (self.labels or self.eval_labels)
+            ),
+        }
+        return tuple(sentence for sentence, holds in cases.items() if holds)
+
+    @property
     def image_root(self) -> Path:
         """The folder from which images are named. `images` may also be a list of files."""
         is_list = self.images.suffix.lower() == ".txt"
@@ -121,6 +138,11 @@ class SiteConfig(Record):
         return replace(
             layout, images=layout.images or (self.images if self.images.is_dir() else None)
         )
+
+
+@cache  # A running site reads its settings again and again.
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
 
 
 class SiteFolder:
@@ -158,6 +180,8 @@ class SiteFolder:
     @cached_property
     def config(self) -> SiteConfig:
         config = validate(SiteConfig, read_toml(self.config_file), self.config_file)
+        for sentence in config.unused:
+            _warn_once(f"{self.config_file}: {sentence}.")
         paths = {key: getattr(config, key) for key in ("images", "labels", "eval_labels")}
         located = {key: self.root / path for key, path in paths.items() if path}
         examples = {name: self.root / path for name, path in config.new_classes.items()}

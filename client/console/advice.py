@@ -32,7 +32,8 @@ def advise(index: ModelIndex, number: int, comparison: Comparison | None) -> Adv
     gain = comparison.gains.get(role) if comparison and is_current else None
     reason = gain.sentence(comparison.titles[role]) if comparison and gain else ""
     if version.warning:
-        return Advice(question, f"No: {version.warning}.", reason, "bad")
+        is_the_cause = gain and (gain.verdict == "worse" or gain.worse_classes)
+        return Advice(question, f"No: {version.warning}.", reason if is_the_cause else "", "bad")
     if not is_current:
         reason = f"It has not been compared with model {in_use}. Choose “Compare again”."
         return Advice(question, "Not known yet.", reason, "warn")

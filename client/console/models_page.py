@@ -2,8 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -16,7 +14,6 @@ from locum.client.store.alerts import choose_alerts
 from locum.client.store.models import ModelStore
 from locum.common.data.attributes import USUAL, from_dicom
 from locum.common.data.sheets import as_line
-from locum.common.data.subgroups import Attributes
 from locum.common.errors import InputError, LocumError
 from locum.common.record import Record
 from locum.common.scoring.alerts import MIN_CASES, Alert
@@ -56,7 +53,9 @@ def models_page(folder: SiteFolder, pictures: Pictures, number: int | None) -> s
         card, alerts = store.card(chosen.number), store.manifest(chosen.number).alerts
     figures: dict[str, object] = {"comparison": None, "title": str}
     if comparison:
-        figures = evidence(comparison, lambda m: {"data-picture": pictures.offer(m.image)})
+        figures = evidence(
+            comparison, lambda m: {"data-picture": pictures.offer(m.path or m.image)}
+        )
     page = template.render(
         figures,
         index=index,
@@ -102,15 +101,10 @@ def carry_out(order: Order, folder: SiteFolder) -> None:
 
 def _comparison(store: ModelStore, number: int) -> Comparison | None:
     """With the subgroups that the images' DICOM tags give."""
-    if (comparison := store.comparison(number)) and comparison.cases:
-        return comparison.by(_varying_tags(comparison.cases.images))
-    return comparison
-
-
-@lru_cache(1)
-def _varying_tags(images: tuple[Path, ...]) -> Attributes:
-    found = from_dicom(images, USUAL).items()
-    return {name: values for name, values in found if len({*values.values()} - {""}) > 1}
+    if not ((comparison := store.comparison(number)) and comparison.cases):
+        return comparison
+    tags = from_dicom(comparison.cases.images, USUAL).items()
+    return comparison.by({name: of for name, of in tags if len({*of.values()} - {""}) > 1})
 
 
 def _choices(comparison: Comparison | None, alerts: dict[str, Alert]) -> list[_Choice]:

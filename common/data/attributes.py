@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,7 @@ from locum.common.data.layout import Layout
 from locum.common.data.opening import label_table_of
 from locum.common.data.subgroups import Attributes, column_of, subgroups_of
 from locum.common.data.table import ImageTable
+from locum.common.system.digests import files_stamp
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -53,17 +55,20 @@ def read_attributes(table: ImageTable, names: Sequence[str], layout: Layout | No
 
 def from_dicom(paths: Sequence[Path], keys: Sequence[str]) -> dict[str, dict[Path, str]]:
     """By `column_key`. A file that is no DICOM has no entry."""
-    found: dict[str, dict[Path, str]] = {key: {} for key in keys}
-    for path in paths if keys else ():
-        if may_be_dicom(path.name):
-            with suppress(Exception), path.open("rb") as file:  # The image's reader names damage.
-                if is_dicom(file):
-                    from locum.common.data.dicom import read_header  # pydicom is slow to import.
+    files = [path for path in paths if keys and may_be_dicom(path.name)]
+    tags = {path: _read_tags(path, files_stamp(path), tuple(keys)) for path in files}
+    return {key: {path: own[key] for path, own in tags.items() if own} for key in keys}
 
-                    header = read_header(file)
-                    for key in keys:
-                        found[key][path] = _from_header(header, key)
-    return found
+
+@lru_cache(2**16)  # The console asks again whenever its page is drawn.
+def _read_tags(path: Path, state: str, keys: tuple[str, ...]) -> dict[str, str]:
+    with suppress(Exception), path.open("rb") as file:  # The image's reader names any damage.
+        if is_dicom(file):
+            from locum.common.data.dicom import read_header  # pydicom is slow to import.
+
+            header = read_header(file)
+            return {key: _from_header(header, key) for key in keys}
+    return {}
 
 
 def _from_header(header: "Dataset", key: str) -> str:

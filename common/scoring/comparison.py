@@ -13,6 +13,7 @@ from pydantic import Field, JsonValue
 
 from locum.common.data.outputs import check_outputs
 from locum.common.data.sheets import write_sheet
+from locum.common.data.stored_path import StoredPath
 from locum.common.data.subgroups import Attributes, column_of, subgroups_of
 from locum.common.data.table import ImageTable
 from locum.common.errors import InputError
@@ -131,11 +132,12 @@ class LeftOut(Record):
 
 
 class Mistake(Record):
-    image: str
+    image: str  # the file's path, as text
     label: str
     prediction: str
     confidence: float  # a probability
     is_new: bool  # The model in use, or else the source, has it right.
+    path: StoredPath | None = None  # the same, where it is no valid text
     picture: str | None = Field(None, repr=False)  # a thumbnail, of an image that has no file
 
 
@@ -348,7 +350,8 @@ def compare(table: ImageTable, answers: Mapping[Role, Answers], **titles: str) -
         gains={role: Gain.between(table, candidate, answers[role]) for role in roles[1:]},
         mistakes=tuple(
             Mistake(
-                image=str(table.rows[row].path),
+                image=(text := str(path := table.rows[row].path).encode(errors="replace").decode()),
+                path=None if text == str(path) else path,
                 label=labels[row],
                 prediction=predictions[row],
                 confidence=confidences[row],

@@ -13,7 +13,7 @@ from locum.common.migrations.marks import patient_marks
 from locum.common.scoring.alerts import MIN_CASES, fit_alerts, raised, with_choices
 from locum.common.scoring.comparison import Comparison, Gain, LeftOut, Role, compare
 from locum.common.scoring.curves import OperatingPoint
-from locum.common.scoring.learned_from import image_mark, image_marks, untaught
+from locum.common.scoring.learned_from import image_mark, image_marks
 from locum.common.scoring.recalibration import Recalibration, cross_fitted
 from locum.common.scoring.scores import Answers, Figures, score
 from locum.common.scoring.validation import Validation
@@ -42,27 +42,20 @@ class Evaluation:
     ) -> Self:
         """Leave out the images whose marks are `seen`, and the patients who taught a model.
 
-        A row with no label is not scored, and only shows whether its patient taught. Where all
-        a patient's answers come from a refit without them, that patient has not taught the model:
-        `refitted` holds the digests of such images, by model.
+        A row with no label is not scored, and only shows whether its patient taught. `refitted`
+        holds, by model, the digests on which a refit without their patient answers for it.
         """
-        records = [
-            learned.forgetting(_wholly_among(table, refitted.get(role, ())))
-            for role, manifest in manifests.items()
-            if (learned := manifest.learned_from)
-        ]
-        images = {*seen, *(mark for record in records for mark in record.image_marks)}
-        people = {mark for record in records for mark in record.patient_marks}
-        taught = {row.digest for row in table if image_mark(row.digest) in images}
-        groups = {
-            row.group
-            for row in table
-            if row.digest in taught or not people.isdisjoint(patient_marks(row))
-        }
+        images, unfair = set(seen), _of_taught_patients(table, set(seen), set())
+        for role, manifest in manifests.items():
+            if learned := manifest.learned_from:
+                own, answered = set(learned.image_marks), refitted.get(role, ())
+                images |= own.difference(image_marks(answered))
+                places = _of_taught_patients(table, own, set(learned.patient_marks))
+                unfair |= {p for p in places if table.rows[p].digest not in answered}
         # In the order of content, a patient's first image is as good as drawn at random.
         labelled = sorted((row.digest, place) for place, row in enumerate(table) if row.label)
-        kept = [place for _, place in labelled if table.rows[place].group not in groups]
-        learned_from = sum(digest in taught for digest, _ in labelled)
+        kept = [place for _, place in labelled if place not in unfair]
+        learned_from = sum(image_mark(d) in images for d, place in labelled if place in unfair)
         firsts: dict[str, Row] = {}  # A copy under another name is no second patient.
         rows = [
             row._replace(patient=first.patient, lesion=first.lesion)
@@ -179,14 +172,19 @@ class Evaluation:
         return tuple(place for place, row in enumerate(self.table) if row.digest in self.refitted)
 
 
-def _wholly_among(table: ImageTable, digests: Collection[str]) -> ImageTable:
-    others = {row.group for row in table if row.digest not in digests}
-    return table.where(lambda row: row.group not in others)
+def _of_taught_patients(table: ImageTable, images: set[str], people: set[str]) -> set[int]:
+    """The places of the rows whose patient, or one of whose images, has one of these marks."""
+    groups = {
+        row.group
+        for row in table
+        if image_mark(row.digest) in images or (people and people & {*patient_marks(row)})
+    }
+    return {place for place, row in enumerate(table) if row.group in groups}
 
 
 def _tuning(manifest: "Manifest", table: ImageTable) -> list[int]:
     """The places of the rows whose patient set the model's alerts, or recalibrated it."""
-    return sorted({*range(len(table))} - {*untaught(table, set(manifest.tuned_on))})
+    return sorted(_of_taught_patients(table, set(manifest.tuned_on), set()))
 
 
 def _untuned(manifest: "Manifest", table: ImageTable, answers: Answers) -> Answers:

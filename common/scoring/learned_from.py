@@ -29,15 +29,6 @@ class LearnedFrom(Record):
         patients = filter(None, (row.patient or row.lesion for row in rows))
         return self._with(image_marks(row.digest for row in rows), map(patient_mark, patients))
 
-    def forgetting(self, rows: Iterable[Row]) -> Self:
-        """Without the marks of these images and their patients, as a refit without them is."""
-        gone = type(self)().remembering(rows)
-        marks = {
-            key: tuple(sorted({*getattr(self, key)} - {*getattr(gone, key)}))
-            for key in ("image_marks", "patient_marks")
-        }
-        return self.model_copy(update=marks)
-
     def with_marks_of(self, other: "LearnedFrom") -> Self:
         return self._with(other.image_marks, other.patient_marks)
 

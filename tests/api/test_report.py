@@ -1,8 +1,11 @@
 """`locum evaluate --report`, `--by` and `--scores`, and the same from a notebook."""
 
 import html
+import os
 import re
 import runpy
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -14,6 +17,7 @@ from pydicom.uid import SecondaryCaptureImageStorage, generate_uid
 
 from locum.common.data.subgroups import subgroups_of
 from locum.common.errors import InputError
+from locum.common.scoring.comparison import Comparison
 from locum.common.system.digests import sha256_of
 from locum.evaluation import evaluate
 from tests.api.test_evaluation import NAMES, as_json, picture, write_model
@@ -146,3 +150,23 @@ def test_one_class_alone_and_a_class_that_the_model_lacks_still_give_a_report(da
     for labels in (["red"] * 3, ["red", "grey", "grey"]):
         found = evaluate(data / "model.onnx", map(picture, range(3)), labels)
         assert found.report().count('class="plots"') == 2 * ("grey" in labels)
+
+
+def test_a_file_whose_name_is_no_valid_text_is_reported_and_stored(tmp_path):
+    paths = [tmp_path / os.fsdecode(name) for name in (b"caf\xe9.png", b"100%41.png")]
+    for number, path in enumerate(paths):
+        Image.fromarray(picture(number)).save(path)
+    found = evaluate(write_model(tmp_path / "model.onnx"), paths, ["green", "red"])
+    stored = Comparison.model_validate_json(found.model_dump_json())
+    assert set(stored.cases.images) == set(paths)
+    stored.save_report(tmp_path / "report.html")
+    assert (tmp_path / "report.html").read_text().count("data:image/jpeg") == 2
+
+
+def test_the_base_install_writes_the_report(data):
+    absent = "torch", "scipy", "sklearn", "matplotlib", "pandas", "starlette"
+    script = f"import sys; sys.modules.update(dict.fromkeys({absent})); import locum.cli.__main__"
+    flags = ["--report", data / "r.html", "--scores", data / "s.csv", "--by", "age"]
+    command = [sys.executable, "-c", script, "evaluate", data / "model.onnx", data, *flags]
+    subprocess.run(command, check=True, capture_output=True)
+    assert "<svg" in (data / "r.html").read_text()

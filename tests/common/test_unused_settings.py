@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from locum.client.folder import SiteFolder
 from locum.common.model.provenance import Step
 from locum.common.study import read_recipe, read_study
 from locum.common.unused_settings import warn_of_unused
@@ -58,3 +59,10 @@ def test_what_is_true_of_the_model_already_is_not_named(file, caplog):
     model = manifest_of(titles={"mel": "Melanoma"}, provenance=(trained,))
     warn_of_unused("simulate", read_study(file), model)
     assert named(caplog) == {"model.image_size"}
+
+
+def test_a_site_says_once_which_of_its_settings_another_overrules(tmp_path, caplog):
+    settings = "name = 'a'\nimages = '.'\neval_labels = 'b.csv'\nheld_out_share = 0.5"
+    (tmp_path / "site.toml").write_text(settings)
+    assert SiteFolder(tmp_path).config == SiteFolder(tmp_path).config
+    assert caplog.text.count("held_out_share") == 1

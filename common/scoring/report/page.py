@@ -70,7 +70,7 @@ def evidence(comparison: Comparison, picture: Picture | None) -> dict[str, objec
 
 def whole_page(comparison: Comparison, pictures: bool) -> str:
     def embedded(mistake: Mistake) -> dict[str, str] | None:
-        source = mistake.picture or thumbnail(mistake.image)
+        source = mistake.picture or thumbnail(mistake.path or mistake.image)
         return {"src": source, "title": Path(mistake.image).name} if source else None
 
     page = (

@@ -10,6 +10,7 @@ from locum.common.config import parse_stored
 from locum.common.scoring.alerts import Alert
 from locum.common.scoring.comparison import Comparison, Gain, LeftOut, compare
 from locum.common.scoring.evaluation import Evaluation
+from locum.common.scoring.learned_from import LearnedFrom
 from locum.common.scoring.scores import Answers, Reliability
 from locum.common.scoring.validation import Validation
 from tests.common.scoring.support import cases_of, manifest_of, softmax
@@ -156,3 +157,16 @@ def test_a_figure_travels_only_with_ten_images_of_two_classes():
         cases = cases_of(*counts)
         figures = compare(cases, {"candidate": model(cases, 1)}).candidate
         assert bool(Validation.of(figures, "lab", None)) == travels
+
+
+def test_of_a_patient_who_taught_a_model_only_what_a_refit_answered_is_scored():
+    rows = cases_of(3, 3)
+    rows = rows.having(
+        r._replace(digest=f"{n:016}", patient=f"p{n // 2}") for n, r in enumerate(rows)
+    )
+    old = manifest_of(learned_from=LearnedFrom().remembering(rows.at([0, 2])))
+    manifests, answers = {"candidate": PLAIN, "in_use": old}, model(rows, 1)
+    refitted = {"in_use": {rows.digests[0]}}
+    found = Evaluation.fair(rows, manifests, dict.fromkeys(manifests, answers), (), 0, refitted)
+    assert found.table.digests == rows.at([0, 4, 5]).digests
+    assert found.left_out == LeftOut(learned_from=1, same_patients=2)
