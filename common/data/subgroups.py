@@ -15,23 +15,26 @@ from locum.common.data.text import id_key
 Attributes = Mapping[str, Mapping[Path, str]]  # by name, each image's value
 UNKNOWN, OTHERS = "not known", "all others"
 _MOST_GROUPS = 12
-_NUMBER = re.compile(r"[<>=≤≥ ]*(-?\d+(?:[.,]\d+)?) ?(?:\+|y|yrs?|years?)?", re.IGNORECASE)
+_NUMBER = re.compile(
+    r"[<>=≤≥ ]*(-?\d+(?:[.,]\d+)?(?:e[+-]?\d\d?)?) ?(?:\+|y|yrs?|years?)?", re.IGNORECASE
+)
 
 
 def subgroups_of(name: str, values: Sequence[str]) -> dict[str, list[int]]:
     """The places of each subgroup's values, in the order in which to show the subgroups.
 
-    Many different numbers are put into bands. Of many different names, the rarest are pooled.
+    Many different numbers are put into bands, and any text among them is pooled. Of many
+    different names, the rarest are pooled.
     """
     column, bounds = _parsed(name)
     keys = [key if (key := id_key(value)) not in BLANKS | {"unknown"} else "" for value in values]
     counts = Counter(filter(None, keys))
     numbers = {key: _NUMBER.fullmatch(key) for key in counts}
     sizes = {key: float(found[1].replace(",", ".")) for key, found in numbers.items() if found}
-    if bounds and (odd := counts.keys() - sizes.keys()):
-        raise DataError(f"'{column}' holds '{min(odd)}', which is no number, and fits no band.")
-    if bounds or len(sizes) == len(counts) > _MOST_GROUPS:
-        known = [sizes[key] for key in keys if key]
+    if bounds and counts and not sizes:
+        raise DataError(f"'{column}' holds no number to put into bands, but '{min(counts)}'.")
+    if bounds or len(sizes) > _MOST_GROUPS:
+        known = [sizes[key] for key in keys if key in sizes]
         bounds = bounds or np.unique(np.quantile(known, [1 / 3, 2 / 3], method="higher")).tolist()
         order = [f"under {bounds[0]:g}", *(f"{a:g} to under {b:g}" for a, b in pairwise(bounds))]
         order.append(f"{bounds[-1]:g} and over")

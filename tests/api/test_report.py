@@ -79,6 +79,8 @@ def test_subgroups_come_from_dicom(tmp_path):
 
 def test_many_numbers_fall_into_thirds_and_many_names_are_pooled():
     assert list(map(len, subgroups_of("age", list(map(str, range(90)))).values())) == [30] * 3
+    ages = subgroups_of("age:40", ["3.5e+01", "90+", "41 years", "#DIV/0!", ""])
+    assert list(ages.values()) == [[0], [1, 2], [3], [4]]
     wards = subgroups_of("ward", [f"ward {n}" for n in range(20)] + ["ward 19"])
     assert (len(wards), len(wards["ward 19"]), len(wards["all others"])) == (13, 2, 8)
 
