@@ -136,7 +136,14 @@ def adapt(
     if len(own.values) < MIN_IMAGES:
         raise TooFewImagesError(len(own.values), own.copies)
     labelled = LabelledFeatures.among(features, given.readable_labels(features), classes)
-    knowledge = Knowledge(case_mix, labelled, earlier_classes=earlier, order=bundle.classes)
+    listed = set(given.labels.paths)
+    rows = labelled.table.where(lambda row: row.path in listed)  # without new classes' examples
+    drawn = (
+        enough_of(rows) if random_labels or is_census(rows.digests, own.digests) else frozenset()
+    )
+    knowledge = Knowledge(
+        case_mix, labelled, earlier_classes=earlier, order=bundle.classes, drawn=drawn
+    )
     orders = Orders(sap=recipe.sap, increment=recipe.increment, seed=recipe.seed)
     first = visit(shared, own.values, name, orders.sap, orders.seed)
     outcome = own_model(first, own.values, knowledge, orders)
@@ -154,11 +161,6 @@ def adapt(
             own_model(first, own.values, replace(knowledge, labelled=rest), orders).model or shared
         )
 
-    listed = set(given.labels.paths)
-    rows = labelled.table.where(lambda row: row.path in listed)  # without new classes' examples
-    drawn = (
-        enough_of(rows) if random_labels or is_census(rows.digests, own.digests) else frozenset()
-    )
     refits = cross_validate(refit, labelled, drawn, made.classes)
     made, comparison = _judged(made, shared, labelled, refits, name)
     _warn_of_unmet(made, choices, is_asked=bool(random_labels or attributes) and not comparison)

@@ -106,7 +106,7 @@ _site(site_running.status, site_running.audit)
 _site(models.models, models.promote, models.rollback, models.alert, models.deliver)
 
 _bench = _family("bench", "Measure Locum beside other methods.")
-_add(_bench, "federation", bench.accuracy)
+_add(_bench, "federation", bench.accuracy, bench.sweep)
 _add(_bench, "simulation", bench.speed)
 
 _add(app, "simulation", flwr, help_flags=(), end_of_options_delimiter="")

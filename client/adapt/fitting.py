@@ -9,15 +9,15 @@ from torch.nn import functional
 
 from locum.client.adapt.knowledge import Knowledge
 from locum.client.adapt.unlabelled import Visit
-from locum.common.method.calibration import floored
+from locum.common.method.expectation import expected_means
 from locum.common.method.familiarity import fit_familiarity
 from locum.common.method.guides import SourceGuides
 from locum.common.method.increment import Increment
 from locum.common.method.labels import Labelled
-from locum.common.method.offset import site_offset
+from locum.common.method.linear import Linear
 from locum.common.method.seeding import evenly, seeded
-from locum.common.method.settings import IncrementSettings, SapSettings
-from locum.common.method.site_fit import MOST_IMAGES, Evidence, fit_site
+from locum.common.method.settings import AdapterSettings, IncrementSettings, SapSettings
+from locum.common.method.site_adapter import MOST_IMAGES, SiteAdapter
 from locum.common.method.statistics import pooled_guides
 from locum.common.model.manifest import Calibration
 from locum.common.model.shared import SharedModel
@@ -27,7 +27,7 @@ from locum.common.record import Record
 from locum.common.scoring.learned_from import LearnedFrom
 
 # One hospital's images share its camera, so more of them than this would teach only that camera.
-_WORTH_OF_A_HOSPITAL = 100
+_MOST_OF_A_HOSPITAL = 100
 
 
 class Orders(Record):
@@ -45,32 +45,18 @@ def fit_site_model(
     """`pooled` is the visit's model with as much of the pool as the site takes."""
     shared, images = visit.model, evenly(features, MOST_IMAGES)
     classes, known = knowledge.classes(shared), len(shared.guides.means)
-    places = {name: place for place, name in enumerate(pooled.classes)}
-    guides = _guides_to_start_from(pooled).over([places.get(name) for name in classes])
     labelled, shares = _labelled(knowledge, classes, images), knowledge.shares(shared)
-    mix = floored(torch.tensor(shares)) if shares else None
-
-    shift, offset = visit.shift, torch.zeros_like(guides.centre)
-    if is_clkm := orders.sap.method == "clkm":
-        shift = replace(shift, camera=0, clustering=0)
-    else:
-        offset = site_offset(guides, shared.guide_weight, images, shift, mix)
-    evidence = Evidence(
-        lambda points: shared.head_evidence(points - offset, len(classes)),
-        lambda discriminant: shared.linear_under(discriminant, offset),
-        error=1 - (shared.manifest.source_validation or 100) / 100,
-    )
-    start = functional.pad(shared.guides.shares, (0, len(classes) - known), value=1 / known)
-    start = start / start.sum()
-    stated = start if is_clkm and mix is None else mix
-    critical = [place for place, name in enumerate(classes) if name in shared.manifest.alerts]
-    fit = fit_site(
-        guides, known, offset, evidence, images, labelled, shift, start, stated, critical
+    drawn = Counter(r.label for r in knowledge.labelled.table if r.digest in knowledge.drawn)
+    fit = site_adapter(shared, orders.sap.adapter, pooled, classes).fit(
+        images if orders.sap.method == "locum" else images[:0],
+        labelled,
+        torch.tensor(shares) if shares else None,
+        torch.tensor([float(drawn[name]) for name in classes]),
     )
     calibration = Calibration(
-        temperature=fit.softening * shared.manifest.calibration.temperature,
-        prior=tuple(fit.prior.tolist()),
-        decision_prior=tuple(fit.decision_prior.tolist()),
+        temperature=fit.temperature_ * shared.manifest.calibration.temperature,
+        prior=tuple(fit.prior_.tolist()),
+        decision_prior=tuple(fit.decision_prior_.tolist()),
     )
     entries = {
         "classes": classes,
@@ -86,11 +72,11 @@ def fit_site_model(
     own = SiteModel(
         shared.manifest.model_copy(update=entries),
         shared,
-        offset,
-        fit.linear,
-        fit.means,
+        fit.offset_,
+        fit.linear_ + 1 / fit.temperature_ * _rest(shared).moved(fit.offset_),
+        fit.means_,
         *fit_familiarity(
-            shared.guides.around(fit.means), images, labelled.features[labelled.labels >= known]
+            shared.guides.around(fit.means_), images, labelled.features[labelled.labels >= known]
         ),
         examples,
         members.T @ labelled.features / examples.clamp(min=1)[:, None],
@@ -100,11 +86,43 @@ def fit_site_model(
     return own
 
 
-def _guides_to_start_from(model: SharedModel) -> SourceGuides:
-    if not model.pool:
-        return model.guides
-    most = _WORTH_OF_A_HOSPITAL * max(1, model.manifest.pool_sites)
-    return pooled_guides(model.guides, model.pool, most / max(most, float(model.pool.counts.sum())))
+def site_adapter(
+    shared: SharedModel,
+    settings: AdapterSettings | None = None,
+    pooled: SharedModel | None = None,
+    classes: tuple[str, ...] = (),
+) -> SiteAdapter:
+    """The estimator for this model, yet to be fitted. `classes` may add new ones."""
+    classes, rest = classes or shared.classes, _rest(shared)
+    guides = _guides_to_start_from(pooled or shared, classes)
+    return SiteAdapter(
+        guides,
+        shared.guide_weight * _gain_in_reliability(shared.guides, guides),
+        settings or AdapterSettings(),
+        rest=lambda x: shared.head_evidence(x, len(classes)) + rest.widened(len(classes))(x),
+        critical=tuple(n for n, name in enumerate(classes) if name in shared.manifest.alerts),
+    )
+
+
+def _rest(shared: SharedModel) -> Linear:
+    """With the head's evidence, this is what the source's evidence holds beyond the guides'."""
+    return shared.linear_under(0 * shared.guides.discriminant, 0 * shared.guides.centre)
+
+
+def _guides_to_start_from(model: SharedModel, classes: tuple[str, ...]) -> SourceGuides:
+    """One for each of the site's classes. That of a class which is new here is empty."""
+    guides = model.guides
+    if model.pool:
+        most = _MOST_OF_A_HOSPITAL * max(1, model.manifest.pool_sites)
+        guides = pooled_guides(guides, model.pool, most / max(most, float(model.pool.counts.sum())))
+        guides = replace(guides, means=expected_means(guides, len(model.guides.means)))
+    places = {name: place for place, name in enumerate(model.classes)}
+    return guides.over([places.get(name) for name in classes])
+
+
+def _gain_in_reliability(source: SourceGuides, pooled: SourceGuides) -> float:
+    """The source's temperature allows for the noise of its means, which the pool makes less."""
+    return float(pooled.over(range(len(source.means))).reliability / source.reliability)
 
 
 def _labelled(knowledge: Knowledge, classes: tuple[str, ...], images: Tensor) -> Labelled:

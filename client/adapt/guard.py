@@ -9,13 +9,11 @@ from locum.common.method.head import Head
 from locum.common.method.shift import Shift
 from locum.common.model.bundle import Bundle
 from locum.common.model.shared import SharedModel
-from locum.common.scoring.intervals import share
 
 MIN_SPREAD = 0.2
-# Another camera moves images far, but they still vary in the source's ways. So the farther they
-# lie, the more alike the two covariances must be, up to a likeness that always passes.
-_LIKENESS_PER_DISTANCE, _PLAIN_LIKENESS = 0.28, 0.7
-_NEAR = 0.5  # A site of few classes varies in few ways, but its classes explain where it lies.
+# Another camera moves images far, but they still vary in the source's ways. This bounds their
+# distance over the cube of their likeness. docs/rejection.md says how it was chosen.
+_MOST_STRANGENESS = 14
 _DRAWS = 1000
 _KEPT = 0.5  # the share of each class's draws, of those that the earlier head recognised
 # One class may take nearly all the images only where it was expected to take most.
@@ -29,11 +27,10 @@ def check_images(shift: Shift) -> str | None:
             f"the images are nearly all alike, and vary {shift.spread:.0%} as much as the "
             "source's. Look for blank images, or for copies of one"
         )
-    is_unlike = shift.likeness * min(1, shift.spread) < _LIKENESS_PER_DISTANCE * shift.distance
-    if is_unlike and shift.likeness < _PLAIN_LIKENESS and shift.camera > _NEAR:
+    if shift.distance > _MOST_STRANGENESS * shift.likeness**3:
         return (
             "the images seem to be of another kind than those that the model was trained on. "
-            "Check the folder. If it is right, label about ten images of each class, and adapt "
+            "Check the folder. If it is right, label a few images of each class, and adapt "
             "again with those labels"
         )
     return None
@@ -73,11 +70,6 @@ def check_model(
             "see almost nothing else, say so in the case mix"
         )
     return None
-
-
-def beats_chance(right: Sequence[bool], names: Sequence[str], patients: Sequence[str]) -> bool:
-    """Whether the whole 95% interval of the balanced accuracy lies above guessing."""
-    return len(set(names)) > 1 and share(right, patients, names).low > 100 / len(set(names))
 
 
 def predicted_shares(model: Bundle, features: Tensor) -> dict[str, float]:

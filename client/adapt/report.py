@@ -10,7 +10,6 @@ from locum.client.adapt.knowledge import Knowledge
 from locum.client.adapt.unlabelled import Visit
 from locum.common.method.examples import enclosing_class, odd_example
 from locum.common.method.shift import Shift
-from locum.common.method.site_prior import TELLING_LABELS
 from locum.common.model.bundle import Bundle
 from locum.common.model.site import SiteModel
 from locum.common.record import Record
@@ -46,7 +45,7 @@ class Change(Record):
 
 
 class AdaptationReport(Record):
-    format_version: int = 2
+    format_version: int = 3
     site: str
     images: int
     shift: Shift
@@ -61,25 +60,19 @@ class AdaptationReport(Record):
 
 
 def steps_taken(
-    model: SiteModel, visit: Visit, orders: Orders, declines_pool: bool
+    model: SiteModel, visit: Visit, orders: Orders, knowledge: Knowledge, declines_pool: bool
 ) -> Iterator[str]:
-    manifest, shift = model.manifest, visit.shift
-    learned = manifest.learned_from or LearnedFrom()
+    manifest = model.manifest
     if visit.foreign:
-        yield "The images look unlike the source's, but the model could learn their labels."
+        yield "The images look unlike the source's, and were taken because some have labels."
     if orders.sap.method == "clkm":
         yield "The last layers were trained to see these images as the source's, as CLKM does."
-    elif shift.new_camera >= 0.5:
-        yield "The camera or the stain clearly differs from the source's, and is corrected for."
-    elif shift.clusters < 0.5:
-        yield (
-            "The images may differ from the source's in their classes as much as in their camera, "
-            "so the model corrects for only a part of the difference."
-        )
-    if orders.sap.method == "locum" and shift.clusters >= 0.5:
-        yield "The images fall into clear groups, so each class has moved to its group."
-    if learned.case_mix:
+    else:
+        yield "Each class was moved to where this site's camera shows it."
+    if knowledge.case_mix:
         yield "The classes are taken to be as common as the case mix says."
+    elif knowledge.drawn:
+        yield "How common each class is follows the labels that were drawn at random."
     elif orders.sap.method == "locum":
         yield "How common each class is was estimated. A case mix would do better."
     if declines_pool:
@@ -114,13 +107,5 @@ def doubts(model: SiteModel, knowledge: Knowledge, features: Tensor) -> Iterator
                 f"The examples of '{name}' sit inside the class '{classes[other]}', so the model "
                 "will confuse the two."
             )
-    seen = {*labelled.table.labels, *model.manifest.added_here, *model.manifest.alerts}
-    unseen = [name for name in classes if name not in seen]
-    told = sum(
-        labelled.table.labels.count(n) >= TELLING_LABELS for n in model.manifest.source_classes
-    )
-    if unseen and told > 1 and not knowledge.case_mix:
-        yield (
-            f"No image is labelled {', '.join(unseen)}, so the model will seldom name these. If "
-            "the site sees them, label some, or list them in the case mix."
-        )
+    if notice := model.manifest.held_back_notice:
+        yield notice

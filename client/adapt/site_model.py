@@ -1,8 +1,7 @@
 """A site's own model, judged by the guard. The API, the edge client and the benchmark come here."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-import numpy as np
 from torch import Tensor
 
 from locum.client.adapt import guard
@@ -12,13 +11,11 @@ from locum.client.adapt.report import AdaptationReport, Change, doubts, labels_u
 from locum.client.adapt.unlabelled import Visit
 from locum.client.data.features import LabelledFeatures
 from locum.common.method.seeding import evenly
-from locum.common.method.site_fit import MOST_IMAGES
+from locum.common.method.site_adapter import MOST_IMAGES
 from locum.common.model.bundle import Bundle
 from locum.common.model.site import SiteModel
 from locum.common.scoring.intervals import paired_difference
 from locum.common.scoring.scores import Answers
-
-_FOLDS = 4
 
 
 @dataclass(frozen=True)
@@ -31,8 +28,8 @@ def own_model(visit: Visit, features: Tensor, knowledge: Knowledge, orders: Orde
     """Labels, a case mix and the pool enter here, and change nothing in `visit`."""
     shared = visit.model
     report = AdaptationReport(site=visit.site, images=len(features), shift=visit.shift)
-    is_vouched_for = visit.foreign and _labels_are_learnable(visit, features, knowledge, orders)
-    if reason := visit.failed or (None if is_vouched_for else visit.foreign):
+    # Whoever labels an image has seen that it is of the model's kind.
+    if reason := visit.failed or (None if knowledge.labelled else visit.foreign):
         return Outcome(None, report.model_copy(update={"rejected": reason}))
 
     others = shared  # The site's own labels count once, so they leave the pool first.
@@ -49,7 +46,7 @@ def own_model(visit: Visit, features: Tensor, knowledge: Knowledge, orders: Orde
     sample = evenly(features, MOST_IMAGES)
     if reason := guard.check_model(shared, model, sample, knowledge.shares(shared)):
         return Outcome(None, report.model_copy(update={"rejected": reason}))
-    steps = tuple(steps_taken(model, visit, orders, declines_pool))
+    steps = tuple(steps_taken(model, visit, orders, knowledge, declines_pool))
     assert model.manifest.learned_from
     learned_from = model.manifest.learned_from.model_copy(update={"steps": steps})
     findings = {
@@ -58,26 +55,6 @@ def own_model(visit: Visit, features: Tensor, knowledge: Knowledge, orders: Orde
         "warnings": tuple(doubts(model, knowledge, sample)),
     }
     return Outcome(model.described(learned_from=learned_from), report.model_copy(update=findings))
-
-
-def _labels_are_learnable(
-    visit: Visit, features: Tensor, knowledge: Knowledge, orders: Orders
-) -> bool:
-    """By cross-validation, with each patient in one fold. Its figure flatters, so none is shown."""
-    labelled = knowledge.labelled
-    if len(set(labelled.table.labels)) < 2 or len(set(labelled.table.groups)) < 2 * _FOLDS:
-        return False
-    class_of = dict(zip(labelled.table.groups, labelled.table.labels, strict=True))
-    turns = {patient: n for n, patient in enumerate(sorted(class_of, key=class_of.__getitem__))}
-    folds = np.array([turns[patient] % _FOLDS for patient in labelled.table.groups])
-    right = np.empty(len(labelled), bool)
-    for fold in range(_FOLDS):
-        rest = replace(
-            knowledge, labelled=labelled.at(np.flatnonzero(folds != fold)), case_mix=None
-        )
-        model = fit_site_model(visit, visit.model, features, rest, orders)
-        right[folds == fold] = _hits(model, labelled.at(np.flatnonzero(folds == fold)))
-    return guard.beats_chance(right.tolist(), labelled.table.labels, labelled.table.groups)
 
 
 def _is_worse(model: Bundle, other: Bundle, held_out: LabelledFeatures) -> bool:

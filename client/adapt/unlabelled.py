@@ -2,23 +2,19 @@
 
 from dataclasses import dataclass, field
 
-import torch
 from torch import Tensor
 
 from locum.client.adapt import guard
 from locum.common.errors import InputError
-from locum.common.method.calibration import estimate_prior, floored
 from locum.common.method.guides import SiteGuides
-from locum.common.method.offset import site_offset
 from locum.common.method.sap import adapt_head
 from locum.common.method.seeding import evenly, seeded
 from locum.common.method.settings import SapSettings
 from locum.common.method.shift import Shift
-from locum.common.method.site_fit import MOST_IMAGES
+from locum.common.method.site_adapter import MOST_IMAGES, SiteAdapter
 from locum.common.model.shared import SharedModel
 
 MIN_IMAGES = 16
-_MIX_STEPS = 5
 
 
 class TooFewImagesError(InputError):
@@ -51,15 +47,13 @@ def visit(
     shift = Shift.measure(model.guides, features)
     if reason := guard.check_images(shift):
         return Visit(site, model, shift, foreign=reason)
+    fitted = adapter_of(model, settings).fit(features)
     if settings.method == "locum":
-        features = features - site_offset(
-            model.guides, model.guide_weight, features, shift, mix=None
-        )
+        features = features - fitted.offset_
     earlier = [guides for name, guides in model.site_guides.items() if name != site]
     with seeded(seed):
-        mix = guessed_mix(model, features)
         result = adapt_head(
-            features, model.head, model.quantizer, model.guides, earlier, mix, settings
+            features, model.head, model.quantizer, model.guides, earlier, fitted.prior_, settings
         )
         if reason := guard.check_head(model, result.head):
             return Visit(site, model, shift, failed=reason)
@@ -67,8 +61,6 @@ def visit(
     return Visit(site, adapted, shift, guides=result.guides, losses=result.losses)
 
 
-@torch.no_grad()
-def guessed_mix(model: SharedModel, features: Tensor) -> Tensor:
-    """The class shares in which the source is compared with the site."""
-    evidence = model.head_evidence(features, len(model.guides.means)) + model.linear(features)
-    return floored(estimate_prior(evidence, model.guides.shares, _MIX_STEPS))
+def adapter_of(model: SharedModel, settings: SapSettings) -> SiteAdapter:
+    """On the source's own guides, since the pool comes from labels."""
+    return SiteAdapter(model.guides, model.guide_weight, settings.adapter)

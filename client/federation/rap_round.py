@@ -6,7 +6,7 @@ from pathlib import Path
 from torch import Tensor
 
 from locum.client.adapt.guard import check_images
-from locum.client.adapt.unlabelled import MIN_IMAGES, TooFewImagesError, guessed_mix
+from locum.client.adapt.unlabelled import MIN_IMAGES, TooFewImagesError, adapter_of
 from locum.client.data.feature_cache import FeatureCache
 from locum.client.federation.kept_extractor import take_delivery
 from locum.client.federation.policy import Policy
@@ -14,7 +14,6 @@ from locum.client.federation.refusals import RefusedError
 from locum.client.federation.summand import Round, Summand
 from locum.client.federation.trust import check_peers
 from locum.client.folder import SiteFolder
-from locum.common.method.offset import site_offset
 from locum.common.method.rap import RapTask, distance_between, local_update
 from locum.common.method.sap import fit_site_guides
 from locum.common.method.seeding import derive_seed, seeded
@@ -79,8 +78,8 @@ def _learn(
     if reason := check_images(shift):
         raise RefusedError("foreign_images", f"This site takes no part in the round: {reason}.")
     # RAP is to remove the offset, so that is left in. Only the guesses of classes go without it.
-    offset = site_offset(bundle.guides, bundle.guide_weight, features, shift, mix=None)
-    task = rap_task(request, bundle, features - offset)
+    offset = adapter_of(bundle, request.sap).fit(features).offset_
+    task = rap_task(request, bundle, features)
     guides = fit_site_guides(features, bundle.head, bundle.guides, request.sap, offset)
     with seeded(request.seed):
         stage = extractor.tail.trainable()
@@ -111,7 +110,7 @@ def rap_task(request: RoundRequest, bundle: SharedModel, features: Tensor) -> Ra
     return RapTask(
         head=bundle.head_from(request.head) if request.head else bundle.head,
         source=bundle.guides,
-        mix=guessed_mix(bundle, features),
+        mix=adapter_of(bundle, request.sap).fit(features).prior_,
         earlier=[bundle.site_guides_from(earlier[key]) for key in sorted(earlier, key=int)],
         neighbour=bundle.site_guides_from(request.neighbour) if request.neighbour else None,
         sites=request.sites,

@@ -25,18 +25,6 @@ def fit_temperature(
     return min(torch.logspace(-0.6, 2.4, 151).tolist(), key=loss)
 
 
-def estimate_prior(evidence: Tensor, start: Tensor, steps: int, worth: float = 0) -> Tensor:
-    """EM for the class shares (Saerens et al., 2002). It needs evidence that fits the images.
-
-    `start` counts for `worth` more images.
-    """
-    prior = start
-    for _ in range(steps):
-        found = (evidence + prior.log()).softmax(dim=1).mean(dim=0).clamp(min=1e-12)
-        prior = found.lerp(start, worth / (worth + len(evidence)))
-    return prior
-
-
 def floored(prior: Tensor) -> Tensor:
     kept = (prior / prior.sum()).clamp(min=min(FLOOR, 0.1 / len(prior)))
     return kept / kept.sum()

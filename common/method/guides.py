@@ -15,6 +15,7 @@ SHRINKAGE = 0.1
 # The directions in which the source hardly varies are those in which another camera does.
 DISCRIMINANT_SHRINKAGE = 0.5
 FAMILIAR_SHARE = 0.95  # of the images that set a radius, which lie within it
+_MAIN_AXES = 8
 _MARGIN = 0.5  # the lead in probability that makes a prediction confident
 
 
@@ -110,6 +111,39 @@ class SourceGuides:
     def class_variance(self) -> Tensor:
         """An image's mean squared distance from its class's mean, in the discriminant's metric."""
         return (self.metric * (self.covariance @ self.metric)).sum().clamp(min=1e-6)
+
+    @cached_property
+    def span(self) -> Tensor:
+        """An orthonormal basis, in the metric, of the directions in which the means differ."""
+        means = (self.means - self.centre)[self.counts > 0] @ self.metric
+        _, lengths, directions = torch.linalg.svd(means - means.mean(dim=0), full_matrices=False)
+        return directions[lengths > 1e-4 * lengths[0]].T
+
+    @cached_property
+    def reliability(self) -> Tensor:
+        """The share of the variance between the means that is no noise of their few images."""
+        noise = self.class_variance * (1 / self.counts[self.counts > 0]).mean()
+        return (1 - noise / self._between).clamp(min=1 / 3)
+
+    @property
+    def overlap(self) -> Tensor:
+        """The variance within a class, over that between the classes."""
+        return self.class_variance / (self.reliability * self._between)
+
+    @cached_property
+    def _between(self) -> Tensor:
+        return (self.means[self.counts > 0] @ self.metric).var(dim=0).sum().clamp(min=1e-6)
+
+    @property
+    def total_covariance(self) -> Tensor:
+        offsets = self.means - self.centre
+        return self.covariance + (offsets.T * self.shares) @ offsets
+
+    @cached_property
+    def main_axes(self) -> Tensor:
+        """The first principal components, (features, a few)."""
+        count = max(1, min(_MAIN_AXES, self.means.shape[1] // 4))
+        return torch.linalg.eigh(self.total_covariance).eigenvectors[:, -count:]
 
     @cached_property
     def discriminant(self) -> Linear:

@@ -6,10 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from locum.common.method.guides import SourceGuides
 from locum.common.method.linear import Linear
 
-_FREEDOM = 6.0  # the prior variance of a weight, for features in radii of a class
 _STEPS = 25
 
 
@@ -28,30 +26,30 @@ class Labelled(NamedTuple):
         return Labelled(self.features[mask], self.labels[mask])
 
 
-def residual_term(guides: SourceGuides, labelled: Labelled, evidence: Tensor) -> Linear:
+def residual_term(labelled: Labelled, evidence: Tensor, variance: float) -> Linear:
     """A ridge logistic regression on what `evidence` still gets wrong among the labelled classes.
 
-    The labels' own shares are taken out, so the term holds no prior.
+    `variance` is that of a weight's prior. The labels' own shares are taken out, so the term holds
+    no prior.
     """
     present, labels, counts = labelled.labels.unique(return_inverse=True, return_counts=True)
-    term = Linear.zero(guides.means.shape[1], evidence.shape[1])
-    if len(present) < 2:
+    term = Linear.zero(labelled.features.shape[1], evidence.shape[1])
+    if len(present) < 2 or not variance:
         return term
-    centre, basis = labelled.features.mean(dim=0), guides.metric / guides.class_variance.sqrt()
-    points, balance = (labelled.features - centre) @ basis, (counts.max() / counts).sqrt()
+    centre, balance = labelled.features.mean(dim=0), (counts.max() / counts).sqrt()
+    points = (labelled.features - centre) * variance**0.5
     start = evidence[:, present] + (counts * balance).log()
     weights = torch.zeros(len(centre), len(present), requires_grad=True)
     optimiser = torch.optim.LBFGS([weights], max_iter=_STEPS, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimiser.zero_grad()
-        errors = functional.cross_entropy(
-            start + points @ weights, labels, balance, reduction="sum"
-        )
-        total = errors + weights.square().sum() / (2 * _FREEDOM)
+        logits = start + points @ weights
+        total = functional.cross_entropy(logits, labels, balance, reduction="sum")
+        total += weights.square().sum() / 2
         total.backward()
         return total
 
     optimiser.step(loss)
-    term.weights[:, present] = basis @ weights.detach()
+    term.weights[:, present] = variance**0.5 * weights.detach()
     return term.moved(centre)

@@ -97,6 +97,45 @@ class TrainSettings(Record):
     """The sensitivity of each critical class's alert. By default melanoma has one, at 0.9."""
 
 
+class AdapterSettings(Record):
+    """The estimator of a site's model. docs/method.md gives its formulas."""
+
+    shift_scale: Rate = 0.12
+    """The camera's shift, in variances of a class, at which the offset takes half of the move that
+    other class shares could also explain."""
+    mean_precision: Rate = 1.0
+    """The prior precision of a class's deviation among the classes, in images for each unit of
+    their overlap."""
+    outer_mean_precision: Rate = 0.4
+    """The same in all other directions."""
+    pseudo_count: Annotated[float, Field(gt=0, le=1e6)] = 12.0
+    """The labels that count for as much as the unlabelled estimate of the offset, or the shares."""
+    unlabelled_weight: Share = 0.5
+    """The most that an image with a guessed class counts for, beside one with a label."""
+    effective_images: Annotated[float, Field(gt=0, le=1e6)] = 50.0
+    """The most unlabelled images of a class that count, since they share one camera."""
+    sharpening: Rate = 0.4
+    """The temperature at which classes are guessed."""
+    n_neighbours: int = Field(5, ge=0, le=100)
+    """The nearest images that have a say in each guess."""
+    covariance_weight: Weight = 0.2
+    """The weight of the site's covariance, where it is added to the source's."""
+    n_components: int = Field(64, ge=0, le=1024)
+    """The principal components that stand for the site's covariance."""
+    concentration: Rate = 0.5
+    """The Dirichlet prior of the class shares, in images a class."""
+    share_smoothing: Share = 0.2
+    """How far that prior's mean lies from the source's shares towards equal ones."""
+    presence_threshold: Rate = 0.6
+    """A class is held back if its share seems below this part of what mistakes would give it."""
+    temperature_slope: Weight = 2.0
+    """How fast the evidence's temperature grows with the camera's shift."""
+    regression_variance: Weight = 6.0
+    """The prior variance of the logistic regression that learns the rest from the labels."""
+    n_iter: int = Field(8, ge=1, le=1000)
+    """The steps of expectation-maximisation."""
+
+
 class SapSettings(Record):
     """SAP, the semantic adaptation phase: adapting at a site."""
 
@@ -112,6 +151,8 @@ class SapSettings(Record):
     """The weight of the quantizer's penalty on forgetting earlier sites."""
     min_guide_images: int = Field(10, ge=5)
     """The fewest images of a class that a site may summarise for others."""
+    adapter: AdapterSettings = AdapterSettings()
+    """The estimator that moves the guides to the site."""
 
 
 class RapSettings(Record):

@@ -49,8 +49,8 @@ class ActivationCache:
     def activations(
         self, encoder: Encoder, digests: Sequence[str], load: Load, title: str = ""
     ) -> Tensor:
-        """In half precision, (N, *encoder.shape)."""
-        values = torch.empty(len(digests), *encoder.shape, dtype=torch.float16)
+        """(N, *encoder.shape)."""
+        values = torch.empty(len(digests), *encoder.shape, dtype=_precision(encoder))
         with self.database() as database:
             self._activations(database, encoder, load).fill(values, digests, title)
         return values
@@ -83,9 +83,13 @@ class ActivationCache:
 
     def _activations(self, database: sqlite3.Connection, encoder: Encoder, load: Load) -> "Outputs":
         def compute(digests: list[str]) -> Tensor:
-            return in_batches(encoder, load(digests)).half()
+            return in_batches(encoder, load(digests)).to(_precision(encoder))
 
-        room = MOST_BYTES // (2 * torch.Size(encoder.shape).numel()) if self.path else 0
+        room = (
+            MOST_BYTES // (_precision(encoder).itemsize * torch.Size(encoder.shape).numel())
+            if self.path
+            else 0
+        )
         return Outputs(database, "encoder", encoder.hash, compute, room)
 
     def _features(
@@ -94,10 +98,17 @@ class ActivationCache:
         activations = self._activations(database, extractor.encoder, load)
 
         def compute(digests: list[str]) -> Tensor:
-            batch = torch.empty(len(digests), *extractor.encoder.shape, dtype=torch.float16)
+            batch = torch.empty(
+                len(digests), *extractor.encoder.shape, dtype=_precision(extractor.encoder)
+            )
             return in_batches(extractor.tail, activations.fill(batch, digests))
 
         return Outputs(database, "tail", extractor.hash, compute, 2**62 if self.path else 0)
+
+
+def _precision(encoder: Encoder) -> torch.dtype:
+    """Tokens are large, and their rounding averages out. That of a pooled output would show."""
+    return torch.float16 if len(encoder.shape) > 1 else torch.float32
 
 
 class Outputs:
@@ -169,7 +180,7 @@ class Outputs:
 def activations_of(
     encoder: Encoder, images: Tensor, cache: Path | None = None, title: str = "Encoding"
 ) -> Tensor:
-    """Of images in memory, in half precision. `cache` is a folder."""
+    """Of images in memory. `cache` is a folder."""
     return _in(cache).activations(encoder, *_by_digest(images), title)
 
 

@@ -112,6 +112,24 @@ class Manifest(Record):
     def shared_classes(self) -> tuple[str, ...]:
         return self.source_classes + self.added
 
+    @property
+    def held_back(self) -> tuple[str, ...]:
+        """The classes that its site seems not to see, and that it names only on strong evidence."""
+        shares = self.calibration.decision_prior
+        low = (n for n, s in zip(self.classes, shares, strict=True) if s < max(shares) / 2)
+        return tuple(low) if self.adapted_to else ()
+
+    @property
+    def held_back_notice(self) -> str:
+        """A sentence for the user, or nothing."""
+        if not self.held_back:
+            return ""
+        return (
+            f"The site seems to see no {', '.join(map(self.title, self.held_back))}, so the model "
+            "holds these classes back, and names them only on strong evidence. If the site does "
+            "see one, label an image of it, or list it in the case mix."
+        )
+
     def with_classes(self, added: tuple[str, ...]) -> Self:
         """With these after the source's. Each is taken to be as common as those are on average."""
         source, calibration = self.source_classes, self.calibration

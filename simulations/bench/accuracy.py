@@ -7,6 +7,7 @@ from pathlib import Path
 from locum.common.config import write_stored
 from locum.common.system.files import write_file
 from locum.common.system.state_folders import exclusive
+from locum.simulations.bench.estimators import EstimatorFactory, rows_of
 from locum.simulations.bench.interface import Method
 from locum.simulations.bench.membership import membership
 from locum.simulations.bench.methods import MEMBERSHIP, choose_methods
@@ -15,7 +16,8 @@ from locum.simulations.bench.protocols import Protocol, lay_out, lay_out_one_cla
 from locum.simulations.bench.results import Results, SiteRow, site_rows, summarise
 from locum.simulations.bench.runs import run_method
 from locum.simulations.bench.scoring import Scorer
-from locum.simulations.bench.tables import new_class_table, tables
+from locum.simulations.bench.sweep import sweep
+from locum.simulations.bench.tables import new_class_table, sweep_table, tables
 from locum.simulations.simulation import Simulation
 
 log = logging.getLogger(__name__)
@@ -23,9 +25,15 @@ log = logging.getLogger(__name__)
 DEFAULT_STUDY = Path(__file__).parents[1] / "studies" / "skin.toml"
 
 
-def run_benchmark(given: Simulation, protocol: Protocol, names: Sequence[str] = ()) -> str:
+def run_benchmark(
+    given: Simulation,
+    protocol: Protocol,
+    names: Sequence[str] = (),
+    estimator: EstimatorFactory | None = None,
+) -> str:
     """Write `results.json` and `tables.md`, and return the tables."""
     study, methods, done = given.plan, choose_methods(names), {}
+    methods += rows_of(estimator) if estimator else []
     with exclusive(given.out):
         benchmark = lay_out(given, protocol)
         scorer = Scorer(benchmark)
@@ -54,6 +62,17 @@ def _at_one_class_sites(
     scorer, chosen = Scorer(benchmark), [m for m in methods if m.name in ("source", "locum")]
     done = {m.name: scorer.choose(m, run_method(benchmark, m)) for m in chosen}
     return {name: site_rows(name, ["source"], done, scorer) for name in done}
+
+
+def run_sweep(
+    given: Simulation, protocol: Protocol, draws: int, estimator: EstimatorFactory | None = None
+) -> str:
+    """Write `sweep.json` and `sweep.md`, and return the table."""
+    with exclusive(given.out):
+        results = sweep(lay_out(given, protocol), draws, estimator)
+        write_stored(given.out / "sweep.json", results)
+        write_file(given.out / "sweep.md", sweep_table({results.study: results}))
+    return sweep_table({results.study: results})
 
 
 def run_new_classes(given: Simulation, protocol: Protocol, withheld: Sequence[str]) -> str:

@@ -24,8 +24,8 @@ _COMMON, _CLIENT, _SERVER = (
     for package in (locum.common.method, locum.client.adapt, locum.server.training)
 )
 # A change in these trains no source model anew. Its own settings count by their values.
-_ADAPTATION = {"increment", "mmd", "projection", "rap", "replay", "sap", "shift", "site_fit"}
-_ADAPTATION |= {"expectation", "familiarity", "labels", "offset", "site_prior"}
+_ADAPTATION = {"increment", "mmd", "projection", "rap", "replay", "sap", "shift"}
+_ADAPTATION |= {"expectation", "familiarity", "labels", "shares", "site_adapter", "site_space"}
 _ADAPTATION |= {"settings", "statistics"}
 
 SOURCE_CODE = (

@@ -129,6 +129,7 @@ class Method:
     beside: tuple[str, ...] = ()  # rows to compare it with, beside `source` and `locum`
     draws: int = 1  # the most that it uses
     folds: int | None = None  # the most that it uses, of each source model
+    is_kept: bool = True  # on disk. A change to someone else's code would go unnoticed.
 
 
 def at_each_site(method: Callable[..., Answer]) -> Callable[..., list[Answer]]:

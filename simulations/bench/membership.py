@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from locum.client.adapt.unlabelled import guessed_mix, visit
+from locum.client.adapt.unlabelled import adapter_of, visit
 from locum.common.method.guides import SiteGuides
 from locum.common.method.mmd import gaussian_mixture_kernel
 from locum.common.method.rap import RapTask, local_update
@@ -165,7 +165,7 @@ class _Game:
             self.trial.images.at(rows),
             source.extractor.with_tail(source.extractor.tail.copy()),
         )
-        mix = guessed_mix(source, images.features)
+        mix = adapter_of(source, study.sap).fit(images.features).prior_
         task = RapTask(source.head, source.guides, mix, [], None, 1, study.sap, study.rap)
         with seeded(self.trial.seed):
             stage = extractor.tail.trainable()

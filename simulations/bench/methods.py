@@ -23,9 +23,6 @@ _SHOT = grid(rate=[1e-4, 1e-3, 1e-2, 3e-2], diversity=[1, 0])
 _AAD = grid(rate=[1e-5, 1e-4, 1e-3, 1e-2], decay=[0.75, 5])
 _TENT = grid(layers=["affine"], rate=[1e-3, 1e-2, 1e-1]) + grid(layers=["all"], rate=[1e-4, 1e-3])
 _T3A = grid(supports=[5, 20, 100, ALL], layer=["features", "head"])
-_CONSTANTS = grid(
-    camera_share=[0.3, 0.6, 0.9], contrast=[0.25, 0.5, 0.75], seen_share=[0.1, 0.15, 0.3]
-)
 _UNLABELLED = [
     Method("source", "the source model", "floor", floors.source_only),
     Method(
@@ -37,13 +34,6 @@ _UNLABELLED = [
     ),
     Method("placebo", "Locum, adapted to the source's own images", "floor", ours.placebo),
     Method("locum", "Locum", "ours", ours.locum),
-    Method(
-        "held-out",
-        "Locum, with its constants chosen at the other sites",
-        "ours",
-        ours.with_constants,
-        _CONSTANTS,
-    ),
     Method(
         "em", "EM prior correction", "rival", source_free.em, grid(steps=[3, 10, 30], power=_POWERS)
     ),
@@ -90,26 +80,24 @@ _TOLD = [
 ]
 
 
-def _without(name: str, title: str, part: str, labels: int = 0) -> Method:
-    setting, beside = {"without": part, "labels": labels}, ("labels",) if labels else ()
-    return Method(
-        name, title, "ablation", ours.ablation, [setting], beside, _DRAWS if labels else 1
-    )
+def _without(name: str, title: str, **setting: object) -> Method:
+    run = ours.without if "part" in setting else ours.locum
+    beside, draws = (("labels",), _DRAWS) if "labels" in setting else ((), 1)
+    return Method(name, title, "ablation", run, [setting], beside, draws)
 
 
 _ABLATIONS = [
-    _without("no-offset", "no offset", "offset"),
-    _without("no-centring", "neither step, as if no camera had changed", "camera"),
-    _without("no-clusters", "no step towards clusters", "clusters"),
-    _without("no-signs", "both steps at every site", "signs"),
-    _without("no-prior-shift", "no estimate of the class shares", "prior"),
-    _without("no-critical", "a critical class held back like any other", "critical"),
-    _without("no-steps", "no SAP steps", "steps"),
-    _without("no-head", "the source's guides without its head", "head"),
-    _without("no-guides", "the source's head without its guides", "guides"),
-    _without("no-covariance", "the source's covariance alone", "covariance"),
-    _without("labels-no-covariance", "20 labels a class, and the same", "covariance", 20),
-    _without("no-residual", "20 labels a class, with no regression on them", "residual", 20),
+    _without("no-offset", "no offset among the classes, and no guesses", shift_scale=100),
+    _without("no-guesses", "no guessed classes", unlabelled_weight=0),
+    _without("no-neighbours", "no neighbours in the guesses", n_neighbours=0),
+    _without("no-holding-back", "no class held back", presence_threshold=1e-6),
+    _without("no-covariance", "the source's covariance alone", covariance_weight=0),
+    _without("no-steps", "no SAP steps", part="steps"),
+    _without("no-head", "the source's guides without its head", part="head"),
+    _without("no-guides", "the source's head without its guides", part="guides"),
+    _without(
+        "no-residual", "20 labels a class, and no regression", labels=20, regression_variance=0
+    ),
 ]
 
 

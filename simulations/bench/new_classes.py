@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from statistics import fmean
 
 import numpy as np
+import torch
+from torch.nn import functional
 
 from locum.client.adapt.knowledge import Knowledge
 from locum.client.data.features import LabelledFeatures
@@ -12,10 +15,11 @@ from locum.common.method.settings import IncrementSettings
 from locum.common.record import Record
 from locum.common.scoring.intervals import Estimate
 from locum.common.scoring.scores import Reliability
-from locum.simulations.bench.interface import Answer, Fold, Method, Rows, Trial, at_each_site
-from locum.simulations.bench.ours import adapted, labelled, orders_of, visited
+from locum.simulations.bench.floors import balance, regression
+from locum.simulations.bench.interface import Answer, Fold, Method, Rows, Trial, at_each_site, grid
+from locum.simulations.bench.ours import adapted, answered, labelled, orders_of, visited
 from locum.simulations.bench.protocols import Benchmark
-from locum.simulations.bench.runs import run_method
+from locum.simulations.bench.runs import Run, run_method
 from locum.simulations.bench.scoring import Column, Scorer, counted
 
 EXAMPLES, TRAVELLING = 5, 20
@@ -73,6 +77,40 @@ def increment(
     return Answer.of(model, trial.asked.features, fold.classes, taught=rows, facts=facts)
 
 
+@at_each_site
+def regressed(fold: Fold, trial: Trial, draw: int, penalty: float, source: bool) -> Answer:
+    """A logistic regression of the examples against the site's images, and perhaps the source's.
+
+    It gives only the new classes' probabilities. The predictions are Locum's without them.
+    """
+    rows, own = _examples(fold, trial, EXAMPLES, draw), trial.images.features
+    before, known = _before(fold, trial), len(fold.source.model.classes)
+    others = torch.cat([own, fold.source.train[0]]) if source else own
+    given = torch.cat([others, own[rows]]) - own.mean(dim=0)
+    labels = torch.cat([torch.zeros(len(others)), torch.tensor(trial.labels[rows]) - known + 1])
+    start = torch.zeros(len(given), 1 + len(fold.classes) - known)
+    weights, bias = regression(given, labels.long(), balance(labels.long()), start, penalty)
+    logits = (trial.asked.features - own.mean(dim=0)) @ weights + bias
+    probabilities = functional.pad(logits.softmax(dim=1)[:, 1:], (known, 0))
+    return Answer(probabilities, before.predictions, rows)
+
+
+@cache
+def _before(fold: Fold, trial: Trial) -> Answer:
+    return answered(fold, trial, visited(fold, trial), Knowledge())
+
+
+def _at_the_recall_of(ours: Run, rival: Run, labels: Rows, known: int) -> Run:
+    """With the threshold at which it finds as many cases. That takes the scored images' labels."""
+    arrays, is_new = rival.arrays, labels[rival.trial.asked.rows] >= known
+    scores, is_case = arrays["probabilities"].sum(axis=1), is_new & arrays["is_scored"]
+    found = (ours.arrays["predictions"][0][is_case] >= known).sum()
+    threshold = np.sort(scores[is_case])[-found] if found else np.inf
+    new = arrays["probabilities"].argmax(axis=1)
+    named = np.where(scores >= threshold, new, arrays["predictions"])
+    return Run(rival.trial, arrays | {"predictions": named})
+
+
 def _examples(fold: Fold, trial: Trial, count: int, draw: int) -> Rows:
     rows = trial.labelled(count, draw)
     return rows[trial.labels[rows] >= len(fold.source.model.classes)]
@@ -96,6 +134,10 @@ _ROWS = [
     ),
     _row("travelled", "only other sites' examples", "before", draws=1, travelled=True),
 ]
+_SEARCH = grid(penalty=[0.3, 3, 30], source=[False, True])
+_RIVAL = Method(
+    "regression", "a regression, at the same recall", "new", regressed, _SEARCH, ("before",), 3
+)
 
 
 def measure(benchmark: Benchmark, withheld: Sequence[str]) -> Stage:
@@ -103,6 +145,12 @@ def measure(benchmark: Benchmark, withheld: Sequence[str]) -> Stage:
     old = range(len(fold.source.model.classes))
     new = range(len(old), len(fold.classes))
     done = {m.name: scorer.choose(m, run_method(benchmark, m)) for m in (*_BEFORE, *_ROWS)}
+
+    rivals = run_method(benchmark, _RIVAL)
+    for title, ours in done["guides"].items():
+        matched = partial(_at_the_recall_of, labels=ours.truth.labels, known=len(old))
+        rivals[title] = [list(map(matched, ours.runs, runs)) for runs in rivals[title]]
+    done[_RIVAL.name] = scorer.choose(_RIVAL, rivals)
 
     def summary(title: str, columns: Mapping[str, Column], before: str, has: bool) -> Increment:
         costs, stated = [], []
@@ -124,7 +172,7 @@ def measure(benchmark: Benchmark, withheld: Sequence[str]) -> Stage:
     lacking = [name for name, truth in truths.items() if truth.labels.max() < len(old)]
     rows = {
         m.name: summary(m.title, {n: done[m.name][n] for n in having}, m.beside[0], has=True)
-        for m in _ROWS
+        for m in (_ROWS[0], _RIVAL, *_ROWS[1:])
         if having
     }
     if lacking:

@@ -16,6 +16,7 @@ Done = Mapping[str, Mapping[str, Column]]  # by method and site
 class SiteRow(Record):
     accuracy: Estimate
     gains: dict[str, Estimate]  # by the row that it is compared with, on the same images
+    log_loss: float
     setting: dict[str, Any]
     facts: dict[str, float]
 
@@ -26,6 +27,7 @@ class Row(Record):
     accuracy: Estimate  # balanced, but plain under the protocol `pairs`
     gains: dict[str, Estimate]
     auroc: float
+    log_loss: float
     forgetting: Estimate | None  # what a site loses from its visit to the journey's end
     facts: dict[str, float]  # the share of refused adaptations, and any seconds and megabytes
     sites: dict[str, SiteRow]
@@ -47,6 +49,7 @@ def site_rows(name: str, beside: Sequence[str], done: Done, scorer: Scorer) -> d
         title: SiteRow(
             accuracy=scorer.accuracy([own]),
             gains={other: _gain({title: own}, done[other], scorer) for other in beside},
+            log_loss=own.log_loss(),
             setting=_setting(own),
             facts=own.facts(),
         )
@@ -68,6 +71,7 @@ def summarise(method: Method, done: Done, scorer: Scorer) -> Row:
         accuracy=scorer.accuracy(columns.values()),
         gains={name: _gain(columns, done[name], scorer) for name in others},
         auroc=fmean(own.auroc() for own in columns.values()),
+        log_loss=fmean(own.log_loss() for own in columns.values()),
         forgetting=scorer.difference(losses) if losses else None,
         facts={name: fmean(own[name] for own in facts) for name in facts[0]},
         sites=sites,

@@ -72,7 +72,8 @@ def _run(fold: Fold, method: Method, setting: Setting, draw: int) -> list[Run]:
             for name, array in answer.arrays(trial).items()
         }
 
-    stored = remembered(stored_at(fold, method.run, sorted(setting.items()), draw), compute)
+    path = stored_at(fold, method.run, sorted(setting.items()), draw)
+    stored = remembered(path, compute) if method.is_kept else compute()
     runs = [Run(trial, {}) for trial in fold.trials]
     for key, array in stored.items():
         place, name = key.split("/")

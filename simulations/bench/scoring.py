@@ -63,6 +63,10 @@ class Column:
         classes = counted(labels)
         return ranking(scores[:, classes], labels[:, None] == classes, patients).value
 
+    def log_loss(self) -> float:
+        probabilities, rows = self.reported
+        return float(log_losses(probabilities, self.truth.labels[rows]).mean())
+
     def facts(self) -> dict[str, float]:
         names = [name for name in self.runs[0].arrays if name.startswith("fact ")]
         means = {name: np.mean([run.arrays[name] for run in self.runs]) for name in names}
@@ -128,6 +132,11 @@ class Scorer:
             is_kept &= np.isin(truth.labels, kinds)
         labels = np.zeros_like(truth.labels) if self._is_plain else truth.labels
         return [values[is_kept] for values in (*hits, truth.groups, labels)]
+
+
+def log_losses(probabilities: Floats, labels: Rows) -> Floats:
+    """Of each image. A class that was ruled out counts as one in a million."""
+    return -np.log(probabilities[np.arange(len(labels)), labels].clip(1e-6))
 
 
 def counted(labels: Rows) -> list[int]:

@@ -23,7 +23,7 @@ _AAD_EPOCHS, _AAD_MOST_STEPS, _NEIGHBOURS = 50, 500, 3
 @at_each_site
 def shot(fold: Fold, trial: Trial, draw: int, rate: float, diversity: float) -> Answer:
     """Liang et al. (2020): information maximisation and pseudo-labels, with a fixed classifier."""
-    student, images = Student(fold.source.model), trial.images.activations
+    student, images = Student(fold.source.model), trial.images.features
     optimiser = _sgd(student.train_only(student.stage, student.head.bottleneck), rate, 1e-3)
     for done in range(_SHOT_EPOCHS):
         with torch.no_grad():
@@ -66,7 +66,7 @@ def aad(fold: Fold, trial: Trial, draw: int, rate: float, decay: float) -> Answe
         opinions = student.logits(images.features).softmax(dim=1)
     batches = [rows for _ in range(_AAD_EPOCHS) for rows in epoch(len(images))][:_AAD_MOST_STEPS]
     for step, rows in enumerate(batches):
-        features = student.features(images.activations[rows])
+        features = student.features(images.features[rows])
         probabilities = student.logits(features).softmax(dim=1)
         bank[rows], opinions[rows] = functional.normalize(features.detach()), probabilities.detach()
         near = (bank[rows] @ bank.T).topk(_NEIGHBOURS + 1).indices[:, 1:]
@@ -81,22 +81,22 @@ def aad(fold: Fold, trial: Trial, draw: int, rate: float, decay: float) -> Answe
 def tent(fold: Fold, trial: Trial, draw: int, rate: float, layers: str) -> Answer:
     """Wang et al. (2021): one pass towards the least entropy.
 
-    The paper trains the normalisation layers, which lie in the frozen trunk. In their place it
-    gets a scale and a shift for each feature, or else the last stage and the head.
+    The paper trains the normalisation layers, which lie in the frozen encoder. In their place it
+    gets a scale and a shift for each feature, or else the residual map and the head.
     """
-    student, images = Student(fold.source.model), trial.images.activations
+    student, images = Student(fold.source.model), trial.images.features
     spread = trial.images.features.std(dim=0)
     scale, shift = torch.ones_like(spread), torch.zeros_like(spread)
     parts = (scale, shift) if layers == "affine" else (student.stage, student.head)
     optimiser = torch.optim.Adam(student.train_only(*parts), rate)
 
-    def features(activations: Tensor) -> Tensor:
-        return scale * student.features(activations) + shift * spread
+    def features(given: Tensor) -> Tensor:
+        return scale * student.features(given) + shift * spread
 
     for rows in epoch(len(images)):
         descend(optimiser, entropy(student.logits(features(images[rows]))).mean())
     with torch.no_grad():
-        own, asked = (student.evidence(features(a)) for a in (images, trial.asked.activations))
+        own, asked = (student.evidence(features(a)) for a in (images, trial.asked.features))
     return answer_from(fold.source.model, own, asked)
 
 

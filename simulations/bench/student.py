@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from locum.common.method.tail import ProjectionTail
 from locum.common.model.shared import SharedModel
 from locum.simulations.bench.interface import Answer, Trial
 
@@ -15,12 +16,12 @@ RULES = ("the source's prior", "an equal prior", "an estimated prior", "the clas
 
 
 class Student(nn.Module):
-    """The layers that Locum may change: the last stage, the head and the linear term."""
+    """A small residual map of the features, the head and the linear term."""
 
     def __init__(self, model: SharedModel) -> None:
         super().__init__()
         self._model = model
-        self.stage, self.head = model.extractor.tail.copy(), deepcopy(model.head)
+        self.stage, self.head = ProjectionTail(model.extractor.width), deepcopy(model.head)
         self.weights = nn.Parameter(model.linear.weights.clone())
         self.bias = nn.Parameter(model.linear.bias.clone())
 
@@ -40,12 +41,12 @@ class Student(nn.Module):
         """Those by which the source model decides."""
         return self.evidence(features) + decision_bias(self._model)
 
-    def features(self, activations: Tensor) -> Tensor:
-        return self.stage(activations)
+    def features(self, features: Tensor) -> Tensor:
+        return self.stage(features)
 
     @torch.no_grad()
     def answer(self, trial: Trial, **more: Any) -> Answer:
-        both = (self.evidence(self.features(i.activations)) for i in (trial.images, trial.asked))
+        both = (self.evidence(self.features(i.features)) for i in (trial.images, trial.asked))
         return answer_from(self._model, next(both), next(both), **more)
 
 
@@ -64,7 +65,7 @@ def answer_from(model: SharedModel, own: Tensor, asked: Tensor, **more: Any) -> 
 
 
 def seen_alike(prior: Tensor) -> Tensor:
-    """Locum's own rule of decision, which holds back only the classes that seem to be absent."""
+    """A rule of decision that holds back only the classes that seem to be absent."""
     return 3 * (prior * len(prior) / _SEEN_SHARE).clamp(1e-3, 1).log()
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from locum.common.scoring.intervals import Estimate
 from locum.simulations.bench.new_classes import NewClasses
 from locum.simulations.bench.results import Results
+from locum.simulations.bench.sweep import HARM, Sweep, SweepRow
 
 _SYNTHETIC = "The images are synthetic, so these figures say nothing about patients."
 
@@ -32,11 +33,12 @@ def tables(results: Results) -> str:
     """Every row of one run."""
     kind = "accuracy" if results.protocol == "pairs" else "balanced accuracy"
     sites = list(results.methods["source"].sites)
-    header = ["name", "method", kind, "gain over the source model", "AUROC", *sites]
+    header = ["name", "method", kind, "gain over the source model", "AUROC", "log loss"]
+    header += sites
     rows = [
         [
             *(name, row.title, level(row.accuracy), gain(row.gains.get("source"))),
-            f"{row.auroc:.1f}",
+            *(f"{row.auroc:.1f}", f"{row.log_loss:.2f}"),
             *(f"{row.sites[site].accuracy.value:.1f}" for site in sites),
         ]
         for name, row in results.methods.items()
@@ -62,6 +64,23 @@ def membership_table(runs: Mapping[str, Results]) -> str:
     names = next(iter(runs.values())).membership
     rows = [[name, *(level(run.membership[name]) for run in runs.values())] for name in names]
     return table(["what the membership test is given", *runs], rows)
+
+
+def sweep_table(sweeps: Mapping[str, Sweep]) -> str:
+    header = ["set", "labels a class", "balanced accuracy", "log loss"]
+    header += [f"draws over {HARM} points below the source model, %", "or below fewer labels, %"]
+    rows = []
+    for name, found in sweeps.items():
+        rows.append([name, "the source model", *_means(found.source), "", ""])
+        rows += [
+            ["", str(labels), *_means(row), level(row.below_source), level(row.below_fewer)]
+            for labels, row in found.rows.items()
+        ]
+    return table(header, rows) + f"\n{_SYNTHETIC}\n" * any(s.synthetic for s in sweeps.values())
+
+
+def _means(row: SweepRow) -> tuple[str, str]:
+    return f"{row.accuracy:.1f}", f"{row.log_loss:.2f}"
 
 
 def new_class_table(runs: Iterable[NewClasses]) -> str:

@@ -90,7 +90,7 @@ def test_a_change_of_code_makes_a_new_key_and_a_comment_does_not(tmp_path):
     assert first == reworded != changed
     source, method = ({f.name for f in code} for code in (cache.SOURCE_CODE, cache.METHOD_CODE))
     assert {"guides.py", "learner.py"} <= source
-    assert {"site_fit.py", "site_model.py", "sap.py"} <= method - source
+    assert {"site_adapter.py", "site_model.py", "sap.py"} <= method - source
 
 
 @pytest.mark.parametrize("protocol", ["splits", "halves", "pairs"])
@@ -202,3 +202,33 @@ def test_every_row_runs_and_fills_the_page(data, source_bundle, tmp_path):
     write_page(tmp_path, tmp_path / "benchmarks.md")
     assert f"| Locum | {rows['locum']['accuracy']['value']:.1f}, " in (tmp_path / page).read_text()
     assert (tmp_path / "gain.svg").exists()
+
+
+ESTIMATOR = """
+class Unadapted:
+    def __init__(self, model):
+        self.predict_proba, self.predict = model.probabilities, model.predictions
+
+    def fit(self, features, labels, case_mix):
+        pass
+"""
+
+
+def test_a_researchers_estimator_is_scored_as_locums_is(data, source_bundle, tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text(ESTIMATOR)
+    monkeypatch.syspath_prepend(tmp_path)
+    flags = ["--source", source_bundle, "--estimator", "mine:Unadapted"]
+    rows = bench(data, tmp_path / "out", *flags, "--methods", "source")["methods"]
+    assert rows["yours-locum"]["accuracy"] == rows["source"]["accuracy"]
+
+    def sweep(*more):
+        given = ["--study", data / "study.toml", "--data", data, "--out", tmp_path / "out"]
+        locum("bench", "sweep", *given, "--draws", 4, *more)
+        return json.loads((tmp_path / "out" / "sweep.json").read_text())
+
+    idle, ours = sweep(*flags), sweep(*flags[:2])
+    assert all(len(set(draw["accuracy"])) == 1 for draw in idle["draws"])
+    assert idle["rows"]["20"]["below_source"]["value"] == 0
+    assert [draw["counts"] for draw in ours["draws"]] == [draw["counts"] for draw in idle["draws"]]
+    assert any(0 in draw["counts"] for draw in ours["draws"])
+    assert ours["rows"]["20"]["accuracy"] > ours["source"]["accuracy"] + 5

@@ -53,7 +53,7 @@ def test_foreign_pictures_get_a_reason_a_report_and_no_bundle(untrained, tmp_pat
     assert reason in done.stderr
 
 
-def test_labels_that_can_be_learned_overrule_a_refusal(untrained, sites, monkeypatch):
+def test_labels_overrule_a_refusal(untrained, sites, monkeypatch):
     bundle = load(untrained)
     monkeypatch.setattr(guard, "check_images", lambda _: "they look foreign")
     samples = open_table(sites / "warm").split("train")
@@ -61,9 +61,10 @@ def test_labels_that_can_be_learned_overrule_a_refusal(untrained, sites, monkeyp
     done = adapt(bundle, images, labels)
     assert (done.report.rejected, done.model.manifest.adapted_to) == (None, done.report.site)
     assert done.onward.head is bundle.head
-    for useless in (None, np.random.default_rng(0).permutation(labels)):
-        with pytest.raises(RejectedError, match="they look foreign"):
-            adapt(bundle, images, useless)
+    with pytest.raises(RejectedError, match="they look foreign"):
+        adapt(bundle, images)
+    few = [label if place < 3 else None for place, label in enumerate(labels)]
+    assert sum(adapt(bundle, images, few).model.manifest.learned_from.labels.values()) == 3
 
 
 def test_copies_are_refused_whether_exact_or_not(bundle, sites, tmp_path):

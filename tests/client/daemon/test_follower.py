@@ -268,7 +268,9 @@ def test_a_rejection_ends_when_the_wrong_images_are_taken_away(site):
     good = site.images.rename(site.images.with_name("good"))
     site.images.mkdir()
     for number in range(60):
-        Image.new("RGB", (32, 32), (number, 0, 0)).save(site.images / f"{number}.png")
+        Image.new("RGB", (32, 32), (number % 4, number // 4 % 4, number // 16)).save(
+            site.images / f"{number}.png"
+        )
     site.configure(labels=None, readapt_after=50)
     assert site.follow().newest.number == 1
     assert site.status()["rejected"]
