@@ -45,6 +45,7 @@ class Desk(Record):
     is_ready: bool
     is_coming: bool = False  # The site has a model, and is still reading its images.
     classes: list[Choice] = []
+    held_back: str = ""  # a notice, which a label can cure
     to_teach: list[Card] = []
     to_check: list[Card] = []
     to_recheck: list[Card] = []
@@ -90,6 +91,7 @@ class LabelPage:
         return Desk(
             is_ready=True,
             classes=choices(self._folder),
+            held_back=survey.held_back,
             to_teach=cards.get("teach", []),
             to_check=cards.get("check", []),
             to_recheck=cards.get("recheck", []),

@@ -50,6 +50,7 @@ def survey_site(folder: SiteFolder, newest: Bundle, inputs: Inputs) -> None:
             name: raised(manifest, name, probabilities) & answers.is_classified
             for name in manifest.alerts
         },
+        held_back=newest.manifest.held_back_notice,
     )
     take_survey(folder, readings, inputs.labels, _worth_labelling(newest, table, inputs))
 

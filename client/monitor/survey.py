@@ -62,6 +62,7 @@ class Survey(Record):
     to_teach: tuple[str, ...]  # the images most worth labelling, the best first
     to_check: tuple[str, ...]  # held-out images, in an order that no model chose
     to_recheck: tuple[str, ...] = ()  # held-out images, for a blind second look
+    held_back: str = ""  # a notice of the classes that the newest model seldom names
     disputed: int = 0  # images on whose label people disagree
 
 

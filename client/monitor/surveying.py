@@ -40,6 +40,7 @@ class Readings:
     unfamiliar: NDArray[np.bool_]
     foreign: NDArray[np.bool_]
     alerts: Mapping[str, NDArray[np.bool_]]
+    held_back: str = ""  # the newest model's notice
 
 
 def take_survey(
@@ -69,6 +70,7 @@ def take_survey(
         to_teach=tuple(to_teach),
         to_check=tuple(stored_name(path, root) for path in checks),
         to_recheck=tuple(stored_name(path, root) for path in rechecks[:QUEUE]),
+        held_back=images.held_back,
         disputed=sum(settled.is_disputed for settled in labels.answered.values()),
     )
     folder.store.put("survey", survey, {"images": keys, "arrivals": times})

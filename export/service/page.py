@@ -36,6 +36,7 @@ def _about(predictor: Predictor) -> dict[str, object]:
         "standing": manifest.standing,
         "site": manifest.adapted_to,
         "titles": {name: manifest.title(name) for name in manifest.classes},
+        "held_back": manifest.held_back,
         "alerts": {
             name: {"setting": str(alert), "is_assured": alert.is_assured}
             for name, alert in manifest.alerts.items()

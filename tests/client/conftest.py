@@ -66,5 +66,6 @@ def survey(folder, features=None):
         unfamiliar=rows % 10 == 0,
         foreign=rows < 0,
         alerts={"red": rows % 3 == 0},
+        held_back="No green is seen here.",
     )
     return take_survey(folder, readings, labels, labels.table.split("train").paths)

@@ -59,6 +59,7 @@ async function draw(state, kept) {
   $("#blind").hidden = card?.purpose !== "recheck";
   $("#tally").textContent = `${person.name} has given ${state.given} ${state.given === 1 ? "label" : "labels"}.`;
   $("[value=recheck]").textContent = `labels for a second look (${state.second_looks})`;
+  say($("#held-back"), state.held_back);
   say($("#idle"), card ? "" : whyIdle(state));
   clearTimeout(waiting);
   if (!card) waiting = setTimeout(() => $("#label-page").hidden || showDesk(), WAIT_MILLISECONDS);

@@ -38,6 +38,10 @@ export function card(entry, currentModel, rerun) {
     const figure = isUnfamiliar ? "" : `, ${percent(result[`p_${alert}`])}`;
     notes.append(note("alert note bad", `Alert: ${model.titles[alert]}${figure}`));
   }
+  if (result && !result.foreign && model.held_back.length) {
+    const titles = model.held_back.map((name) => model.titles[name]).join(", ");
+    notes.append(note("held-back warn", `Held back, so named only on strong evidence: ${titles}.`));
+  }
   if (earlier) {
     const alerts = earlier.result.alerts.map((alert) => ` Alert: ${earlier.model.titles[alert]}.`).join("");
     notes.append(note("earlier muted", `The earlier model ${earlier.model.version} said: ${headline(earlier.result)}.${alerts}`));
@@ -88,6 +92,7 @@ function showEvidence(card, entry) {
   const remarks = [
     result.flag === "unfamiliar" && `The model's guess is ${result.title}. On such an image its figures can be far too sure.`,
     share(names[0]) > result.confidence && "A commoner class is more probable. The prediction gives rare classes more weight.",
+    model.held_back.length > 0 && "The model holds back the classes that its site seemed not to see. A low figure does not rule them out.",
     ...result.alerts.map((name) => `Alert for ${model.titles[name]}. ${model.alerts[name].setting}`),
     `Model ${model.version}. ${model.standing}`,
   ];

@@ -42,6 +42,7 @@ def test_labelling_needs_only_the_keyboard(page, folder, server):
     queue = survey(folder)
     introduce(page, server.url)
     expect(page.locator("#desk .classes button")).to_contain_text(list(CLASSES.values()))
+    expect(page.locator("#held-back")).to_have_text(queue.held_back)
     first, skipped, mistaken = press(page, "1"), press(page, "s"), press(page, "2")
     press(page, "u")
     assert press(page, "3") == mistaken

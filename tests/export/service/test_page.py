@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from locum.export import Predictor
+from locum.export.writing.metadata import replace_manifest
 from tests.browser import PHONE, overflows
 from tests.export import colours
 from tests.export.service.serving import TOKEN, eventually, serving
@@ -189,6 +190,18 @@ def test_results_outlast_their_model_and_can_be_run_again(page, service, model_f
     expect(first.locator(".earlier")).to_contain_text(f"{old} said: green")
     expect(page.locator("#rerun, .outdated, .error").filter(visible=True)).to_have_count(0)
     assert {row["model"] for row in table(page)} == {f"sha256:{service.live.predictor.version}"}
+
+
+def test_a_card_names_the_classes_that_its_model_holds_back(page, service, model_file):
+    add(page, {"a.png": colours.GREEN})
+    expect(page.locator("article h2")).to_contain_text("green")
+    predictor, shares = service.live.predictor, {"decision_prior": (0.49, 0.49, 0.02)}
+    calibration = predictor.manifest.calibration.model_copy(update=shares)
+    replace_manifest(model_file, predictor.manifest.described(calibration=calibration))
+    eventually(lambda: service.live.predictor is not predictor)
+    add(page, {"b.png": colours.GREEN})
+    expect(page.locator("article").first.locator(".held-back")).to_contain_text("blue")
+    expect(page.locator(".held-back")).to_have_count(1)
 
 
 def test_a_result_is_in_view_on_a_phone(page, service):
