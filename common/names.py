@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 MAX_NEW_CLASSES = 100  # at one site
+MIN_SITES = 3  # of a secure sum. In a sum of two, each would learn the other's values.
 
 
 def check_site_name(name: str) -> str:

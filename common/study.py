@@ -18,7 +18,7 @@ from locum.common.method.settings import (
     Share,
     TrainSettings,
 )
-from locum.common.names import MAX_NEW_CLASSES, ClassName, Seed, SiteName
+from locum.common.names import MAX_NEW_CLASSES, MIN_SITES, ClassName, Seed, SiteName
 from locum.common.protocol.noise import Budget
 from locum.common.record import Record
 
@@ -118,9 +118,9 @@ class Site(TableKeys):
     data: str | None = None
     """In a simulation: its folder or label table. By default it is a folder of the site's name."""
     rap: bool = True
-    """Whether it takes part in the rounds. A site that does not still gets its visit."""
+    """Whether it is asked for updates. A site that is not still gets every version."""
     required: bool | None = None
-    """Whether a real study waits for it before it begins. By default it is the same as `rap`."""
+    """Whether a real study's first round waits for it. By default it is the same as `rap`."""
     labels: PositiveInt | Literal["all"] | None = None
     """In a simulation: how many training images of each class the site has labelled."""
     new_classes: dict[ClassName, PositiveInt] = Field({}, max_length=MAX_NEW_CLASSES)
@@ -135,21 +135,30 @@ class Federation(Record):
     """How long the server waits for the sites, and what it accepts from them."""
 
     quorum: float = Field(0.5, gt=0, le=1)
-    """The share of the sites in a round that must answer."""
+    """The share of the sites that must be there for a series to begin."""
+    series_days: float = Field(30, gt=0)
+    """The days after one series until the next, unless a site joins before."""
     patience: float = Field(90, ge=0)
     """The seconds to wait for a site that is not connected."""
     reply_timeout: float = Field(3600, gt=0, le=7 * 86400)
-    """The seconds to wait for a site that is at work."""
+    """The seconds to wait for a site that is at work, or that a series needs."""
     max_update: float = Field(0.05, gt=0)
     """The largest update, as a share of the norm of the weights that it changes."""
     head_tolerance: Share = 0.05
     """The balanced accuracy on the source that a site's returned head may lose."""
     pool_tolerance: Share = 0.1
     """The balanced accuracy on the source that the pooled labels may cost, all batches together."""
-    secure: bool = True
-    """Whether updates and statistics come as secure sums, where three sites or more add to them."""
+    secure: bool | Literal["statistics"] = True
+    """With true, updates and statistics come as secure sums over three sites or more, or else
+    wait. With "statistics", updates come unmasked. With false, both do."""
     new_classes: tuple[ClassName, ...] = Field((), max_length=MAX_NEW_CLASSES)
     """Classes that are approved from the start. A site that demands secure sums names none."""
+
+    @property
+    def masked(self) -> tuple[str, ...]:
+        """The kinds that the server asks for under masks."""
+        labelled = ("statistics", "classes") if self.secure else ()
+        return ("updates", *labelled) if self.secure is True else labelled
 
 
 class Study(Recipe):
@@ -195,7 +204,20 @@ class Study(Recipe):
 
     @property
     def rounds(self) -> int:
+        """In one series."""
         return self.rap.rounds if self.rap_sites else 0
+
+    @property
+    def most_secure(self) -> bool | Literal["statistics"]:
+        """The most that `federation.secure` can be, if no other site joins."""
+        if len(self.sites) < MIN_SITES:
+            return False
+        return "statistics" if self.rounds and len(self.rap_sites) < MIN_SITES else True
+
+    @property
+    def lacks_sites_for_sums(self) -> bool:
+        """Whether the default of `federation.secure` would leave it waiting for more sites."""
+        return "secure" not in self.federation.model_fields_set and self.most_secure is not True
 
 
 def read_study(path: Path) -> Study:

@@ -38,9 +38,10 @@ class ServerFolder:
         self.root = root
         self.config_file = root / "server.json"
         self.source = root / "source.safetensors"
-        self.federated = root / "federated.safetensors"
+        self.federated = root / "federated.safetensors"  # a simulation's last version
         self.checkpoint = root / "checkpoint.safetensors"
         self.cache = root / "cache"  # the source's activations, which are safe to delete
+        self.reports = root / "reports.json"  # what each site last said of itself
         self.results = root / "results.json"
         self.report = root / "report.html"
         self.audit = AuditLog(root / "audit.jsonl")
@@ -53,7 +54,7 @@ class ServerFolder:
         self.activity = self.run / "activity.json"
 
     def head_after(self, visit: int) -> Path:
-        """The travelling head after a visit, counted from 1."""
+        """The travelling head after a visit, counted from 1. At 0 it has yet to set out."""
         return self.root / "heads" / f"{visit}.safetensors"
 
     @classmethod

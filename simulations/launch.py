@@ -1,6 +1,8 @@
 """Running Flower and Ray in a child process that is cut off from outside and cleaned up after."""
 
+import json
 import socket
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -46,7 +48,22 @@ def simulate(simulation: Simulation, ray_address: str | None = None) -> int:
 def run_flwr(arguments: Sequence[str]) -> int:
     """Run Flower's own command line. The SuperLink that it starts ends with it."""
     with _sandbox() as environment:
-        return spawn(["flwr", *arguments], environment).wait()
+        status = spawn(["flwr", *arguments], environment).wait()
+        if status == 0 and list(arguments[:1]) == ["run"]:
+            _check_run(environment)
+    return status
+
+
+def _check_run(environment: dict[str, str]) -> None:
+    """`flwr run` exits with 0 whatever becomes of the run, so its SuperLink is asked."""
+    command = ["flwr", "list", "--format", "json"]
+    listing = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    runs = json.loads(listing.stdout).get("runs", []) if listing.returncode == 0 else []
+    for state in (run["status"] for run in runs):
+        if not state.startswith("finished"):
+            raise LocumError("The run ends with this command, so it is unfinished. Add --stream.")
+        if state != "finished:completed":
+            raise LocumError(f"Flower's run has failed ({state}). Its output above says why.")
 
 
 def _own_address(ray_address: str) -> str:

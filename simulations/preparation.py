@@ -13,7 +13,7 @@ from locum.client.adapt.unlabelled import MIN_IMAGES
 from locum.client.federation.policy import Policy
 from locum.client.federation.trust import read_identity
 from locum.client.folder import SiteConfig, SiteFolder
-from locum.common.config import write_stored
+from locum.common.config import override, write_stored
 from locum.common.data.errors import ImageError
 from locum.common.data.form import ANY
 from locum.common.data.images import read_images
@@ -53,6 +53,9 @@ def prepare(simulation: Simulation) -> None:
         _prepare_site(simulation, site, given.classes if given else source.classes)
     in_sums = [site for site in study.sites if site.rap or site.labels or site.new_classes]
     introduce({site.name: simulation.site_folder(site) for site in in_sums})
+    if study.lacks_sites_for_sums:
+        log.info("A secure sum needs three sites, so a real study would have to do without.")
+        study = override(study, federation={"secure": study.most_secure})
     write_stored(
         server.config_file,
         ServerConfig(study=study, source_data=simulation.source_data, device=simulation.device),

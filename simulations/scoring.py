@@ -13,6 +13,7 @@ import torch
 from sklearn.manifold import TSNE
 from torch import Tensor
 
+from locum.client.federation.visit import adaptation
 from locum.client.store.adaptation import last_adaptation
 from locum.client.store.models import ModelStore
 from locum.common.data.table import ImageTable
@@ -25,7 +26,7 @@ from locum.common.model.network import holds_no_picture, outputs_of
 from locum.common.model.shared import SharedModel
 from locum.common.model.site import SiteModel
 from locum.common.model.tensors import read_tensors
-from locum.common.protocol.history import VisitRecord
+from locum.common.protocol.history import History, Participation, VisitRecord
 from locum.common.report.results import Embedding, Results, SiteResult, Travel
 from locum.common.scoring.comparison import Gain
 from locum.common.scoring.learned_from import untaught
@@ -70,13 +71,13 @@ class _Point:
 def score_simulation(simulation: Simulation) -> Results:
     study, server = simulation.plan, simulation.server
     log.info("Scoring on the %s splits", study.score_on)
-    source, federated = load_shared(server.source), load_shared(server.federated)
-    final = Checkpoint.load(server.checkpoint)
+    source, final = load_shared(server.source), Checkpoint.load(server.checkpoint)
+    federated = _last_version(simulation, final)
     for bundle in (source, federated):
         bundle.extractor.to(choose_device(simulation.device))
 
     later = {"after_rap": federated.with_pool(final.inherited)}
-    if final.pool_stamp:
+    if any(final.history.batches[number - 1].parts for number in final.pooled):
         later["with_pool"] = federated
     order = final.history.visited
     visits = {site: visit for visit, site in enumerate(order, 1)}
@@ -109,9 +110,33 @@ def score_simulation(simulation: Simulation) -> Results:
         seed=study.seed,
         history=final.history,
         sites=tuple(sites),
+        participation=tuple(
+            _participation(simulation, site, final.history) for site in study.sites
+        ),
         travel=Travel(order=tuple(order), balanced_accuracy=tuple(travel)),
         training_losses=json.loads(training.read_text()) if training.exists() else {},
         embedding=_embed(points),
+    )
+
+
+def _last_version(simulation: Simulation, final: Checkpoint) -> SharedModel:
+    """As the rounds left it, before the head set out. It is among the simulation's outputs."""
+    server = simulation.server
+    if server.head_after(0).exists():
+        _, weights = read_tensors(server.head_after(0), VisitRecord)
+        model = replace(final.bundle, head=final.bundle.head_from(weights), site_guides={})
+        model.described(sites=load_shared(server.source).manifest.sites).store(server.federated)
+    return load_shared(server.federated)
+
+
+def _participation(simulation: Simulation, site: Site, history: History) -> Participation:
+    return Participation(
+        name=site.name,
+        state="admitted",
+        rounds=sum(site.name in record.sites for record in history.rounds),
+        visits=history.visited.count(site.name),
+        version=history.version,
+        last_visit=adaptation(simulation.site_folder(site)),
     )
 
 
@@ -177,9 +202,16 @@ def _site_result(
         "after_sap": images.at_workstation(own),
     }
     stages = {stage: images.score(found) for stage, found in answers.items()}
+    has_own_model = site is None or bool(own.manifest.adapted_to)
     gain = Gain.between(images.table, answers["after_sap"], answers["source_only"])
     role = "source" if site is None else "meta-training" if site.rap else "joins later"
-    return SiteResult(name=images.name, role=role, stages=stages, gain=gain)
+    return SiteResult(
+        name=images.name,
+        role=role,
+        stages=stages,
+        gain=gain if has_own_model else None,
+        has_own_model=has_own_model,
+    )
 
 
 def _with_head_after(visit: int, federated: SharedModel, simulation: Simulation) -> SharedModel:

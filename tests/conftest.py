@@ -149,7 +149,7 @@ def hospitals(sites, source_bundle, tmp_path, monkeypatch):
 
     clock = pretend_to_wait(monkeypatch)
 
-    def make(names, source=source_bundle, **settings):
+    def make(names, source=source_bundle, /, **settings):
         root = tmp_path / str(len(list(tmp_path.iterdir())))
         return Hospitals(root, sites, source, clock, names, **settings)
 

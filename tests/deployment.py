@@ -18,11 +18,13 @@ MARKER = "PatientZoltanQ"
 STALL_BEFORE_REPLYING = """
 import sys, time
 from locum.client.federation import answers
-def stall(*arguments, reconcile=answers.reconcile):
-    reconcile(*arguments)
-    print("stalled", file=sys.stderr, flush=True)
-    time.sleep(600)
-answers.reconcile = stall
+def stall(folder, request, policy, take_visit=answers.take_visit):
+    reply = take_visit(folder, request, policy)
+    if request.wants_head:
+        print("stalled", file=sys.stderr, flush=True)
+        time.sleep(600)
+    return reply
+answers.take_visit = stall
 """
 
 

@@ -18,17 +18,18 @@ from locum.common.data.opening import open_table
 from locum.common.flower.envelope import seal, unseal
 from locum.common.protocol.messages import SumRequest
 from locum.common.protocol.peers import read_peers
-from locum.common.protocol.secure_sum.terms import Terms
 from locum.common.study import read_study
+from locum.common.system.state_folders import exclusive
 from locum.server import app
 from locum.server.deploy.certificates import TlsFiles
 from locum.server.deploy.registry import Member, Registry
+from locum.server.deploy.status import server_status
 from locum.server.folder import Endpoint, ServerConfig, ServerFolder
-from locum.server.study import calls, fleet, pooling, roster, strategy
+from locum.server.study import calls, fleet, outcome, roster, series, visits
 from locum.server.study.checkpoint import Checkpoint
 from locum.simulations.preparation import introduce
 
-_QUIET_SECONDS, _MOST_MESSAGES = 200, 600
+_QUIET_SECONDS, _MOST_MESSAGES = 130, 200
 
 
 class Killed(BaseException):
@@ -55,7 +56,7 @@ class Clock:
 def pretend_to_wait(monkeypatch):
     """Replies are then fetched at once, and not in threads, so every run takes the same course."""
     clock = Clock()
-    for module in (app, calls, fleet, pooling, roster, strategy):
+    for module in (calls, fleet, outcome, roster, series, visits):
         monkeypatch.setattr(module, "time", clock)
 
     def thread(target, args, daemon):
@@ -70,13 +71,15 @@ def step_of(request):
 
 
 class Hospitals:
-    """It is also the server's Grid. Each site has 60 images of its own, two of each patient."""
+    """It is also the server's Grid. Each site has 60 images of its own."""
 
-    def __init__(self, root, data, source, clock, names, **settings):
+    def __init__(self, root, data, source, clock, names, /, **settings):
         self.clock, self.away, self.sent, self._replies = clock, set(), [], []
         self.after_answer = lambda site, request, reply: reply  # Returning None loses the reply.
         self.stop_before, self._last = None, 0
         settings = {"rap": {"rounds": 0}, "sap": {"steps": 2}, **settings}
+        lenient = {"secure": True, "pool_tolerance": 1, "patience": 30, "reply_timeout": 60}
+        settings["federation"] = lenient | settings.get("federation", {})
         study = override(read_study(data / "study.toml"), sites=[{"name": n} for n in names])
         self.server = ServerFolder(root / "server")
         endpoint = Endpoint(hosts=["localhost"], port=1, listen="127.0.0.1")
@@ -104,13 +107,11 @@ class Hospitals:
         chosen = override(folder.policy(), **policy or {})
         folder.write_settings(folder.config.model_copy(update=settings), chosen)
         self.sites[name] = SiteFolder(folder.root)
-        self.restart(name)
 
-    def label(self, name, count=60, classes=None, **policy):
+    def label(self, name, count=60, images_each=1, **policy):
         rows = [
-            f"{sample.path},{sample.label},Zoltan{number // 2},train"
+            f"{sample.path},{sample.label},Zoltan{number // images_each},train"
             for number, sample in enumerate(self.rows[name][:count])
-            if sample.label in (classes or [sample.label])
         ]
         table = self.sites[name].root / "labels.csv"
         table.write_text("\n".join(["image,label,patient,split", *rows]))
@@ -145,7 +146,10 @@ class Hospitals:
 
         self.after_answer = drop
 
-    def run(self, stop_before="visit_request"):
+    def come_back(self):
+        self.away, self.after_answer = set(), lambda site, request, reply: reply
+
+    def run(self, stop_before=None):
         """Until the study rests, or is about to send this kind of message. Returns the kills."""
         TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
         self.stop_before, kills = stop_before, 0
@@ -153,24 +157,30 @@ class Hospitals:
             self._last = self.clock.now
             try:
                 app.app(self, Context(1, 1, {}, RecordDict(), {"dir": str(self.server.root)}))
+                return kills
             except Killed:
                 kills += 1
             except _AtRest:
                 return kills
 
-    def ask_for_sum(self, offers):
-        """As a server that heeds no earlier sum. Gives each site's refusal to mask, or None."""
-        [subject] = {offer.subject for offer in offers.values()}
-        parts = {name: offer.part for name, offer in offers.items()}
-        terms = Terms(attempt="1" * 32, subject=subject, parts=parts)
+    def ask_for_sum(self, request, names, part, step="mask"):
+        """As a server that heeds no rule. Gives each site's refusal to take the step, or None."""
+        offers = {name: answer(self.sites[name], request).offers[part] for name in names}
+        demand = SumRequest(step=step, sums={part: offers})
+        return [getattr(answer(self.sites[name], demand), "problem", None) for name in names]
 
-        def ask(name, step, **brought):
-            return answer(self.sites[name], SumRequest(terms=terms, step=step, **brought))
+    def last_round_request(self):
+        return [request for _, request, _ in self.sent if request.kind == "round_request"][-1]
 
-        keys = {name: ask(name, "advertise").keys for name in offers}
-        dealt = {name: ask(name, "deal", keys=keys).sealed for name in offers}
-        replies = (ask(name, "mask", sealed={d: dealt[d][name] for d in dealt}) for name in offers)
-        return [getattr(reply, "problem", None) for reply in replies]
+    @property
+    def status(self):
+        with exclusive(self.server.root):  # as if the server were running
+            return server_status(self.server)
+
+    @property
+    def summed(self):
+        """The series and the sites of each round that brought updates."""
+        return [f"{r.series}{''.join(r.sites)}" for r in self.server.history().training_rounds]
 
     @property
     def state(self):
@@ -197,12 +207,15 @@ class Hospitals:
     def push_messages(self, messages):
         [message] = messages
         name = list(self.sites)[message.metadata.dst_node_id - 10]
-        folder, self._last = self.sites[name], self.clock.now
+        folder = self.sites[name]
         request = unseal(message.content, folder.audit, "server")
         if step_of(request) == self.stop_before:
             raise _AtRest
         assert len(self.sent) < _MOST_MESSAGES, "the study goes round in circles"
-        self.sent.append((name, request, reply := answer(folder, request)))
+        reply = answer(folder, request)
+        if request.kind != "hello_request":  # Those never end.
+            self.sent.append((name, request, reply))
+            self._last = self.clock.now
         if reply := self.after_answer(name, request, reply):
             self._replies.append(Message(seal(reply, folder.audit, "server"), reply_to=message))
         else:  # As Flower answers for a site that has died.

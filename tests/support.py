@@ -34,7 +34,7 @@ sites = [{ name = "warm" }, { name = "cool" }, { name = "dim", rap = false }]
 model = { backbone = "small", image_size = 32, bottleneck = [32, 32, 16] }
 rap = { rounds = 3, local_steps = 2, source_steps = 5, tolerance = 0.2 }
 sap = { steps = 20 }
-federation = { head_tolerance = 0.2 }
+federation = { head_tolerance = 0.2, secure = "statistics" }
 
 [train]
 steps = 200

@@ -27,7 +27,9 @@ def invite(name: str, /, *, out: Path, state: ServerState = ServerState()) -> No
     print(f"Wrote {out}. Send it to {invitation.site} privately.")
     print(f"It works once, until {invitation.expires:%Y-%m-%d}.")
     if invitation.site not in (site.name for site in folder.config.study.sites):
-        log.info("The study does not list %s, so it joins after the others.", invitation.site)
+        log.info(
+            "The study does not list %s, so it joins the next series of rounds.", invitation.site
+        )
 
 
 def admit(request: Path, /, *, state: ServerState = ServerState()) -> None:
@@ -96,6 +98,7 @@ def revoke(name: str, /, *, yes: bool = False, state: ServerState = ServerState(
     name = registry.revoke(folder, name)
     drop_revoked(folder)
     print(f"Revoked {name}.")
+    print("The other sites stop trusting its key when they next hear from this server.")
 
 
 def _ask_to_revoke() -> None:
@@ -147,4 +150,4 @@ def approve(name: str, /, *, state: ServerState = ServerState()) -> None:
     from locum.server.deploy import registry
 
     name = registry.approve(state.open(), name)
-    print(f"Approved '{name}'. The shared model now brings it to each site that lacks it.")
+    print(f"Approved '{name}'. The next round collects it, and brings it to every site.")

@@ -43,17 +43,19 @@ def status(*, json: bool = False, state: ServerState = ServerState()) -> None:
         return
     print(f"{found.study}: {found.activity}")
     rejected = sum(not record.accepted for record in found.rounds)
-    print(f"Rounds: {found.rounds_done} of {found.rounds_planned}, {rejected} rejected")
+    series = f" in series {found.series}" if found.series > 1 else ""
+    print(f"Rounds: {found.rounds_done} of {found.rounds_planned}{series}, {rejected} rejected")
+    print(f"The shared model: version {found.version}")
     print(f"Awaiting: {', '.join(found.awaiting) or 'nobody'}\n")
     print_table(
-        ["site", "state", "last visit", "verdict", "fingerprint", "rounds", "visits"],
+        ["site", "state", "last visit", "verdict", "fingerprint", "version", "rounds", "visits"],
         [
             [
                 site.name,
                 "connected" if site.connected else site.state,
                 site.last_visit,
                 verdict(site.gain) if site.gain else None,
-                *(site.fingerprint, site.rounds, site.visits),
+                *(site.fingerprint, site.version, site.rounds, site.visits),
             ]
             for site in found.sites
         ],

@@ -91,7 +91,7 @@ def _print_fields(folder: "SiteFolder") -> None:
         ],
         text_columns=6,
     )
-    print(f"\nA class's summary rests on at least {policy.min_guide_images} images.")
+    print(f"\nA class's summary rests on at least {policy.min_guide_images} patients.")
     print(f"Shared figures leave out any class with fewer than {policy.min_scored_images}.")
     print("The server also sees this site's network address, when it is online, how long it works,")
     print("and its Flower version.", *policy.promises(), sep="\n")

@@ -1,6 +1,7 @@
 """What the server's last visit brought, from which the site makes each of its models."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 
@@ -41,6 +42,12 @@ class Received:
     orders: Orders
     own_part: Statistics | None  # of the model's pool, so that the site's labels count once
     key: str  # It differs when any of these does.
+
+    @classmethod
+    def of(cls, model: SharedModel, orders: Orders, own_part: Statistics | None) -> Self:
+        """As it would be recalled, had it been kept."""
+        part = statistics_tensors(own_part) if own_part and model.pool else {}
+        return cls(model, orders, own_part, key_of(model_key(model), orders, digest(part)))
 
 
 def keep_received(

@@ -13,7 +13,7 @@ from locum.client.adapt.inputs import Inputs, gather, key_of
 from locum.client.adapt.kept_visit import visit_to
 from locum.client.adapt.knowledge import Knowledge
 from locum.client.adapt.received import Received, recall_received
-from locum.client.adapt.site_model import own_model
+from locum.client.adapt.site_model import Outcome, own_model
 from locum.client.adapt.stored_answers import as_numbers
 from locum.client.data.feature_cache import FeatureCache
 from locum.client.folder import SiteFolder
@@ -21,7 +21,6 @@ from locum.client.store.adaptation import LastAdaptation, last_adaptation
 from locum.client.store.models import ModelStore
 from locum.common.model.bundle import Bundle
 from locum.common.model.loading import load_bundle
-from locum.common.protocol.summands import classes_digest
 
 log = logging.getLogger(__name__)
 
@@ -60,31 +59,36 @@ def _is_current(folder: SiteFolder, key: str, inputs: Inputs) -> bool:
     return bool(np.isin(before, now).all()) and len(now) - len(before) < may_wait
 
 
-def _adapt(folder: SiteFolder, received: Received, inputs: Inputs, key: str) -> Bundle | None:
-    """The model that was stored, if one was."""
-    last, orders = last_adaptation(folder), received.orders
+def fitted(folder: SiteFolder, received: Received, inputs: Inputs) -> Outcome:
+    """The site's own model from these inputs. It is neither stored nor judged."""
+    last = last_adaptation(folder)
     knowledge = Knowledge(
         inputs.case_mix,
         inputs.teaching,
         inputs.held_out,
         received.own_part,
+        drawn=inputs.drawn,
         order=last.classes if last else (),
     )
-    outcome = own_model(visit_to(folder, received, inputs), inputs.images.sample, knowledge, orders)
+    visit = visit_to(folder, received, inputs)
+    return own_model(visit, inputs.images.sample, knowledge, received.orders)
+
+
+def _adapt(folder: SiteFolder, received: Received, inputs: Inputs, key: str) -> Bundle | None:
+    """The model that was stored, if one was."""
+    last, outcome = last_adaptation(folder), fitted(folder, received, inputs)
     for warning in outcome.report.warnings:
         log.warning("%s", warning)
     if reason := outcome.report.rejected:
         log.warning("The adaptation is rejected: %s.", reason)
-    stored, kept = None, last.model_dump(include={"classes", "offered"}) if last else {}
+    stored = None
     # A site with no adapted model gets the received one, which only a person can put into use.
     if outcome.model or all(version.rejected for version in ModelStore(folder).index().versions):
         model = outcome.model or received.model
         stored = judging.publish(folder, model, received.model, inputs, outcome.report)
         stored.store(folder.adapted)
-    if outcome.model:
-        offered = classes_digest(outcome.model.offered(orders.sap.min_guide_images))
-        kept = {"classes": outcome.model.classes, "offered": offered}
-    record = LastAdaptation(key=key, time=datetime.now(UTC), rejected=reason, **kept)
+    classes = outcome.model.classes if outcome.model else last.classes if last else ()
+    record = LastAdaptation(key=key, time=datetime.now(UTC), rejected=reason, classes=classes)
     folder.store.put("adaptation", record, {"images": as_numbers(inputs.images.digests)})
     return stored
 

@@ -10,7 +10,6 @@ from locum.client.daemon.link import Link, LinkError, check_protocol
 from locum.client.daemon.status import PROBLEM, Reporter, disk_fault
 from locum.client.daemon.supernode import SuperNode
 from locum.client.data.pacs_feed import receiving_images
-from locum.client.federation.news import News
 from locum.client.folder import SiteFolder
 from locum.client.store.models import ModelStore
 from locum.common.system.processes import require_linux, supervising
@@ -53,7 +52,6 @@ class _Edge:
         self._link = link
         self._node: SuperNode | None = None
         self._next_knock = 0.0
-        self._news = News(folder)
         self._reporter = Reporter(folder.activity)
         self._follower = Follower(folder, self._reporter)
 
@@ -61,12 +59,7 @@ class _Edge:
         """No fault ends the client: the share, the disk or the server may be back in a minute."""
         try:
             self._stay_connected()
-            if self._node and self._node.serve_one():
-                self._news.note_answer()
-            elif self._follower.step():
-                if self._news.take():
-                    self._disconnect()  # The server greets a site only when it connects.
-            else:
+            if not ((self._node and self._node.serve_one()) or self._follower.step()):
                 time.sleep(POLL_SECONDS)
         except Exception as error:
             log.exception("%s", error)

@@ -1,4 +1,4 @@
-"""Which of a site's labelled images may enter the next batch of the pool."""
+"""Which of a site's labelled images may enter the pool next. Every floor counts patients."""
 
 from collections import defaultdict
 from collections.abc import Collection, Set
@@ -17,7 +17,7 @@ def choose(
     policy: Policy,
     is_hidden: bool,
 ) -> LabelledFeatures:
-    """The others wait for a later batch, unless their patient is in this one.
+    """The others wait for a later round, unless their patient is in this one.
 
     `taken` holds the patients and the images' digests that may not enter. `is_hidden` says that
     the values go into a secure sum with hospitals whose keys the site has pinned.
@@ -31,11 +31,10 @@ def choose(
         if row.label in classes and row.group not in barred and is_bounded:
             by_class[row.label].append(place)
 
-    def is_enough(rows: list[int]) -> bool:
-        if policy.budget:  # With a floor, one patient could move a whole class in or out.
-            return True
-        has_images = is_hidden or len(rows) >= policy.min_guide_images
-        return has_images and len({patients[row] for row in rows}) >= MIN_PATIENTS
+    def count(rows: list[int]) -> int:
+        return len({patients[row] for row in rows})
 
-    chosen = sorted(row for rows in by_class.values() if is_enough(rows) for row in rows)
-    return labelled.at(chosen if len(chosen) >= policy.min_guide_images else [])
+    # Under a budget a floor would let one patient move a whole class in or out.
+    floor = 1 if policy.budget else MIN_PATIENTS if is_hidden else policy.min_guide_images
+    chosen = sorted(row for rows in by_class.values() if count(rows) >= floor for row in rows)
+    return labelled.at(chosen if count(chosen) >= policy.min_guide_images else [])

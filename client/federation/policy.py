@@ -43,10 +43,10 @@ class Policy(Record):
         description="Differential privacy for each patient. Only noisy statistics then leave.",
     )
     min_guide_images: int = Field(
-        10, ge=5, description="The fewest images behind a class's mean that leaves unmasked."
+        10, ge=5, description="The fewest patients behind a class's mean that the server sees."
     )
     min_scored_images: int = Field(
-        10, ge=1, description="A class with fewer images is left out of shared figures."
+        10, ge=1, description="A class with fewer patients is left out of shared figures."
     )
 
     @classmethod
@@ -67,11 +67,6 @@ class Policy(Record):
             return [kind for kind in chosen if kind == "statistics"]
         return [kind for kind in chosen if not (self.secure and kind in _HIDDEN_BY_NO_SUM)]
 
-    @property
-    def sums_classes(self) -> bool:
-        """Whether its new classes go into secure sums. Other sites send theirs with a visit."""
-        return self.secure and {"classes", "statistics"} <= set(self.shared)
-
     def within(self, sap: SapSettings) -> SapSettings:
         """The server may ask for more images behind a guide than this, never for fewer."""
         floor = max(sap.min_guide_images, self.min_guide_images)
@@ -80,12 +75,12 @@ class Policy(Record):
     def promises(self) -> list[str]:
         """What protects the things that leave, for a data-protection officer."""
         sums = (
-            "Updates and statistics leave only under masks, inside a sum over at least three "
-            "hospitals whose keys this site has pinned, and updates always with the same ones."
+            "Updates, statistics and new classes leave only under masks, inside a sum over at "
+            "least three hospitals whose keys this site has pinned."
             if self.secure
-            else "Updates and statistics leave under masks when the server asks for that, as it "
-            "does by default where three or more sites take part. It may also ask for them "
-            "unmasked."
+            else "Updates and statistics leave under masks, inside a sum over at least three "
+            "hospitals, when the server asks for that, as it does by default. It may also ask for "
+            "them unmasked. A new class leaves even if no other hospital has it."
         )
         noise = (
             f"Only statistics leave, with noise that gives each patient differential privacy "

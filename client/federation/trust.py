@@ -1,6 +1,7 @@
 """A site's own key, and the other hospitals' keys that it has pinned."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Collection, Mapping
 
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 from cryptography.hazmat.primitives.serialization import load_ssh_private_key
@@ -12,6 +13,8 @@ from locum.common.config import write_stored
 from locum.common.errors import InputError
 from locum.common.protocol.enrolment import public_pem
 from locum.common.protocol.peers import Peers, read_peers
+
+log = logging.getLogger(__name__)
 
 
 def read_identity(folder: SiteFolder) -> EllipticCurvePrivateKey:
@@ -38,6 +41,14 @@ def pin(folder: SiteFolder, peers: Peers, code: str) -> None:
             "right, the other hospitals were given another list: tell them and the coordinator."
         )
     write_stored(folder.peers, peers)
+
+
+def unpin(folder: SiteFolder, fingerprints: Collection[str]) -> None:
+    """Stop trusting the keys that the server has shut out. For that its word is enough."""
+    if (peers := read_peers(folder.peers)) and (kept := peers.without(fingerprints)) != peers:
+        write_stored(folder.peers, kept)
+        gone = ", ".join(site for site in peers.keys if site not in kept.keys)
+        log.warning("The server has shut out the key of %s, so it is no longer pinned.", gone)
 
 
 def check_peers(folder: SiteFolder, policy: Policy, identities: Mapping[str, str]) -> None:

@@ -12,7 +12,6 @@ class LastAdaptation(Record):
     time: datetime
     rejected: str | None = None  # the guard's reason
     classes: tuple[str, ...] = ()
-    offered: str | None = None  # a digest of the classes that could leave
 
 
 def last_adaptation(folder: SiteFolder) -> LastAdaptation | None:

@@ -3,13 +3,14 @@
 Since a patient is in one contribution only, each contribution may use the whole privacy budget.
 """
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Self
 
 from locum.client.store.database import Store
 from locum.common.errors import LocumError
 from locum.common.protocol.noise import Budget
-from locum.common.protocol.secure_sum.terms import Hex16, Hex32, Parts
+from locum.common.protocol.secure_sum.offers import Hex16, Hex32, Members
 from locum.common.record import Record
 
 
@@ -30,12 +31,14 @@ class Contribution(Record):
     images: frozenset[str]  # digests
     secure: bool  # whether it leaves under masks. It never leaves the other way as well.
     noise: Budget | None = None
-    summed_with: Parts = {}  # once the site has confirmed a sum: the only one that it may be in
+    summed_with: Members = {}  # once the site has let a sum open: the only one that it may be in
 
 
 class Ledger(Record):
     format_version: int = 1
     contributions: tuple[Contribution, ...] = ()
+    update_sums: tuple[tuple[str, ...], ...] = ()  # each set of sites that its updates were in
+    closed_classes: tuple[str, ...] = ()  # whose means have left, of patients who were not noted
 
     @property
     def spent(self) -> Budget | None:
@@ -60,12 +63,17 @@ class Ledger(Record):
             raise SpentError("Some of these patients have already left this site in a batch.")
         return self.model_copy(update={"contributions": (*self.contributions, new)})
 
-    def confirming(self, id: str, parts: Parts) -> Self:
+    def summing(self, id: str, members: Members) -> Self:
         marked = [
-            c.model_copy(update={"summed_with": parts}) if c.id == id else c
+            c.model_copy(update={"summed_with": members}) if c.id == id else c
             for c in self.contributions
         ]
         return self.model_copy(update={"contributions": tuple(marked)})
+
+    def joining(self, sites: Iterable[str]) -> Self:
+        """With a sum of updates over these sites."""
+        sums = dict.fromkeys([*self.update_sums, tuple(sorted(sites))])
+        return self.model_copy(update={"update_sums": tuple(sums)})
 
 
 def read_ledger(store: Store) -> Ledger:

@@ -2,14 +2,16 @@
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
-from locum.common.protocol.audit import AuditLog
+from locum.common.protocol.audit import AuditLog, Event
 from locum.common.protocol.messages import MessageError, Reply, Request, decode, encode
+
+_GREETINGS: dict[tuple[AuditLog, Event, str], bytes] = {}  # the last of each
 
 
 def seal(content: Request | Reply, audit: AuditLog, receiver: str) -> RecordDict:
     """One flat array: Flower moves it several times faster than an array for each tensor."""
     header, body = encode(content)
-    audit.record("sent", receiver, content.kind, header.encode() + body)
+    _record(audit, "sent", receiver, content.kind, header.encode() + body)
     array = Array(dtype="uint8", shape=(len(body),), stype="safetensors+zlib", data=body)
     return RecordDict(
         {"header": ConfigRecord({"json": header}), "body": ArrayRecord({"tensors": array})}
@@ -30,5 +32,14 @@ def unseal(records: RecordDict, audit: AuditLog, sender: str) -> Request | Reply
     except MessageError:
         audit.record("rejected", sender, "malformed", raw)
         raise
-    audit.record("received", sender, content.kind, raw)
+    _record(audit, "received", sender, content.kind, raw)
     return content
+
+
+def _record(audit: AuditLog, event: Event, peer: str, kind: str, raw: bytes) -> None:
+    """Greetings pass every few seconds, so one that only repeats the last is not entered."""
+    if not kind.startswith("hello"):
+        audit.record(event, peer, kind, raw)
+    elif _GREETINGS.get((audit, event, peer)) != raw:
+        audit.record(event, peer, kind, raw)
+        _GREETINGS[audit, event, peer] = raw

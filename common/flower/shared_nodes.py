@@ -5,12 +5,20 @@ visit would cost more the more sites there are.
 """
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from flwr.app import Message
-from flwr.proto.node_pb2 import NodeInfo
 from flwr.serverapp import Grid
 
 MOST_NODES = 16
+
+
+class Node(NamedTuple):
+    """What the server reads of one of Flower's."""
+
+    node_id: int
+    public_key: bytes = b""
+    last_activated_at: str = ""
 
 
 class SharedNodes:
@@ -18,10 +26,10 @@ class SharedNodes:
 
     def __init__(self, grid: Grid, sites: int) -> None:
         self._grid = grid
-        self._sites = [NodeInfo(node_id=number) for number in range(sites)]
+        self._sites = [Node(number) for number in range(sites)]
         self._nodes: list[int] = []
 
-    def get_nodes(self) -> list[NodeInfo]:
+    def get_nodes(self) -> list[Node]:
         self._nodes = sorted(self._grid.get_node_ids())
         return self._sites if self._nodes else []
 

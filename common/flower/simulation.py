@@ -1,8 +1,8 @@
 """Flower's simulation engine, in this process.
 
 Flower deprecates `run_simulation` for `flwr run`, under which the same apps also work. But that
-command exits 0 when a run fails, takes twice as long to start, and cannot pass Ray this machine's
-address. The deprecated function lasts as long as the minor version that is pinned.
+command takes twice as long to start, and cannot pass Ray this machine's address.
+The deprecated function lasts as long as the minor version that is pinned.
 """
 
 import os

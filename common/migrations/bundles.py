@@ -10,9 +10,8 @@ from torch.nn import functional
 
 from locum.common.method.guides import SourceGuides, squared_distances, towards_sphere
 from locum.common.method.linear import Linear
-from locum.common.method.statistics import ClassMeans, statistics_of_means
+from locum.common.method.statistics import ClassMeans
 from locum.common.migrations.format_1 import Format1
-from locum.common.migrations.records import INHERITED
 from locum.common.model.bundle import Bundle
 from locum.common.model.manifest import Calibration, Manifest
 from locum.common.model.shared import SharedModel
@@ -24,7 +23,6 @@ from locum.common.model.tensors import (
     source_guides_from,
     unnest,
 )
-from locum.common.protocol.history import History
 
 _OWN_GROUPS = ("adapter", "correction", "added", "added_here")
 _ADAPTER_RANK, _MOST_LANDMARKS = 16, 256
@@ -33,17 +31,6 @@ _ADAPTER_RANK, _MOST_LANDMARKS = 16, 256
 def old_bundle(manifest: Manifest, tensors: Mapping[str, Tensor]) -> Bundle | None:
     """The bundle, if its tensors are laid out as 0.1.0 had them."""
     return _ReleasedModel.from_tensors(manifest, tensors) if manifest.format_1 else None
-
-
-def checkpoint_batches(
-    history: History, groups: Mapping[str, Tensors], bundle: SharedModel
-) -> Tensors:
-    """A checkpoint's batches, with the one that its history gained when it was upgraded."""
-    inherited = unnest(groups.get("offers", {})).get(INHERITED)
-    if not (inherited and history.batches):
-        return groups.get("batches", {})
-    means = class_means_from(history.batches[0].new_classes, inherited, bundle.extractor.width)
-    return {"1": statistics_of_means(bundle.guides, bundle.manifest.source_classes, means).flat()}
 
 
 def _upgraded(manifest: Manifest, tensors: Mapping[str, Tensor]) -> SharedModel:

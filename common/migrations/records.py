@@ -12,6 +12,8 @@ Step = Callable[[Values], Values]
 
 # A checkpoint of 0.1.0 kept the source bundle's own new classes among the sites' offers.
 INHERITED = "(the source bundle)"
+# The id of a new class's mean that came with a visit, as up to 0.2.0 they did.
+OFFERED = "0" * 32
 
 # Up to 0.2.0, balanced accuracy left out the classes with fewer images than this.
 EARLIER_FLOOR = 10
@@ -86,6 +88,26 @@ def _history_2(old: Values) -> Values:
     }
 
 
+def _history_3(old: Values) -> Values:
+    """The rounds become the first series, and each class that a site offered becomes a batch."""
+    offered = [
+        {"parts": {site: OFFERED}, "new_classes": [name], "images": count}
+        | {"secure": False, "state": "pooled"}
+        for site, counts in old.get("offers", {}).items()
+        for name, count in counts.items()
+    ]
+    accepted = {"rap_rounds": old["manifest"].get("rap_rounds", 0)}
+    return _without(old, "stepped_from", "rap_ended") | {
+        "rounds": [_without(one, "distant_pair") | {"series": 1} for one in old["rounds"]],
+        "visits": [visit | accepted for visit in old["visits"]],
+        "batches": [*old.get("batches", []), *offered],
+    }
+
+
+def _visit_3(old: Values) -> Values:
+    return _without(old, "pool")
+
+
 def _visit_2(old: Values) -> Values:
     return _without(old, "added")
 
@@ -95,11 +117,18 @@ def _server_config_2(old: Values) -> Values:
 
 
 def _server_config_3(old: Values) -> Values:
-    """These settings shaped the source model, which the folder holds."""
-    study = old["study"]
+    """Some settings shaped the source model, which the folder holds.
+
+    Rounds of under three sites were unmasked, and go on so. Statistics no longer ever are, unless
+    the study says so.
+    """
+    study, federation = old["study"], old["study"].get("federation", {})
     model = _without(study.get("model", {}), "companion", "backbone_size", "imported")
     train = _without(study.get("train", {}), "companion_weights")
-    return old | {"study": study | {"model": model, "train": train}}
+    in_rounds = sum(site.get("rap", True) for site in study["sites"])
+    if federation.get("secure", True) and 0 < in_rounds < 3:
+        federation = federation | {"secure": "statistics"}
+    return old | {"study": study | {"model": model, "train": train, "federation": federation}}
 
 
 def _manifest_3(old: Values) -> Values:
@@ -143,7 +172,7 @@ def _counted(counts: Values) -> list[str]:
 STEPS: Mapping[str, Sequence[Step]] = {
     "locum.common.report.results.Results": [_results_2],
     "locum.common.model.manifest.Manifest": [_manifest_2, _manifest_3],
-    "locum.common.protocol.history.History": [_history_2],
-    "locum.common.protocol.history.VisitRecord": [_visit_2],
+    "locum.common.protocol.history.History": [_history_2, _history_3],
+    "locum.common.protocol.history.VisitRecord": [_visit_2, _visit_3],
     "locum.server.folder.ServerConfig": [_server_config_2, _server_config_3],
 }

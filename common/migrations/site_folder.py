@@ -9,7 +9,8 @@ import os
 import re
 import shutil
 import sqlite3
-from collections.abc import Iterator
+import tomllib
+from collections.abc import Collection, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -155,19 +156,30 @@ def _hand_over(path: Path, root: Path) -> None:
 
 
 def _sums(root: Path) -> Iterator[Stored]:
-    if (ledger := _json(root / "ledger.json")) is not None:
-        yield (
-            "ledger",
-            ledger | {"contributions": list(map(_respelled, ledger["contributions"]))},
-            {},
-        )
-    for name in ("attempt", "last round"):
-        if fields := _json(root / "sums" / f"{name.replace(' ', '-')}.json"):
-            yield name, fields, {}
+    """A sum that was under way is asked for again, so only what has left is kept."""
+    ledger = _json(root / "ledger.json") or {"format_version": 1, "contributions": []}
+    ledger["contributions"] = list(map(_respelled, ledger["contributions"]))
+    if last := _json(root / "sums/last-round.json"):
+        ledger["update_sums"] = [sorted(last["parts"])]
+    yield "ledger", ledger | {"closed_classes": _classes_that_left(root)}, {}
     for path in root.glob("sums/*.safetensors"):
-        if path.stem != "own-part":
+        if path.stem not in ("own-part", "offered"):
             header, arrays = _tensors(path)
-            yield f"summand {path.stem}", header | {"origin": _respelled(header["origin"])}, arrays
+            yield f"summand {path.stem}", _respelled(header["origin"]), arrays
+
+
+def _classes_that_left(root: Path) -> list[str]:
+    """A new class's mean left with a visit, and no ledger noted whose it was."""
+    policy, model = root / "policy.toml", root / "adapted.safetensors"
+    with suppress(InputError, tomllib.TOMLDecodeError):
+        allowed = tomllib.loads(read_text(policy))
+        if allowed.get("classes") and not (allowed.get("secure") or allowed.get("budget")):
+            manifest, arrays = _tensors(model, only=("own/examples", "added_here/counts"))
+            here, counts = manifest.get("added_here", []), next(iter(arrays.values()), ())
+            names = manifest["classes"] if "own/examples" in arrays else here
+            least = allowed.get("min_guide_images", 10)
+            return [name for name, count in zip(names, counts, strict=False) if count >= least]
+    return []
 
 
 def _adaptation(root: Path) -> Iterator[Stored]:
@@ -182,7 +194,7 @@ def _adaptation(root: Path) -> Iterator[Stored]:
     )
     rejected = (_json(root / "adaptation.json", is_needed=False) or {}).get("rejected")
     fields = {"format_version": 1, "key": "", "time": 0, "rejected": rejected}
-    yield "adaptation", fields | {k: last[k] for k in ("classes", "offered") if k in last}, {}
+    yield "adaptation", fields | {"classes": last.get("classes", [])}, {}
 
 
 def _models(root: Path) -> Iterator[Stored]:
@@ -258,10 +270,11 @@ def _parsed(text: bytes | str, origin: object) -> Json:
         raise InputError(f"{origin} is damaged. Restore it from a backup.") from error
 
 
-def _tensors(path: Path) -> tuple[Json, dict[str, Any]]:
+def _tensors(path: Path, only: Collection[str] = ()) -> tuple[Json, dict[str, Any]]:
     try:
         with safe_open(path, "numpy") as file:
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            names = [name for name in file.keys() if name in only or not only]  # noqa: SIM118
+            arrays = {name: file.get_tensor(name) for name in names}
             return _parsed(file.metadata()["locum"], path), arrays
     except Exception as error:  # safetensors raises several kinds.
         raise InputError(f"{path} is damaged. Restore it from a backup.") from error

@@ -2,18 +2,18 @@
 
 import json
 import zlib
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field, TypeAdapter
+from pydantic import ConfigDict, Field, PositiveInt, TypeAdapter
 from safetensors import SafetensorError
 from safetensors.torch import load
 
 from locum.common.method.settings import IncrementSettings, RapSettings, SapSettings
-from locum.common.model.manifest import Manifest
-from locum.common.model.shared import SharedModel
+from locum.common.model.manifest import MAX_CLASSES, Manifest
 from locum.common.model.tensors import Tensors, nest, serialise, unnest
 from locum.common.names import MAX_NEW_CLASSES, ClassName, Seed, SiteName
-from locum.common.protocol.secure_sum.terms import MAX_SITES, Blob, Hex16, Keys, Parts, Terms
+from locum.common.protocol.history import Adaptation, ScoredStage
+from locum.common.protocol.secure_sum.offers import Hex16, Hex32, Offer
 from locum.common.protocol.version import PROTOCOL
 from locum.common.record import Record
 from locum.common.scoring.comparison import Gain
@@ -21,8 +21,7 @@ from locum.common.scoring.scores import Metrics
 
 SapTerm = Literal["replay", "alignment", "quantizer", "distillation"]
 BoundTerm = Literal["source", "distance", "earlier", "neighbour"]
-ScoredStage = Literal["always_majority", "source_only", "after_sap", "travelling"]
-Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+Part = Annotated[str, Field(pattern=r"^(updates|statistics|classes \d{1,4})$")]
 Problem = Literal[
     "too_few_images",
     "images_unavailable",
@@ -33,7 +32,6 @@ Problem = Literal[
     "foreign_code",
     "failed",
 ]
-Step = Literal["advertise", "deal", "mask", "confirm", "reveal"]
 
 
 class MessageError(ValueError):
@@ -46,156 +44,104 @@ class Content(Record):
     model_config = ConfigDict(arbitrary_types_allowed=True)
 
 
-class Holding(Record):
-    """The extractor that a site last received, and so need not be sent again."""
-
-    format_version: int = 1
-    frozen_hash: Digest
-    extractor_hash: Digest
-
-    @classmethod
-    def of(cls, bundle: SharedModel) -> Self:
-        frozen = bundle.extractor.encoder.hash
-        return cls(frozen_hash=frozen, extractor_hash=bundle.manifest.extractor_hash)
-
-
-class Offer(Record):
-    """Values that wait at a site for a secure sum."""
-
-    subject: Digest  # of the model and the settings. Only values with one subject are summed.
-    part: Hex16  # the site's name for them
-    summed_with: Parts = Field({}, max_length=MAX_SITES)  # the only sum that they may join, if any
-
-
-class Delivery(Content):
-    """A request that brings a bundle, less what the site holds."""
-
-    manifest: Manifest
-    bundle: Tensors
-    step: Tensors = {}  # from the last stage that the site holds to this bundle's
-
-
 class HelloRequest(Content):
+    """The server sends it again and again, since a site can only answer."""
+
     kind: Literal["hello_request"] = "hello_request"
+    retired_keys: tuple[str, ...] = ()  # the fingerprints of those that the server has shut out
 
 
 class Hello(Content):
-    """A site's greeting. It names the protocol, so that the server can say who has to upgrade."""
+    """How a site stands. It names the protocol, so that the server can say who has to upgrade."""
 
     kind: Literal["hello"] = "hello"
     protocol: int = PROTOCOL
     site: SiteName  # believed in a simulation only: a deployment knows a site by its key
-    sends_updates: bool
-    has_model: bool
-    holding: Holding | None = None
+    encoder: Hex32 | None = None  # the hash of the one that it holds
+    version: int | None = None  # the last that it was sent
+    adaptation: Adaptation | None = None  # A site with a budget does not tell.
+    sends_updates: bool = False
     demands_sums: bool = False
-    has_labels: bool = False
-    classes: Digest | None = None  # of the new classes that a visit would bring
+    labels: Hex32 | None = None  # It changes when the site may have more for the pool.
+    # Its own, with their images. They travel once the coordinator approves.
+    classes: dict[ClassName, PositiveInt] | None = Field(None, max_length=MAX_NEW_CLASSES)
+    stages: dict[ScoredStage, Metrics] = {}
+    gain: Gain | None = None  # of the site's model over the source's
+
+
+class Delivery(Content):
+    """A request that brings a version of the model, less the encoder if the site holds that."""
+
+    version: int
+    manifest: Manifest
+    bundle: Tensors
+    seed: Seed
+    sap: SapSettings
 
 
 class RoundRequest(Delivery):
     kind: Literal["round_request"] = "round_request"
     round: int
-    sites: int
-    position: int  # among them, from 0
-    secure: bool = False  # whether the update is to wait for a secure sum
-    same_sites: bool = False  # whether that must be over the same sites in every round
-    seed: Seed
-    sap: SapSettings
     rap: RapSettings
-    head: Tensors = {}  # the predecessor's, if there is one
-    earlier: Tensors = {}  # the nearest predecessors' guides, by position
-    neighbour: Tensors = {}
+    new_classes: tuple[str, ...] = Field((), max_length=MAX_CLASSES)  # that are approved
+    masked: tuple[str, ...] = ()  # the kinds that are to wait for a secure sum
+    # Only these differ from site to site.
+    wants_update: bool = False
+    wants_labels: bool = False
+    settled: tuple[Hex16, ...] = ()  # the site's statistics in earlier rounds
 
 
 class RoundReply(Content):
+    """The site's vector. Each part is offered for a secure sum, or else sent under its kind."""
+
     kind: Literal["round_reply"] = "round_reply"
     round: int
-    extractor_hash: Digest
-    offer: Offer | None = None  # in place of the next two
-    stage: Tensors = {}  # a packed step
-    quantizer: Tensors = {}
-    head: Tensors = {}
-    guides: Tensors = {}
-    distance_to_predecessor: float | None = None
+    offers: dict[Part, Offer] = {}
+    updates: Tensors = {}
+    statistics: Tensors = {}
+    classes: Tensors = {}
+    ids: dict[Part, Hex16] = {}  # of the statistics that are sent unmasked
+    is_repeated: bool = False  # whether it offers statistics again, and so may have newer ones
     losses: dict[BoundTerm, float] = {}
 
-
-class PoolRequest(Delivery):
-    kind: Literal["pool_request"] = "pool_request"
-    new_class: ClassName | None = None  # None for the source's classes
-    secure: bool
-    settled: tuple[Hex16, ...] = ()  # the site's parts in earlier batches
-
-
-class PoolReply(Content):
-    kind: Literal["pool_reply"] = "pool_reply"
-    offer: Offer | None = None  # None where the site has nothing new
-    statistics: Tensors = {}  # the offered values, unless they wait for a secure sum
+    @property
+    def unmasked(self) -> Tensors:
+        return self.updates | self.statistics | self.classes
 
 
 class SumRequest(Content):
-    """One step of a secure sum, with what the other sites sent in the step before."""
-
     kind: Literal["sum_request"] = "sum_request"
-    terms: Terms
-    step: Step
-    keys: dict[SiteName, Keys] = {}
-    sealed: dict[SiteName, Blob] = {}  # by dealer
-    survivors: tuple[SiteName, ...] = ()
-    signatures: dict[SiteName, Blob] = {}
+    step: Literal["mask", "reveal"]
+    sums: dict[Part, dict[SiteName, Offer]]  # that the site is in
 
 
 class SumReply(Content):
-    """Each step fills one field."""
+    """Each step fills one field, with an entry for each part."""
 
     kind: Literal["sum_reply"] = "sum_reply"
-    keys: Keys | None = None
-    sealed: dict[SiteName, Blob] = {}  # by receiver
     masked: Tensors = {}
-    signature: Blob | None = None
-    shares: dict[SiteName, Hex16] = {}  # by dealer
+    keys: dict[Part, Hex32] = {}
 
 
 class VisitRequest(Delivery):
+    """The site makes its own model from this version."""
+
     kind: Literal["visit_request"] = "visit_request"
-    visit: int
-    seed: Seed
-    sap: SapSettings
+    wants_head: bool  # whether the head is to travel on from this site
     increment: IncrementSettings
-    # The model before the study, which the site compares its own with, less the frozen weights.
+    # The model before the study, less the encoder, which the site compares its own with.
     source_manifest: Manifest
     source: Tensors
-    # What the bundle's pool holds from this very site, whose own labels must count once.
-    parts: tuple[Hex16, ...] = ()
-    classes: tuple[str, ...] = ()
-    class_guides: Tensors = {}
+    pooled: tuple[Hex16, ...] = ()  # the site's statistics in the pool, which must count once
 
 
 class VisitReply(Content):
     kind: Literal["visit_reply"] = "visit_reply"
-    visit: int
-    rejected: bool | None = None  # by the site's guard. A site with a budget does not tell.
+    version: int
+    adaptation: Adaptation | None = None
     head: Tensors = {}
     guides: Tensors = {}
     losses: dict[SapTerm, Annotated[list[float], Field(max_length=100)]] = {}
-    # They replace those that the site offered before. With None, those stay.
-    classes: tuple[ClassName, ...] | None = Field(None, max_length=MAX_NEW_CLASSES)
-    class_guides: Tensors = {}
-
-
-class ScoreRequest(Content):
-    kind: Literal["score_request"] = "score_request"
-    source_manifest: Manifest
-    source: Tensors
-    final_manifest: Manifest
-    final: Tensors
-
-
-class ScoreReply(Content):
-    kind: Literal["score_reply"] = "score_reply"
-    stages: dict[ScoredStage, Metrics] = {}
-    gain: Gain | None = None  # of the site's model over the source's
 
 
 class Refusal(Content):
@@ -205,8 +151,8 @@ class Refusal(Content):
     problem: Problem
 
 
-Request = HelloRequest | RoundRequest | PoolRequest | SumRequest | VisitRequest | ScoreRequest
-Reply = Hello | RoundReply | PoolReply | SumReply | VisitReply | ScoreReply | Refusal
+Request = HelloRequest | RoundRequest | SumRequest | VisitRequest
+Reply = Hello | RoundReply | SumReply | VisitReply | Refusal
 
 _ANY: TypeAdapter[Request | Reply] = TypeAdapter(
     Annotated[Request | Reply, Field(discriminator="kind")]

@@ -1,6 +1,6 @@
 """The list of hospitals and their keys, which each hospital pins so that nobody can pose as one."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from locum.common.config import read_stored
@@ -19,6 +19,10 @@ class Peers(Record):
     def code(self) -> str:
         """The same at two hospitals only if they hold the same names with the same keys."""
         return key_fingerprint("".join(f"{site}\n{self.keys[site]}" for site in sorted(self.keys)))
+
+    def without(self, fingerprints: Collection[str]) -> "Peers":
+        kept = {s: key for s, key in self.keys.items() if key_fingerprint(key) not in fingerprints}
+        return Peers(keys=kept)
 
     def strangers(self, keys: Mapping[str, str]) -> list[str]:
         return [site for site, key in keys.items() if self.keys.get(site) != key]

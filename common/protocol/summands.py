@@ -1,86 +1,98 @@
-"""A round's update and a batch of statistics as whole numbers, and back. Both ends use these."""
+"""The vector with which a site answers a round, as whole numbers and back. Both ends use these.
+
+Its parts are the update, the statistics of the source's classes, and those of each new class. A
+part's name begins with the kind of policy under which it leaves.
+"""
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from locum.common.data.text import class_key
-from locum.common.method.statistics import ClassMeans, Statistics
+from locum.common.method.rap import average
+from locum.common.method.statistics import Statistics
 from locum.common.model.shared import SharedModel
-from locum.common.model.tensors import Tensors, class_means_tensors, serialise
-from locum.common.protocol.secure_sum.grid import Grid, Words
-from locum.common.protocol.secure_sum.terms import statement
+from locum.common.model.tensors import Tensors, nest, serialise, unnest
+from locum.common.protocol.secure_sum.fixed_point import FixedPoint, Words
+from locum.common.protocol.secure_sum.offers import statement
 
-# Enough for a million images at one site, each a hundred standard deviations from its class.
-STATISTICS_GRID = Grid(1e10, 64)
-# The quantizer's gradient has no scale that is known beforehand, so it needs the longer words.
-_GRADIENT_GRID = Grid(1e3, 64)
+UPDATES, STATISTICS, CLASSES = "updates", "statistics", "classes"
+
+# Enough for 400,000 images at one site, each a hundred standard deviations from its class.
+STATISTICS_GRID = FixedPoint(2**-24)
+_UPDATE_GRID = FixedPoint(2**-46)
+
+
+def labelled_parts(new_classes: Sequence[str]) -> dict[str, str | None]:
+    """The name of each part that holds statistics, with its new class if it has one."""
+    return {STATISTICS: None} | {f"{CLASSES} {n}": name for n, name in enumerate(new_classes)}
+
+
+def kind_of(part: str) -> str:
+    return part.partition(" ")[0]
+
+
+def classes_of(model: SharedModel, new_class: str | None) -> tuple[str, ...]:
+    """Those that a part's statistics are laid out for."""
+    return (*model.manifest.source_classes, *filter(None, [new_class]))
 
 
 class Update(NamedTuple):
-    change: Tensors  # of the extractor's last stage
+    change: Tensors  # of the tail
     gradient: Tensors  # of the quantizer
+
+    @classmethod
+    def zero(cls, model: SharedModel) -> Self:
+        parts = model.extractor.tail.trainable(), model.quantizer.state_dict()
+        return cls(*({name: torch.zeros(t.shape) for name, t in part.items()} for part in parts))
+
+    @classmethod
+    def mean(cls, updates: Sequence[Self]) -> Self:
+        """Each site counts the same, whatever its size."""
+        return cls.from_tensors(average(update.tensors() for update in updates))
+
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, Tensor]) -> Self:
+        groups = unnest(tensors)
+        return cls(*(groups.get(name, {}) for name in cls._fields))
+
+    def tensors(self) -> Tensors:
+        return nest(self._asdict())
+
+
+def update_words(update: Update, model: SharedModel) -> Words:
+    given = update.tensors()
+    parts = [given[name].detach().cpu().flatten() for name in Update.zero(model).tensors()]
+    return _UPDATE_GRID.encode(torch.cat(parts).numpy())
+
+
+def update_of_words(words: Words, model: SharedModel, sites: int = 1) -> Update:
+    """The mean update of the `sites` that these words are the sum of."""
+    like = Update.zero(model).tensors()
+    flat = torch.from_numpy(_UPDATE_GRID.decode(words) / sites).float()
+    parts = zip(like, flat.split([tensor.numel() for tensor in like.values()]), strict=True)
+    return Update.from_tensors({name: part.view(like[name].shape) for name, part in parts})
 
 
 def statistics_words(statistics: Statistics) -> Words:
-    return {"statistics": STATISTICS_GRID.encode(statistics.flat().numpy())}
+    return STATISTICS_GRID.encode(statistics.flat().numpy())
 
 
 def statistics_of_words(words: Words, classes: Sequence[str], width: int) -> Statistics:
-    flat = torch.from_numpy(STATISTICS_GRID.decode(words["statistics"]))
-    return Statistics.from_flat(flat, classes, width)
+    return Statistics.from_flat(torch.from_numpy(STATISTICS_GRID.decode(words)), classes, width)
 
 
-@dataclass(frozen=True)
-class UpdateGrid:
-    stage_grid: Grid
-    like: Update  # for the names and the shapes
-
-    @classmethod
-    def of(cls, model: SharedModel) -> Self:
-        """No sound update moves a weight by as much as the largest of them."""
-        stage = dict(model.extractor.tail.trainable())
-        limit = max(float(weight.detach().abs().max()) for weight in stage.values())
-        return cls(Grid(limit, 32), Update(stage, model.quantizer.state_dict()))
-
-    def words(self, update: Update) -> Words:
-        return {
-            "stage": self.stage_grid.encode(_flatten(update.change, self.like.change)),
-            "quantizer": _GRADIENT_GRID.encode(_flatten(update.gradient, self.like.gradient)),
-        }
-
-    def empty(self) -> Words:
-        zeros = ({name: torch.zeros_like(t) for name, t in part.items()} for part in self.like)
-        return self.words(Update(*zeros))
-
-    def mean(self, sums: Sequence[Words], sites: int) -> Update:
-        """Over the sites behind these sums."""
-        change = sum(self.stage_grid.decode(words["stage"]) for words in sums) / sites
-        gradient = sum(_GRADIENT_GRID.decode(words["quantizer"]) for words in sums) / sites
-        return Update(
-            _unflatten(torch.as_tensor(change), self.like.change),
-            _unflatten(torch.as_tensor(gradient), self.like.gradient),
-        )
+def part_lengths(model: SharedModel, new_classes: Sequence[str]) -> dict[str, int]:
+    """The number of words in each part of a round's vector."""
+    lengths = {
+        part: Statistics.flat_length(len(classes_of(model, name)), model.extractor.width)
+        for part, name in labelled_parts(new_classes).items()
+    }
+    return lengths | {UPDATES: sum(t.numel() for t in Update.zero(model).tensors().values())}
 
 
 def digest(tensors: Mapping[str, Tensor], *settings: object) -> str:
     """The same at two machines only if both hold the very same tensors and settings."""
     return statement("digest", hashlib.sha256(serialise(tensors)).hexdigest(), *settings).hex()
-
-
-def classes_digest(offered: ClassMeans) -> str:
-    """The server may spell a name as another site did, so the spelling does not count."""
-    return digest(class_means_tensors(offered), [class_key(name) for name in offered])
-
-
-def _flatten(tensors: Mapping[str, Tensor], like: Mapping[str, Tensor]) -> Tensor:
-    return torch.cat([tensors[name].detach().cpu().flatten() for name in like])
-
-
-def _unflatten(flat: Tensor, like: Mapping[str, Tensor]) -> Tensors:
-    parts = zip(like, flat.float().split([w.numel() for w in like.values()]), strict=True)
-    return {name: part.view(like[name].shape) for name, part in parts}

@@ -5,7 +5,7 @@ import io
 import zipfile
 
 # Raised when a message changes so that an older Locum would misread it.
-PROTOCOL = 3
+PROTOCOL = 4
 
 # The server's port adds these to every response, so that `site check` needs no route of its own.
 PROTOCOL_HEADER = "Locum-Protocol"

@@ -12,7 +12,7 @@ from pydantic import computed_field, model_validator
 from locum.common.config import read_stored
 from locum.common.errors import InputError
 from locum.common.model.provenance import Step
-from locum.common.protocol.history import History
+from locum.common.protocol.history import History, Participation
 from locum.common.record import Record
 from locum.common.scoring.comparison import Gain
 from locum.common.scoring.intervals import Estimate, mean_over_sites
@@ -36,6 +36,7 @@ class SiteResult(Record):
     role: str
     stages: dict[str, Metrics]
     gain: Gain | None = None  # of its own model over the source model
+    has_own_model: bool = True  # Or else its adaptation was rejected, and it has none to score.
 
     @property
     def counts(self) -> dict[str, int]:
@@ -44,7 +45,7 @@ class SiteResult(Record):
     @property
     def in_means(self) -> bool:
         """A site with one class rewards always answering it, so it is left out of means."""
-        return self.role != "source" and len(self.counts) > 1
+        return self.role != "source" and self.has_own_model and len(self.counts) > 1
 
     @property
     def is_guessing(self) -> bool:
@@ -90,7 +91,8 @@ class Results(Record):
     split: str
     seed: int
     sites: tuple[SiteResult, ...]
-    unanswered: tuple[str, ...] = ()  # sites that were asked for figures, and failed or were away
+    unanswered: tuple[str, ...] = ()  # sites that failed or were away at the finish
+    participation: tuple[Participation, ...] = ()  # of every site, with figures or without
     travel: Travel | None = None
     history: History
     training_losses: dict[str, list[float]] = {}

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from locum.server.deploy.status import WHEN_AWAY, ServerStatus, SiteRow
+from locum.server.deploy.activity import WHEN_AWAY
+from locum.server.deploy.status import ServerStatus, SiteRow
 
 _MAX_NAMES = 10
 
@@ -19,6 +20,7 @@ def _on_the_study(status: ServerStatus) -> Iterator[str]:
         return
     if not status.running:
         yield "The server is not running. `locum server start` goes on with the study."
+    yield from (obstacle.text for obstacle in status.obstacles)
     for offer in status.classes:
         if offer.state == "offered":
             yield (
@@ -26,11 +28,11 @@ def _on_the_study(status: ServerStatus) -> Iterator[str]:
                 "`locum server approve CLASS` lets it reach every site."
             )
     members = [site for site in status.sites if site.state == "admitted"]
-    is_idle = status.running and status.rap_ended and not status.awaiting
+    is_idle = status.running and not (status.awaiting or status.activity.startswith("Round"))
     if is_idle and members and all(site.visits for site in members):
         yield (
-            "Every admitted site has been visited. When no more will join, `locum server finish` "
-            "collects their figures and writes the report."
+            "Every admitted site has been visited. When no more sites or labels will come, "
+            "`locum server finish` writes the report."
         )
 
 
@@ -45,7 +47,7 @@ def _on_the_sites(status: ServerStatus) -> Iterator[str]:
 
 def _problem(site: SiteRow, status: ServerStatus) -> str | None:
     if site.name in status.unanswered:
-        return "No figures came. Once the site is running, run `locum server finish --again`."
+        return "It was not heard at the finish. Once it runs, run `locum server finish --again`."
     if site.state == "revoked" and not site.invitation_expires:
         return None
     if site.last_visit == "adaptation rejected":
@@ -55,6 +57,8 @@ def _problem(site: SiteRow, status: ServerStatus) -> str | None:
         )
     if status.finished:
         return None
+    if site.failure and site.state == "admitted":
+        return site.failure
     if site.state == "not invited":
         return "No invitation has been written. Run `locum server invite NAME --out FILE`."
     if site.invitation_expires and site.invitation_expires < datetime.now(UTC):
@@ -75,7 +79,15 @@ def _problem(site: SiteRow, status: ServerStatus) -> str | None:
             "What the site sent back did too badly on your source images, so the others do not "
             "get it. The site keeps its own model, and its verdict tells whether that is any good."
         )
-    return None
+    if site.last_visit == "no model":
+        return "The site has made no model. `locum site status` there gives the reason."
+    if site.last_visit == "version declined":
+        return (
+            f"Version {site.version} did worse on the site's held-out patients, so it keeps to an "
+            "earlier one. It tries each later version by itself."
+        )
+    is_cause = any(site.name in obstacle.sites for obstacle in status.obstacles)
+    return site.sits_out if is_cause else None
 
 
 def _some(names: list[str]) -> str:

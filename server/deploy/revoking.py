@@ -18,9 +18,9 @@ def what_revoking_drops(folder: ServerFolder, name: str) -> list[str]:
         others = ", ".join(site for site in batch.parts if site != name)
         dropped.append(
             f"batch {number} of the pool, with {batch.images} labelled images"
+            + "".join(f" of the class '{new}'" for new in batch.new_classes)
             + (f"; it is one sum, so the labels of {others} in it go too" if others else "")
         )
-    dropped += [f"its examples of the class '{new}'" for new in state.offers.get(name, {})]
-    if name in (*state.bundle.site_guides, *state.heads, *state.guides):
-        dropped.append("the head or the summaries of its images that it shared")
+    if name in state.bundle.site_guides:
+        dropped.append("the summaries of its images that it shared")
     return dropped

@@ -1,6 +1,5 @@
 """The server's half of a RAP round: average, learn from the source, refit the guides."""
 
-from collections.abc import Collection
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,13 +9,11 @@ import torch
 from torch import Tensor
 
 from locum.common.method.extractor import Extractor
-from locum.common.method.rap import average, step_quantizer
+from locum.common.method.guides import SiteGuides
+from locum.common.method.rap import step_quantizer
 from locum.common.model.activations import activations_of
 from locum.common.model.computing import in_batches
 from locum.common.model.shared import SharedModel
-from locum.common.model.tensors import Tensors
-from locum.common.protocol import packed_steps
-from locum.common.protocol.messages import RoundReply
 from locum.common.protocol.summands import Update
 from locum.common.study import Recipe
 from locum.server.training.fitting import SourceFeatures, validate
@@ -32,16 +29,6 @@ class Candidate:
     bundle: SharedModel
     validation: float
     source_loss: float | None
-    step: Tensors  # that leads to its extractor
-
-
-def mean_update(bundle: SharedModel, replies: Collection[RoundReply]) -> Update:
-    """Of updates that came unmasked."""
-    weights = bundle.extractor.tail.trainable()
-    return Update(
-        average(packed_steps.unpack(reply.stage, weights) for reply in replies),
-        average(reply.quantizer for reply in replies),
-    )
 
 
 def apply_update(bundle: SharedModel, mean: Update) -> SharedModel:
@@ -100,7 +87,6 @@ class Aggregator:
             learner.step(guides, _SOURCE_RATE * (1 - done / count)).losses[0].item()
             for done in range(count)
         ]
-        step = _round_to_step(extractor, model.extractor)
 
         features = SourceFeatures(
             self._data, extractor, train.features(extractor), val.features(extractor)
@@ -118,18 +104,21 @@ class Aggregator:
         )
         alerts = {name: alert.sensitivity for name, alert in before.alerts.items()}
         fitted = features.describe(fitted, before.titles, alerts)
+        fitted = replace(fitted, site_guides=_carried_over(model, fitted))
         # A pool is measured from the source's guides, so it moves with them.
         fitted = fitted.with_pool(model.pool, model.manifest.pool_sites)
         validation = validate(fitted, features.val.plain, self._data.val.table).value
-        return Candidate(fitted, validation, sum(losses) / count if count else None, step)
+        return Candidate(fitted, validation, sum(losses) / count if count else None)
 
 
-@torch.no_grad()
-def _round_to_step(extractor: Extractor, earlier: Extractor) -> Tensors:
-    """Move the tail to where a packed step from `earlier` leads, so that sites can follow."""
-    start = earlier.tail.trainable()
-    step = packed_steps.pack(
-        {name: w - start[name] for name, w in extractor.tail.trainable().items()}
-    )
-    extractor.tail.load_state_dict(packed_steps.take(step, start), strict=False)
-    return step
+def _carried_over(old: SharedModel, new: SharedModel) -> dict[str, SiteGuides]:
+    """The visited sites' guides, each moved as the source's guide of its class has moved."""
+    moves = new.guides.means - old.guides.means
+    return {
+        site: replace(
+            guides,
+            extractor=new.manifest.extractor_hash,
+            means=guides.means + moves * (guides.counts > 0)[:, None],
+        )
+        for site, guides in old.site_guides.items()
+    }

@@ -21,7 +21,7 @@ from locum.common.protocol.messages import (
     Reply,
     Request,
 )
-from locum.common.protocol.secure_sum.terms import SumError
+from locum.common.protocol.secure_sum.offers import SumError
 
 R = TypeVar("R", bound=Reply)
 
@@ -33,7 +33,7 @@ _CURES: dict[Problem, str] = {
     "foreign_images": "Its images are not of the source's kind, so they train nothing",
     "not_shared": "Its policy.toml does not let that leave, which is the site's choice",
     "unknown_peers": "It must pin the list from `locum server peers`, with `locum site trust`",
-    "summed_before": "Its values were already in a sum over other sites",
+    "summed_before": "Beside its earlier sums, this one would give a site away",
     "foreign_code": "It runs another version of Locum. `locum site check` there says which",
 }
 

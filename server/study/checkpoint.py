@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import reduce
 from operator import add
 from pathlib import Path
 from typing import Self
@@ -12,63 +12,62 @@ import torch
 
 from locum.common.data.text import match_classes
 from locum.common.errors import InputError
-from locum.common.method.statistics import ClassMeans, Statistics, statistics_of_means
-from locum.common.migrations.bundles import checkpoint_batches
+from locum.common.method.statistics import Statistics
+from locum.common.migrations.checkpoints import stored_batches
 from locum.common.model.loading import bundle_from, load_shared
 from locum.common.model.shared import SharedModel
 from locum.common.model.tensors import (
     TensorError,
     Tensors,
     check_like,
-    class_means_from,
-    class_means_tensors,
     nest,
     read_tensors,
     unnest,
     write_tensors,
 )
-from locum.common.protocol.history import Batch, History
-from locum.common.protocol.messages import Holding
-from locum.common.protocol.summands import classes_digest, digest
+from locum.common.protocol.history import Batch, History, RoundRecord
+from locum.common.protocol.travelling import without_encoder
 from locum.common.system.state_folders import FolderInUseError, exclusive
 from locum.server.deploy.registry import read_registry
 from locum.server.folder import ServerFolder
-
-FROZEN = ("extractor/encoder.",)
-
-
-def without(tensors: Tensors, prefixes: tuple[str, ...]) -> Tensors:
-    return {name: tensor for name, tensor in tensors.items() if not name.startswith(prefixes)}
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     history: History
-    bundle: SharedModel  # whose pool is the sum of the batches and the approved offers
-    # What each site returned in the last RAP round, for its successors in the next.
-    heads: Mapping[str, Tensors] = field(default_factory=dict)
-    guides: Mapping[str, Tensors] = field(default_factory=dict)
-    step: Tensors = field(default_factory=dict)  # from `history.stepped_from` to the bundle
-    offers: Mapping[str, ClassMeans] = field(default_factory=dict)  # new classes, by site
-    batches: Mapping[int, Statistics] = field(default_factory=dict)  # the pooled ones, by number
+    bundle: SharedModel  # the current version, with the head as it travels
+    batches: Mapping[int, Statistics] = field(default_factory=dict)  # by number, until withdrawn
 
     @classmethod
     def first(cls, source: SharedModel, validation: float) -> Self:
-        state = cls(History(manifest=source.manifest, source_validation=validation), source)
-        return state._inheriting(source.pool) if source.pool else state
+        manifest, pool = source.manifest, source.pool
+        state = cls(History(manifest=manifest, source_validation=validation), source)
+        if not pool:
+            return state
+        images = round(float(pool.counts.sum()))
+        batch = Batch(
+            parts={}, new_classes=manifest.added, secure=False, state="pooled", images=images
+        )
+        return state.noting(inherited_sites=manifest.pool_sites).adding(batch, pool)
 
-    def delivery(self, holding: Holding | None) -> tuple[Tensors, Tensors]:
-        """The bundle's tensors and the step that a site needs, given what it holds."""
-        tensors, extractor = self.bundle.tensors(), self.bundle.extractor
-        if holding is None or holding.frozen_hash != extractor.encoder.hash:
-            return tensors, {}
-        is_current = holding.extractor_hash == self.bundle.manifest.extractor_hash
-        is_behind = not is_current and holding.extractor_hash == self.history.stepped_from
-        held = ("extractor/",) if is_current or is_behind else FROZEN
-        return without(tensors, held), self.step if is_behind else {}
+    def delivery(self, encoder: str | None) -> Tensors:
+        """The tensors that a site needs, given the hash of the encoder that it holds."""
+        has_encoder = encoder == self.bundle.extractor.encoder.hash
+        return without_encoder(self.bundle) if has_encoder else self.bundle.tensors()
 
     def noting(self, **entries: object) -> Self:
         return replace(self, history=self.history.model_copy(update=entries))
+
+    def recording(self, record: RoundRecord) -> Self:
+        return self.noting(rounds=(*self.history.rounds, record))
+
+    def after(self, earlier: Self) -> Self:
+        """With the next version's number, if the tail or the pool has changed."""
+        now, then = (
+            (state.bundle.manifest.rap_rounds, state.bundle.classes, [*state.pooled])
+            for state in (self, earlier)
+        )
+        return self.noting(version=earlier.history.version + (now != then))
 
     @property
     def inherited(self) -> Statistics | None:
@@ -76,21 +75,11 @@ class Checkpoint:
         batches = self.history.batches
         return self.batches[1] if batches and not batches[0].parts else None
 
-    @cached_property
-    def travelling_offers(self) -> dict[str, ClassMeans]:
-        """The approved part of each site's offer."""
-        added = self.bundle.manifest.added
-        parts = {
-            s: {n: g for n, g in given.items() if n in added} for s, given in self.offers.items()
-        }
-        return {site: given for site, given in parts.items() if given}
-
-    @cached_property
-    def pool_stamp(self) -> str:
-        """It changes when this study changes the pool, and is empty before."""
-        numbers = [number for number in self.batches if self.history.batches[number - 1].parts]
-        offers = {site: classes_digest(given) for site, given in self.travelling_offers.items()}
-        return digest({}, sorted(numbers), offers) if numbers or offers else ""
+    @property
+    def pooled(self) -> dict[int, Statistics]:
+        """The batches in the pool, which takes in no class that is not approved."""
+        classes = set(self.bundle.classes)
+        return {number: b for number, b in self.batches.items() if classes >= set(b.classes)}
 
     def adding(self, batch: Batch, statistics: Statistics | None = None) -> Self:
         """Only a batch that is pooled comes with its statistics."""
@@ -98,96 +87,52 @@ class Checkpoint:
         if statistics is None:
             return state
         number = len(state.history.batches)
-        return replace(state, batches={**self.batches, number: statistics})._pooled(())
-
-    def offering(self, site: str, guides: ClassMeans) -> Self:
-        """With these in place of the new classes that the site offered before."""
-        offers = {name: given for name, given in {**self.offers, site: guides}.items() if given}
-        counts = {s: {name: g[0] for name, g in given.items()} for s, given in offers.items()}
-        return replace(self.noting(offers=counts), offers=offers)._pooled(())
+        state = replace(state, batches={**self.batches, number: statistics})
+        return state._with_pool(batch.new_classes)
 
     def approving(self, names: Collection[str]) -> Self:
-        """Those of these classes that sites offer join the ones that travel."""
-        waiting = [name for name in self.history.offered if name not in self.bundle.manifest.added]
+        """Any batch that waits for one of these classes enters the pool."""
+        known = self.bundle.classes
+        waiting = [name for b in self.batches.values() for name in b.classes if name not in known]
         chosen = [name for name in match_classes(names, waiting) if name in waiting]
-        return self._pooled(chosen) if chosen else self
-
-    def _pooled(self, approved: Collection[str]) -> Self:
-        """A class that no site gives any more keeps its place, and is never named."""
-        bundle, source = self.bundle, self.bundle.manifest.source_classes
-        classes = tuple(dict.fromkeys([*bundle.manifest.classes, *approved]))
-        total = reduce(
-            add, self.batches.values(), Statistics.empty(classes, bundle.extractor.width)
-        )
-        sites = {site for number in self.batches for site in self.history.batches[number - 1].parts}
-        for site, given in self.offers.items():
-            if travelling := {name: own for name, own in given.items() if name in total.classes}:
-                total += statistics_of_means(bundle.guides, source, travelling)
-                sites.add(site)
-        count = len(sites) + self.history.inherited_sites
-        return replace(self, bundle=bundle.with_pool(total, count))
-
-    def _inheriting(self, pool: Statistics) -> Self:
-        manifest = self.bundle.manifest
-        batch = Batch(
-            parts={},
-            new_classes=pool.classes[len(manifest.source_classes) :],
-            secure=False,
-            state="pooled",
-            images=round(float(pool.counts.sum())),
-        )
-        return self.noting(inherited_sites=manifest.pool_sites).adding(batch, pool)
+        return self._with_pool(chosen) if chosen else self
 
     def without(self, sites: Set[str]) -> Self:
         """Drop these sites' guides and batches. What the weights have learned cannot be dropped.
 
         A sum cannot be taken apart, so the other sites' labels in those batches go too.
         """
-        numbered = dict(enumerate(self.history.batches, 1))
+        numbered, offers = dict(enumerate(self.history.batches, 1)), self.history.offers
         gone = {number for number in self.batches if sites & numbered[number].parts.keys()}
-        known = [*self.bundle.site_guides, *self.heads, *self.guides, *self.offers]
-        if not gone and sites.isdisjoint(known):
+        if not gone and sites.isdisjoint([*self.bundle.site_guides, *offers]):
             return self
         numbered |= {n: numbered[n].model_copy(update={"state": "withdrawn"}) for n in gone}
-        kept = {name: g for name, g in self.bundle.site_guides.items() if name not in sites}
-        state = replace(
-            self.noting(batches=tuple(numbered.values())),
-            bundle=replace(self.bundle, site_guides=kept),
-            heads={name: head for name, head in self.heads.items() if name not in sites},
-            guides={name: guides for name, guides in self.guides.items() if name not in sites},
+        guides = {name: g for name, g in self.bundle.site_guides.items() if name not in sites}
+        offers = {name: given for name, given in offers.items() if name not in sites}
+        return replace(
+            self.noting(batches=tuple(numbered.values()), offers=offers),
+            bundle=replace(self.bundle, site_guides=guides),
             batches={number: b for number, b in self.batches.items() if number not in gone},
-        )
-        for site in sites & self.offers.keys():
-            state = state.offering(site, {})
-        return state._pooled(())
+        )._with_pool(())
 
-    def commit(self, folder: ServerFolder, before: "Checkpoint | None") -> None:
-        """The federated model follows the pool. It goes first, or a kill could leave it stale."""
-        if before and before.history.rap_ended and self.pool_stamp != before.pool_stamp:
-            self._pass_pool_on(folder)
-        self.save(folder.checkpoint)
+    def _with_pool(self, approved: Collection[str]) -> Self:
+        """A class that no site gives any more keeps its place, and is never named."""
+        classes = tuple(dict.fromkeys([*self.bundle.classes, *approved]))
+        kept = {n: b for n, b in self.batches.items() if set(b.classes) <= set(classes)}
+        total = reduce(add, kept.values(), Statistics.empty(classes, self.bundle.extractor.width))
+        sites = {site for number in kept for site in self.history.batches[number - 1].parts}
+        count = len(sites) + self.history.inherited_sites
+        return replace(self, bundle=self.bundle.with_pool(total, count))
 
-    @classmethod
-    def resume(cls, folder: ServerFolder) -> Self:
-        """A kill during a commit can leave the federated model with a batch that never counted."""
-        state = cls.load(folder.checkpoint)
-        if folder.federated.exists() and (carried := load_shared(folder.federated).pool):
-            counted = state.bundle.pool
-            if not counted or carried.counts.sum() > counted.counts.sum() + 0.5:
-                state._pass_pool_on(folder)
-        return state
-
-    def _pass_pool_on(self, folder: ServerFolder) -> None:
-        federated = load_shared(folder.federated) if folder.federated.exists() else self.bundle
-        pooled = federated.with_pool(self.bundle.pool, self.bundle.manifest.pool_sites)
-        pooled.store(folder.federated)
+    def __post_init__(self) -> None:
+        if self.history.manifest is not self.bundle.manifest:
+            history = self.history.model_copy(update={"manifest": self.bundle.manifest})
+            object.__setattr__(self, "history", history)
 
     def save(self, path: Path) -> None:
-        history = self.history.model_copy(update={"manifest": self.bundle.manifest})
-        groups = {"heads": nest(self.heads), "guides": nest(self.guides), "step": self.step}
-        groups["offers"] = nest({site: class_means_tensors(g) for site, g in self.offers.items()})
-        groups["batches"] = {str(number): batch.flat() for number, batch in self.batches.items()}
-        write_tensors(path, history, nest({"bundle": self.bundle.tensors(), **groups}))
+        batches = {str(number): batch.flat() for number, batch in self.batches.items()}
+        groups = {"bundle": self.bundle.tensors(), "batches": batches}
+        write_tensors(path, self.history, nest(groups))
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -195,15 +140,10 @@ class Checkpoint:
         groups = unnest(tensors)
         try:
             bundle = bundle_from(history.manifest, groups.get("bundle", {})).travelling()
-            stored, width = unnest(groups.get("offers", {})), bundle.extractor.width
-            offers = {
-                s: class_means_from(n, stored.get(s, {}), width) for s, n in history.offers.items()
-            }
-            batches = _batches_from(history, checkpoint_batches(history, groups, bundle), bundle)
+            batches = _batches_from(history, stored_batches(history, groups, bundle), bundle)
         except TensorError as error:
             raise InputError(f"{path} is damaged: {error}. Restore it from a backup.") from error
-        heads, guides = (unnest(groups.get(name, {})) for name in ("heads", "guides"))
-        return cls(history, bundle, heads, guides, groups.get("step", {}), offers, batches)
+        return cls(history, bundle, batches)
 
 
 def _batches_from(history: History, tensors: Tensors, bundle: SharedModel) -> dict[int, Statistics]:
@@ -229,7 +169,8 @@ def current_bundle(folder: ServerFolder) -> SharedModel:
 
 def drop_revoked(folder: ServerFolder) -> None:
     """For a stopped server. A running one holds the folder, and drops them itself."""
+    folder.federated.unlink(missing_ok=True)  # A simulation's copy of the model would keep them.
     with suppress(FolderInUseError), exclusive(folder.root, wait=0):
         if folder.checkpoint.exists():
-            state = Checkpoint.resume(folder)
-            state.without(read_registry(folder).revoked).commit(folder, state)
+            state = Checkpoint.load(folder.checkpoint)
+            state.without(read_registry(folder).revoked).after(state).save(folder.checkpoint)

@@ -1,17 +1,15 @@
-"""A study's state, which `rounds`, `batches` and `visits` move on. No Flower."""
+"""A study's state, which rounds and visits move on."""
 
 import logging
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Mapping, Set
 from functools import cached_property
 
 from locum.common.data.text import match_classes
 from locum.common.model.computing import choose_device
 from locum.common.model.loading import load_shared
-from locum.common.model.shared import SharedModel
 from locum.server.folder import ServerFolder
-from locum.server.study.aggregation import Aggregator
 from locum.server.study.checkpoint import Checkpoint
-from locum.server.training.source_data import load_source
+from locum.server.study.strategy import RapStrategy
 
 log = logging.getLogger(__name__)
 
@@ -19,79 +17,65 @@ log = logging.getLogger(__name__)
 class Coordinator:
     """Every change is checkpointed before it is acted on, so a new Coordinator carries on."""
 
-    def __init__(self, folder: ServerFolder, aggregator: Aggregator | None = None) -> None:
-        if aggregator:
-            self.aggregator = aggregator
-        self.folder = folder
-        self.study = folder.config.study
-        resumed = Checkpoint.resume(folder) if folder.checkpoint.exists() else None
-        bundle = resumed.bundle if resumed else load_shared(folder.source)
-        self._extractor = bundle.extractor.to(choose_device(folder.config.device))
-        self._manifest = bundle.manifest
-        if resumed:
-            self.state = resumed
-            done = len(resumed.history.rounds), len(resumed.history.visits)
+    def __init__(self, folder: ServerFolder) -> None:
+        self.folder, self.study = folder, folder.config.study
+        self.source, device = load_shared(folder.source), choose_device(folder.config.device)
+        self.source.extractor.to(device)
+        self._approved = self.study.federation.new_classes
+        if folder.checkpoint.exists():
+            self.state = Checkpoint.load(folder.checkpoint)
+            self.state.bundle.extractor.to(device)
+            done = len(self.state.history.rounds), len(self.state.history.visits)
             log.info("Resuming after %d rounds and %d visits", *done)
         else:
-            self.state = Checkpoint.first(bundle, self.aggregator.validate(bundle))
-            self.state.commit(folder, None)
+            self.commit(Checkpoint.first(self.source, self.strategy.source_validation))
 
     @cached_property
-    def aggregator(self) -> Aggregator:
-        table = self.study.source.open(self.folder.config.source_data, self._manifest.split_rule)
-        data = load_source(table, self._manifest.form, self._manifest.source_classes)
-        return Aggregator(data, self._extractor, self.study, self.folder.cache)
-
-    @cached_property
-    def source(self) -> SharedModel:
-        source = load_shared(self.folder.source)
-        source.extractor.to(self._extractor.device)
-        return source
-
-    @cached_property
-    def source_validation(self) -> float:
-        """What a round is held against. It is scored here, so that both are scored alike."""
-        return self.aggregator.validate(self.source)
-
-    @cached_property
-    def federated_validation(self) -> float:
-        """The same for a site's head, once the rounds have ended."""
-        federated = (
-            load_shared(self.folder.federated) if self.folder.federated.exists() else self.source
-        )
-        federated.extractor.to(self._extractor.device)
-        return self.aggregator.validate(federated.with_pool(self.state.inherited))
+    def strategy(self) -> RapStrategy:
+        study, folder = self.study, self.folder
+        table = study.source.open(folder.config.source_data, self.source.manifest.split_rule)
+        limit = study.federation.max_update
+        return RapStrategy(self.source, table, study, max_update=limit, cache=folder.cache)
 
     @property
-    def next_round(self) -> int | None:
-        """Counted from 1. None once RAP has ended."""
-        done = len(self.state.history.rounds)
-        return None if self.state.history.rap_ended or done >= self.study.rounds else done + 1
-
-    @property
-    def next_visit(self) -> int:
-        return len(self.state.history.visits) + 1
+    def approved_classes(self) -> tuple[str, ...]:
+        """The new classes that a round asks for."""
+        manifest = self.state.bundle.manifest
+        names = dict.fromkeys([*manifest.added, *match_classes(self._approved, manifest.classes)])
+        return tuple(name for name in names if name not in manifest.source_classes)
 
     def forget(self, sites: Set[str]) -> None:
         if (state := self.state.without(sites)) is not self.state:
-            self.commit(state)
+            self.publish(state)
 
-    def approve(self, names: Sequence[str]) -> None:
-        before = self.state.bundle.manifest.added
-        state = self.state.approving([*names, *self.study.federation.new_classes])
+    def note_offers(self, offers: Mapping[str, Mapping[str, int]]) -> None:
+        """The new classes that these sites now have, each spelled as it was first."""
+        known = self.state.history.offers
+        for site, given in offers.items():
+            names = match_classes(given, [*self.approved_classes, *self.state.history.offered])
+            own = dict(zip(names, given.values(), strict=True))
+            own = {
+                name: count
+                for name, count in own.items()
+                if name not in self.source.manifest.source_classes
+            }
+            if own != known.get(site, {}):
+                if new := own.keys() - {*self.approved_classes, *known.get(site, {})}:
+                    log.info("%s offers new classes: %s", site, ", ".join(sorted(new)))
+                known = {name: them for name, them in {**known, site: own}.items() if them}
+                self.commit(self.state.noting(offers=known))
+
+    def approve(self, names: Iterable[str]) -> None:
+        agreed = self.study.federation.new_classes
+        self._approved = (*agreed, *match_classes(names, agreed))
+        if (state := self.state.approving(self._approved)) is not self.state:
+            self.publish(state)
+
+    def publish(self, state: Checkpoint) -> None:
+        """Commit, as the next version if the model has changed."""
         if state is not self.state:
-            self.commit(state)
-            later = state.bundle.manifest.added[len(before) :]
-            log.info("New classes travel from now on: %s", ", ".join(later))
-
-    @property
-    def approved_classes(self) -> list[str]:
-        """Those that travel, and those that the study has agreed on."""
-        manifest = self.state.bundle.manifest
-        agreed = match_classes(self.study.federation.new_classes, manifest.classes)
-        names = dict.fromkeys([*manifest.added, *agreed])
-        return [name for name in names if name not in manifest.source_classes]
+            self.commit(state.after(self.state))
 
     def commit(self, state: Checkpoint) -> None:
-        state.commit(self.folder, self.state)
+        state.save(self.folder.checkpoint)
         self.state = state

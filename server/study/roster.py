@@ -1,21 +1,25 @@
-"""Which sites are there, and which are worth waiting for."""
+"""Which sites are there, how each stands, and which are worth waiting for."""
 
 import logging
+import math
 import time
-from collections.abc import KeysView
+from collections.abc import Collection, KeysView
 from dataclasses import dataclass
 
 from flwr.serverapp import Grid
 
 from locum.common.errors import LocumError
+from locum.common.protocol.enrolment import key_fingerprint
 from locum.common.protocol.messages import Hello, HelloRequest, Request
 from locum.common.protocol.version import cure_at_server
 from locum.server.deploy.registry import read_registry
 from locum.server.folder import ServerFolder
 from locum.server.study.calls import Call, CallError
+from locum.server.study.screening import screen_figures
 
 log = logging.getLogger(__name__)
 
+GREETING_SECONDS = 15  # between two, which is how long a site's news may take to arrive
 # A SuperNode that fails to fetch a message, or to send its reply, drops it and stays connected.
 SUSPECT_LOSS_SECONDS = 120
 _SIMULATED_LIFE = 30 * 86400  # of a message, where no reply is ever too late
@@ -32,6 +36,8 @@ class Connection:
     site: str | None  # by its key; in a simulation, None until it has said
     greeting: Call | None = None
     greeted: bool = False
+    failed_greeting: bool = False
+    next_greeting: float = -math.inf
 
 
 @dataclass
@@ -51,7 +57,8 @@ class Roster:
         self.simulated = folder.config.endpoint is None
         self.registry = read_registry(folder)
         self.hellos: dict[str, Hello] = {}  # each site's latest
-        self.foreign = set[str]()  # They have said that their images are not the source's kind.
+        self.failures: dict[str, str] = {}  # each site's last, until it has done a task
+        self.foreign: dict[str, str] = {}  # The same, for images that are not the source's kind.
         self.connected: dict[str, Connection] = {}  # those that have answered the greeting
         self.members = self._admitted()
 
@@ -61,17 +68,21 @@ class Roster:
         near = site in self.connected or away < self._folder.config.study.federation.patience
         return (near or self.simulated) and site in self.members and not self._is_resting(site)
 
-    def refresh(self) -> None:
-        """Note who came and went, and greet the newcomers."""
+    def is_heard(self, site: str) -> bool:
+        """Whether a site has answered a greeting since `greet_soon`."""
+        return site in self.connected and self.connected[site].next_greeting > -math.inf
+
+    def refresh(self, busy: Collection[str] = ()) -> None:
+        """Note who came and went, and greet the newcomers and those whose turn it is."""
         if self.simulated and len(self.connected) == len(self.members):
-            return  # None of them ever leaves.
+            return  # None of them ever leaves or changes.
         self.registry = read_registry(self._folder)
         self.members, names, current = self._admitted(), self.registry.admitted, {}
         for node in self._grid.get_nodes():
             site, stay = names.get(node.public_key), (node.node_id, node.last_activated_at)
             if site and stay not in self._connections:
                 self.forgive(site)  # Someone may have mended it.
-                self.foreign.discard(site)
+                self.foreign.pop(site, None)
             if site or self.simulated:
                 current[stay] = self._connections.pop(stay, Connection(node.node_id, site))
         for gone in self._connections.values():
@@ -80,9 +91,9 @@ class Roster:
             if gone.greeted:
                 log.info("%s has disconnected", gone.site)
         self._connections = current
-        strangers = [connection for connection in current.values() if not connection.greeted]
-        for connection in strangers[: SIMULATED_CALLS if self.simulated else None]:
-            self._greet(connection)
+        due = [c for c in current.values() if not (c.greeted and self.simulated)]
+        for connection in due[: SIMULATED_CALLS if self.simulated else None]:
+            self._greet(connection, is_busy=connection.site in busy)
         self.connected = {c.site: c for c in current.values() if c.site and c.greeted}
         self._last_seen.update(dict.fromkeys(self.connected, time.monotonic()))
 
@@ -93,24 +104,37 @@ class Roster:
         life = _SIMULATED_LIFE if self.simulated else life
         return Call(self._grid, self._folder.audit, connection.node, site, request, life)
 
-    def rest(self, site: str, reason: str) -> None:
+    def blame(self, site: str, error: CallError) -> None:
         """Leave a site alone, for longer after each failure in a row, and then greet it anew."""
+        if error.problem == "foreign_images":  # Asking again would not mend it.
+            self.foreign[site] = f"It {error}."
+            log.warning("%s %s.", site, error)
+            return
         if self.simulated:
-            raise LocumError(f"{site} {reason}.")
+            raise LocumError(f"{site} {error}.")
         rest = self._rests.setdefault(site, _Rest())
         seconds = min(_FIRST_REST * 2**rest.failures, _LONGEST_REST)
         rest.failures, rest.until = rest.failures + 1, time.monotonic() + seconds
         if connection := self.connected.pop(site, None):
             connection.greeted = False
             self._last_seen[site] = rest.until
-        log.warning("%s %s. It is left alone for %d s.", site, reason, seconds)
+        self.failures[site] = f"It {error}."
+        log.warning("%s %s. It is left alone for %d s.", site, error, seconds)
+
+    def forgive(self, site: str) -> None:
+        self._rests.pop(site, None)
+        self.failures.pop(site, None)
 
     def note(self, site: str, **news: object) -> None:
         """What a site would now say in its greeting."""
         self.hellos[site] = self.hellos[site].model_copy(update=news)
 
-    def forgive(self, site: str) -> None:
-        self._rests.pop(site, None)
+    def greet_soon(self, site: str) -> None:
+        """An answer that is on its way may be out of date, and is dropped."""
+        if connection := self.connected.get(site):
+            if connection.greeting:
+                connection.greeting.abandon()
+            connection.greeting, connection.next_greeting = None, -math.inf
 
     def _admitted(self) -> KeysView[str]:
         """The study's sites in its order, then the others."""
@@ -121,26 +145,40 @@ class Roster:
     def _is_resting(self, site: str) -> bool:
         return time.monotonic() < self._rests.get(site, _Rest()).until
 
-    def _greet(self, connection: Connection) -> None:
+    def _greet(self, connection: Connection, is_busy: bool) -> None:
         site, call = connection.site or "a site", connection.greeting
-        if connection.greeted or self._is_resting(site):
-            return
         if call and call.done_at:
             connection.greeting = None
             try:
-                hello = call.open(Hello, _check_protocol)
+                self._hear(connection, call.open(Hello, _screen))
             except CallError as error:
-                self.rest(site, str(error))
-                return
-            connection.site, connection.greeted = connection.site or hello.site, True
-            self.hellos[connection.site] = hello
-            log.log(logging.DEBUG if self.simulated else logging.INFO, "%s is connected", site)
-        elif call is None or (call.age > SUSPECT_LOSS_SECONDS and not self.simulated):
+                connection.failed_greeting = True
+                self.blame(site, error)
+            return
+        is_turn = time.monotonic() >= connection.next_greeting and not is_busy
+        is_lost = call and call.age > SUSPECT_LOSS_SECONDS and not self.simulated
+        if (is_turn or not connection.greeted) and (
+            is_lost or not (call or self._is_resting(site))
+        ):
             if call:
                 call.abandon()
-            connection.greeting = self.call(connection, HelloRequest())
+            retired = tuple(map(key_fingerprint, self.registry.revoked_keys))
+            connection.greeting = self.call(connection, HelloRequest(retired_keys=retired))
+
+    def _hear(self, connection: Connection, hello: Hello) -> None:
+        site = connection.site = connection.site or hello.site
+        if not connection.greeted:
+            log.log(logging.DEBUG if self.simulated else logging.INFO, "%s is connected", site)
+        if connection.failed_greeting:
+            connection.failed_greeting = False
+            self.forgive(site)
+        if site in self.hellos and self.hellos[site].adaptation != hello.adaptation:
+            self.foreign.pop(site, None)  # Its images may have been mended.
+        connection.greeted, connection.next_greeting = True, time.monotonic() + GREETING_SECONDS
+        self.hellos[site] = hello
 
 
-def _check_protocol(hello: Hello) -> None:
+def _screen(hello: Hello) -> None:
     if cure := cure_at_server(hello.protocol):
         raise CallError(cure)
+    screen_figures(hello)

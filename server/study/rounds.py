@@ -1,131 +1,174 @@
-"""What a RAP round asks of each site, and what the server makes of the answers. No Flower."""
+"""A round: version n goes out, each site answers with one vector, and their sum gives n + 1."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from datetime import UTC, datetime
 
-from locum.common.method.seeding import derive_seed, seeded
-from locum.common.model.shared import MAX_SITE_GUIDES
-from locum.common.model.tensors import TensorError, nest
+from locum.common.method.seeding import derive_seed
 from locum.common.protocol.history import RoundRecord
-from locum.common.protocol.messages import Holding, RoundReply, RoundRequest
-from locum.common.protocol.summands import Update
-from locum.server.study.aggregation import Candidate, mean_update
+from locum.common.protocol.messages import RoundReply, RoundRequest
+from locum.common.protocol.summands import UPDATES, Update, part_lengths, update_of_words
+from locum.server.deploy.activity import Obstacle
+from locum.server.study.checkpoint import Checkpoint
 from locum.server.study.coordinator import Coordinator
-from locum.server.study.screening import screen_size
+from locum.server.study.fleet import Fleet
+from locum.server.study.pool import Pool
+from locum.server.study.screening import screen_round, screen_update
+from locum.server.study.secure_sums import Total, add_up, offers_of
+from locum.server.study.series import Plan, Series
 
 log = logging.getLogger(__name__)
 
 
-def round_requests(
-    coordinator: Coordinator,
-    holdings: Mapping[str, Holding | None],
-    secure: bool = False,
-    same_sites: bool = False,
-) -> dict[str, RoundRequest]:
-    """One request for each site, which are given in the study's order."""
+def round_request(
+    coordinator: Coordinator, site: str, encoder: str | None, update: bool, labels: bool
+) -> RoundRequest:
+    """`encoder` is the hash of the one that the site holds."""
     state, study = coordinator.state, coordinator.study
-    number = len(state.history.rounds) + 1
-    pair = state.history.rounds[-1].distant_pair if state.history.rounds else None
-    partners = dict([pair, (pair[1], pair[0])]) if pair else {}
-    sites, places = list(holdings), {site: n for n, site in enumerate(study.rap_sites)}
-    deliveries = {site: state.delivery(holding) for site, holding in holdings.items()}
-    return {
-        site: RoundRequest(
+    return RoundRequest(
+        version=state.history.version,
+        manifest=state.bundle.manifest,
+        bundle=state.delivery(encoder),
+        round=len(state.history.rounds) + 1,
+        seed=derive_seed(study.seed, len(state.history.training_rounds)),
+        sap=study.sap,
+        rap=study.rap,
+        new_classes=coordinator.approved_classes,
+        masked=study.federation.masked,
+        wants_update=update,
+        wants_labels=labels,
+        settled=tuple(state.history.parts_of(site)),
+    )
+
+
+def take_update(
+    coordinator: Coordinator, state: Checkpoint, totals: Sequence[Total], record: RoundRecord
+) -> Checkpoint:
+    """The state after a round with these updates. One that is rejected changes no weight."""
+    mean = Update.mean([update_of_words(t.words, state.bundle, len(t.ids)) for t in totals])
+    step = coordinator.strategy.step(state.bundle, mean, len(state.history.training_rounds) + 1)
+    if step.model:
+        state = replace(state.noting(journey_validation=None), bundle=step.model)
+    title = f"Round {record.round}, {'as a secure sum' if record.secure else 'unmasked'}"
+    if step.objection:
+        log.warning("%s, is rejected: %s.", title, step.objection)
+    else:
+        log.info("%s: source validation %.1f%%", title, step.validation)
+    found = {"validation": step.validation, "source_loss": step.source_loss}
+    return state.recording(record.model_copy(update={"accepted": not step.objection, **found}))
+
+
+class Rounds:
+    """It stores nothing. After a kill, the sites offer again whatever the checkpoint lacks."""
+
+    def __init__(self, coordinator: Coordinator, fleet: Fleet) -> None:
+        self._coordinator, self._fleet, self._roster = coordinator, fleet, fleet.roster
+        self.series, self._pool = Series(coordinator, fleet.roster), Pool(coordinator, fleet.roster)
+        self.doing = ""
+        self._stalled: Obstacle | None = None
+
+    @property
+    def obstacles(self) -> tuple[Obstacle, ...]:
+        return tuple(filter(None, (self._stalled, self._pool.obstacle)))
+
+    def advance(self, is_finishing: bool) -> bool:
+        """Run the next round, if one is due. Returns whether another version may soon follow."""
+        self.doing, self._stalled = "", None
+        if is_finishing:
+            return False
+        if self._awaits_arrivals():
+            return True
+        found, labelled = self.series.plan(), self._pool.sites_to_ask()
+        plan = found if isinstance(found, Plan) else None
+        # A site that is about to be ready is worth a wait, or it would miss a whole series.
+        if (found or labelled) and not (plan and plan.place > 1) and self._is_a_site_joining():
+            return True
+        self._stalled = found if isinstance(found, Obstacle) else None
+        if plan or labelled:
+            self._run(plan, labelled)
+        return bool(plan or labelled or (self._stalled and self._stalled.is_passing))
+
+    def _awaits_arrivals(self) -> bool:
+        roster, history = self._roster, self._coordinator.state.history
+        arrived = roster.hellos.keys() | roster.registry.dismissed
+        required = tuple(s for s in self._coordinator.study.required_sites if s not in arrived)
+        if required and not (history.rounds or history.visits or roster.simulated):
+            text = (
+                f"The first round waits for {', '.join(required)}, which the study file requires. "
+                "`locum server revoke NAME` ends the wait for a site that will not come."
+            )
+            self._stalled = Obstacle(sites=required, text=text, is_passing=True)
+            return True
+        return any(site not in arrived and roster.is_expected(site) for site in roster.members)
+
+    def _is_a_site_joining(self) -> bool:
+        """Whether one is at work on its first model."""
+        hellos = [self._roster.hellos[site] for site in self._roster.connected]
+        return not self._roster.simulated and any(hello.version is None for hello in hellos)
+
+    def _run(self, plan: Plan | None, labelled: Collection[str]) -> None:
+        """Nothing counts unless all of the round does. Otherwise it is planned anew."""
+        coordinator, number = self._coordinator, len(self._coordinator.state.history.rounds) + 1
+        self.doing = f"Round {number}, {plan or 'for new labels'}"
+        lengths = part_lengths(coordinator.state.bundle, coordinator.approved_classes)
+        replies = self._ask(plan.sites if plan else (), labelled, lengths)
+        updating = [site for site in plan.sites if site in replies] if plan else []
+        sums = self._pool.plan_sums(replies)
+        if plan and len(updating) < plan.least:
+            log.warning(
+                "%s, got %d of the %d updates it needs.", self.doing, len(updating), plan.least
+            )
+            return
+        if offers := offers_of(replies, UPDATES):
+            if not self.series.allows(offers, offers.values()):
+                return  # The sites recall a sum that the history lacks.
+            sums.append((UPDATES, offers))
+        if (totals := add_up(self._fleet, replies, sums, lengths)) is None:
+            return
+
+        state = self._pool.take(coordinator.state, number, labelled, replies, totals)
+        record = RoundRecord(
             round=number,
-            seed=derive_seed(study.seed, number, places[site]),
-            sites=len(sites),
-            position=position,
-            secure=secure,
-            same_sites=same_sites,
-            sap=study.sap,
-            rap=study.rap,
-            manifest=state.bundle.manifest,
-            bundle=deliveries[site][0],
-            step=deliveries[site][1],
-            head=state.heads.get(sites[position - 1], {}) if position else {},
-            earlier=nest(
-                {str(i): state.guides.get(sites[i], {}) for i in range(position)[-MAX_SITE_GUIDES:]}
-            ),
-            neighbour=state.guides.get(partners.get(site, ""), {}),
+            series=plan.series if plan else None,
+            time=datetime.now(UTC).replace(microsecond=0),
+            sites=tuple(updating),
+            secure=bool(offers),
+            losses={site: {**replies[site].losses} for site in updating},
         )
-        for position, site in enumerate(sites)
-    }
+        if plan:
+            state = take_update(
+                coordinator, state, [t for t in totals if t.part == UPDATES], record
+            )
+        elif state is not coordinator.state:
+            state = state.recording(record)
+        coordinator.publish(state)
+        for site in replies:
+            self._roster.forgive(site)
 
+    def _ask(
+        self, updating: Collection[str], labelled: Collection[str], lengths: Mapping[str, int]
+    ) -> dict[str, RoundReply]:
+        coordinator, roster = self._coordinator, self._roster
+        bundle, limit = coordinator.state.bundle, coordinator.study.federation.max_update
+        requests = {
+            s: round_request(coordinator, s, roster.hellos[s].encoder, s in updating, s in labelled)
+            for s in roster.members
+            if s in updating or s in labelled
+        }
 
-def finish_round(
-    coordinator: Coordinator,
-    replies: Mapping[str, RoundReply],
-    asked: Sequence[str],
-    summed: Update | None = None,
-) -> RoundRecord:
-    """Take in screened replies, whose mean update is `summed` if it came as a secure sum.
+        def screen(site: str, reply: RoundReply) -> None:
+            admitted = None if roster.simulated else roster.registry.sites[site].public_key
+            screen_round(reply, requests[site], site, admitted, lengths)
+            if reply.updates:  # A masked one can be screened only in its sum.
+                screen_update(
+                    update_of_words(reply.updates[UPDATES].numpy(), bundle), bundle, limit
+                )
 
-    A round that costs the source too much changes no weight.
-    """
-    state, study = coordinator.state, coordinator.study
-    number = len(state.history.rounds) + 1
-    ordered = {site: replies[site] for site in asked if site in replies}
-    mean = summed or mean_update(state.bundle, ordered.values())
-    candidate = _candidate(coordinator, mean, number)
-    floor = coordinator.source_validation - 100 * study.rap.tolerance
-    record = RoundRecord(
-        round=number,
-        sites=tuple(ordered),
-        secure=summed is not None,
-        accepted=candidate is not None and candidate.validation >= floor,
-        validation=candidate.validation if candidate else None,
-        source_loss=candidate.source_loss if candidate else None,
-        losses={site: reply.losses for site, reply in ordered.items()},
-        distant_pair=most_distant_pair(ordered, asked),
-    )
-    if candidate and record.accepted:
-        state = state.noting(stepped_from=state.bundle.manifest.extractor_hash)
-        state = replace(state, bundle=candidate.bundle, step=candidate.step)
-    coordinator.commit(
-        replace(
-            state.noting(rounds=(*state.history.rounds, record)),
-            heads={site: reply.head for site, reply in ordered.items() if reply.head},
-            guides={site: reply.guides for site, reply in ordered.items() if reply.guides},
+        replies, encoder = (
+            self._fleet.gather(requests, RoundReply, screen),
+            bundle.extractor.encoder.hash,
         )
-    )
-    if candidate:
-        log.info(
-            "Round %d of %d, %s: source validation %.1f%%%s",
-            *(number, study.rounds, "as a secure sum" if summed else "unmasked", record.validation),
-            "" if record.accepted else f", below {floor:.1f}%, so the round is rejected",
-        )
-    return record
-
-
-def _candidate(coordinator: Coordinator, mean: Update, number: int) -> Candidate | None:
-    try:
-        screen_size(mean, coordinator.state.bundle, coordinator.study.federation.max_update)
-    except TensorError as error:
-        log.warning("Round %d is rejected: in the sum of its sites, %s.", number, error)
-        return None
-    with seeded(coordinator.study.seed, number, len(coordinator.study.sites)):
-        return coordinator.aggregator.aggregate(coordinator.state.bundle, mean)
-
-
-def end_rap(coordinator: Coordinator) -> None:
-    """Keep the bundle from which the head sets out."""
-    if number := coordinator.next_round:
-        log.warning("The rounds end after %d of %d", number - 1, coordinator.study.rounds)
-    coordinator.state.bundle.store(coordinator.folder.federated)
-    coordinator.commit(replace(coordinator.state.noting(rap_ended=True), heads={}, guides={}))
-
-
-def most_distant_pair(
-    replies: Mapping[str, RoundReply], asked: Sequence[str]
-) -> tuple[str, str] | None:
-    """The consecutive sites that attain Eq. 15's max."""
-    distances = {
-        (first, second): distance
-        for first, second in pairwise(asked)
-        if first in replies
-        and second in replies
-        and (distance := replies[second].distance_to_predecessor) is not None
-    }
-    return max(distances, key=distances.__getitem__, default=None)
+        for site in replies:
+            roster.note(site, encoder=encoder)
+        return replies

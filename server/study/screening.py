@@ -1,18 +1,17 @@
 """Checks of what a site returns, before any of it is used. Each raises TensorError."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import get_args
 
 import torch
 
-from locum.common.data.text import class_key
 from locum.common.method.rap import norm
 from locum.common.method.statistics import Statistics
 from locum.common.model.shared import SharedModel
-from locum.common.model.tensors import TensorError, check_like, class_means_from
-from locum.common.protocol import packed_steps
-from locum.common.protocol.messages import RoundReply, ScoredStage, ScoreReply, VisitReply
-from locum.common.protocol.summands import Update
+from locum.common.model.tensors import TensorError, check_like
+from locum.common.protocol.history import ScoredStage
+from locum.common.protocol.messages import Hello, RoundReply, RoundRequest, VisitReply
+from locum.common.protocol.summands import UPDATES, Update
 
 # A site's head and guides lie near the server's. Ten times their size is damage, not adaptation.
 _MAX_GROWTH = 10
@@ -20,28 +19,37 @@ _MAX_IMAGES = 10**7
 _ROUNDING = 1e-3
 
 
-def screen_update(
-    reply: RoundReply,
-    bundle: SharedModel,
-    round_number: int,
-    max_update: float,
-    secure: bool = False,
+def screen_round(
+    reply: RoundReply, request: RoundRequest, site: str, key: str | None, lengths: Mapping[str, int]
 ) -> None:
-    """In a secure round the update stays at the site, and only the sum can be screened."""
-    if (reply.round, reply.extractor_hash) != (round_number, bundle.manifest.extractor_hash):
+    """`key` is the site's admitted one, and `lengths` are those of the vector's parts."""
+    if reply.round != request.round:
         raise TensorError("it belongs to another round")
-    if not secure:
-        check_like(reply.quantizer, bundle.quantizer.state_dict(), "the quantizer's update")
-        change = packed_steps.unpack(reply.stage, bundle.extractor.tail.trainable())
-        screen_size(Update(change, reply.quantizer), bundle, max_update)
-    elif reply.offer is None:
-        raise TensorError("it offers nothing for the sum")
-    _screen_head_and_guides(reply, bundle)
+    parts, labelled = (
+        [*reply.offers, *reply.updates, *reply.statistics, *reply.classes],
+        lengths.keys() - {UPDATES},
+    )
+    if len(set(parts)) < len(parts) or not set(parts) <= lengths.keys():
+        raise TensorError("it holds a part twice, or one that the round lacks")
+    has_update = UPDATES in (reply.offers if UPDATES in request.masked else reply.updates)
+    if not has_update == request.wants_update == (UPDATES in parts):
+        raise TensorError("its update is not as it was asked for")
+    like = {part: torch.empty(lengths[part], dtype=torch.int64) for part in reply.unmasked}
+    check_like(reply.unmasked, like, "the vector")
+    ids = reply.ids | {part: offer.terms.id for part, offer in reply.offers.items()}
+    for part in labelled.intersection(parts):
+        if not (request.wants_labels and ids.get(part)) or ids[part] in request.settled:
+            raise TensorError("its statistics were not asked for, or were in an earlier round")
+    for offer in reply.offers.values():
+        offer.verify(site)
+        if key and offer.identity != key:
+            raise TensorError("it is signed with another key than the admitted one")
 
 
-def screen_size(update: Update, bundle: SharedModel, max_update: float) -> None:
-    if norm(update.change) > max_update * norm(bundle.extractor.tail.trainable()):
-        raise TensorError("the extractor's update has an outsize norm")
+def screen_update(update: Update, model: SharedModel, max_update: float) -> None:
+    check_like(update.tensors(), Update.zero(model).tensors(), "the update")
+    if norm(update.change) > max_update * norm(model.extractor.tail.trainable()):
+        raise TensorError("the tail's update has an outsize norm")
     if norm(update.gradient) > _MAX_GROWTH:
         raise TensorError("the quantizer's update has an outsize norm")
 
@@ -56,32 +64,23 @@ def screen_batch(batch: Statistics) -> None:
         raise TensorError("no images can have these sums and second moments")
 
 
-def screen_visit(reply: VisitReply, bundle: SharedModel, visit: int) -> None:
-    if reply.visit != visit:
-        raise TensorError("it belongs to another visit")
-    _screen_head_and_guides(reply, bundle)
-    names = reply.classes or ()
-    new = set(map(class_key, names)) - set(map(class_key, bundle.manifest.source_classes))
-    if len(new) < len(names):
-        raise TensorError("a new class is repeated, or is one of the source's")
-    for count, mean in class_means_from(names, reply.class_guides, bundle.extractor.width).values():
-        if not 0 < count <= _MAX_IMAGES or mean.norm() > _reach(bundle):
-            raise TensorError("a new class's guide has an outsize norm or count")
-
-
-def screen_scores(reply: ScoreReply, classes: Sequence[str]) -> None:
-    if reply.stages and set(reply.stages) != set(get_args(ScoredStage)):
-        raise TensorError("a stage is missing")
-    for metrics in reply.stages.values():
-        counted = reply.stages["source_only"].counts.keys()
-        if not (
-            metrics.counts.keys() == metrics.sensitivity.keys() == counted
-            and metrics.class_auroc.keys() <= counted <= set(classes)
+def screen_figures(hello: Hello) -> None:
+    if hello.stages and set(hello.stages) != set(get_args(ScoredStage)):
+        raise TensorError("a stage of its figures is missing")
+    for metrics in hello.stages.values():
+        counted = hello.stages["source_only"].counts.keys()
+        if (
+            not metrics.class_auroc.keys()
+            <= counted
+            == metrics.counts.keys()
+            == metrics.sensitivity.keys()
         ):
-            raise TensorError("its classes are not the model's")
+            raise TensorError("its figures are not of the same classes")
 
 
-def _screen_head_and_guides(reply: RoundReply | VisitReply, bundle: SharedModel) -> None:
+def screen_visit(reply: VisitReply, bundle: SharedModel, version: int) -> None:
+    if reply.version != version:
+        raise TensorError("it belongs to another version")
     if reply.head:
         check_like(reply.head, bundle.head.state_dict(), "the head")
         if norm(reply.head) > _MAX_GROWTH * norm(bundle.head.state_dict()):

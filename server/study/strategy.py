@@ -1,129 +1,133 @@
-"""RAP's strategy: who takes part in a round, and when a round counts.
+"""The server's half of a round of RAP, as a strategy of Flower's.
 
-It stands on Flower's Grid, and not on Flower's Strategy class, whose loop can neither resume at
-a later round, nor ask a restarted site again, nor repeat a round that missed its quorum.
+Any Flower app can `start` it. A study of Locum's calls `step` from a loop of its own, which can
+resume after a kill, and which gets the mean update from a secure sum.
 """
 
-import logging
-import math
-import time
-from collections.abc import Mapping, Sequence, Set
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
 
-from locum.common.protocol.messages import Holding, RoundReply
-from locum.common.protocol.secure_sum.terms import MIN_SITES
-from locum.common.protocol.summands import UpdateGrid
-from locum.server.study.coordinator import Coordinator
-from locum.server.study.fleet import Fleet
-from locum.server.study.rounds import end_rap, finish_round, round_requests
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import FedAvg
+
+from locum.common.data.opening import open_table
+from locum.common.data.table import ImageTable
+from locum.common.flower.records import as_record, from_record
+from locum.common.method.seeding import derive_seed, seeded
+from locum.common.model.provenance import Step as Command
+from locum.common.model.provenance import settings_of
+from locum.common.model.shared import SharedModel
+from locum.common.model.tensors import TensorError
+from locum.common.protocol.summands import Update
+from locum.common.protocol.travelling import without_encoder
+from locum.common.study import Federation, Recipe
+from locum.server.study.aggregation import Aggregator
 from locum.server.study.screening import screen_update
-from locum.server.study.secure_sums import groups, secure_sum
-
-log = logging.getLogger(__name__)
-
-_REFUSED = "The sites refuse a sum over other sites than before"
+from locum.server.training.source_data import load_source
 
 
-class RapStrategy:
-    def __init__(self, coordinator: Coordinator, fleet: Fleet) -> None:
-        self._coordinator = coordinator
-        self._fleet = fleet
-        self._study = study = coordinator.study
-        # By the study's plan, so that no site's absence can unmask the others' updates.
-        self._secure = study.federation.secure and len(study.rap_sites) >= MIN_SITES
-        self._needed: set[str] = set()  # without whom the others refuse to be summed
-        self._needed_by = math.inf
+@dataclass(frozen=True)
+class Step:
+    model: SharedModel | None  # the next version, unless there is an objection
+    objection: str | None = None
+    validation: float | None = None  # the candidate's balanced accuracy on the source
+    source_loss: float | None = None
+
+
+class RapStrategy(FedAvg):
+    """Average the sites' updates, train on the source, and keep the result unless it does harm.
+
+    Args:
+        source: The source model, from which the rounds start.
+        data: Its labelled images: their folder or their label table.
+        recipe: The settings, of which `seed`, `rap`, `sap` and `train` apply.
+        max_update: The largest mean update, as a share of the norm of the weights that it changes.
+        cache: A folder in which to keep the encoded source.
+        options: Those of Flower's `FedAvg`, such as `min_train_nodes`.
+
+    Attributes:
+        model: The latest version, in an app that calls `start`.
+    """
+
+    def __init__(
+        self,
+        source: SharedModel,
+        data: str | os.PathLike[str] | ImageTable,
+        recipe: Recipe | None = None,
+        *,
+        max_update: float = Federation().max_update,
+        cache: Path | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(**{"min_train_nodes": 1, "min_available_nodes": 1, **options})
+        self.fraction_evaluate = options.get("fraction_evaluate", 0.0)
+        self.source = self.model = source
+        self.recipe = recipe or Recipe()
+        self._data, self._max_update, self._cache = data, max_update, cache
 
     @property
-    def sites(self) -> list[str]:
-        """The study's RAP sites, less those that are revoked, or cannot send what it asks for."""
-        roster = self._fleet.roster
-        excused = roster.registry.dismissed | {
-            site
-            for site, hello in roster.hellos.items()
-            if not hello.sends_updates or (hello.demands_sums and not self._secure)
-        }
-        excused |= roster.foreign
-        return [site for site in self._study.rap_sites if site not in excused]
+    def arrays(self) -> ArrayRecord:
+        """The latest version, less its encoder. Give it to `start` as `initial_arrays`."""
+        return as_record(without_encoder(self.model))
 
-    @property
-    def quorum(self) -> int:
-        least = MIN_SITES if self._secure else 1
-        return max(least, math.ceil(self._study.federation.quorum * len(self.sites)))
+    @cached_property
+    def aggregator(self) -> Aggregator:
+        manifest, table = self.source.manifest, self._data
+        if not isinstance(table, ImageTable):
+            table = open_table(Path(table), None, manifest.split_rule)
+        data = load_source(table, manifest.form, manifest.source_classes)
+        return Aggregator(data, self.source.extractor, self.recipe, self._cache)
 
-    def try_round(self, number: int) -> None:
-        """Run a round if enough sites are there. It counts only with a quorum of good updates."""
-        fleet, coordinator = self._fleet, self._coordinator
-        if len(self.sites) < self.quorum:
-            cure = "a secure sum needs three" if self._secure else "a round needs one"
-            self._give_up(f"{len(self.sites)} sites can send updates, and {cure}")
-            return
-        title = f"Round {number} of {self._study.rounds}"
-        asked = [site for site in self.sites if fleet.roster.is_expected(site)]
-        absent = [site for site in self.sites if site not in asked]
-        needed = self._needed.intersection(absent)
-        if needed and time.monotonic() > self._needed_by:
-            self._give_up(f"{_REFUSED}, and {', '.join(sorted(needed))} did not come back")
-            return
-        if needed or len(asked) < self.quorum:
-            fleet.announce(f"{title} lacks its quorum", absent)
-            return
-        if strangers := [site for site in asked if site not in fleet.roster.hellos]:
-            fleet.announce(title, strangers, quietly=True)  # They may not send updates.
-            return
-        fleet.announce(title, asked)
-        bundle, limit = coordinator.state.bundle, self._study.federation.max_update
-        holdings = {site: fleet.roster.hellos[site].holding for site in asked}
-        # It binds them all, since a sum over the others alone would give that site away.
-        same_sites = any(fleet.roster.hellos[site].demands_sums for site in asked)
-        updates = fleet.gather(
-            round_requests(coordinator, holdings, self._secure, same_sites),
-            RoundReply,
-            lambda _, update: screen_update(update, bundle, number, limit, self._secure),
-        )
-        for site in updates:
-            fleet.roster.note(site, holding=Holding.of(bundle))
-        if len(updates) < self.quorum:
-            log.warning(
-                "%s got %d of the %d updates it needs. It is tried again when enough sites answer.",
-                *(title, len(updates), self.quorum),
-            )
-        elif self._secure:
-            self._sum(updates, asked)
-        else:
-            fleet.announce(title, quietly=True)
-            finish_round(coordinator, updates, asked)
+    @cached_property
+    def source_validation(self) -> float:
+        """What a round is held against. It is scored here, so that both are scored alike."""
+        return self.aggregator.validate(self.source)
 
-    def _sum(self, replies: Mapping[str, RoundReply], asked: Sequence[str]) -> None:
-        """A sum that is opened counts, since its sites would refuse another with more."""
-        offers = {site: reply.offer for site, reply in replies.items() if reply.offer}
-        grid, planned = UpdateGrid.of(self._coordinator.state.bundle), groups(offers)
-        earlier = {site for offer in offers.values() for site in offer.summed_with}
-        self._needed = set() if planned else earlier.intersection(self.sites) - offers.keys()
-        if self._needed:
-            deadline = time.monotonic() + self._study.federation.reply_timeout
-            self._needed_by = min(self._needed_by, deadline)
-            log.warning("%s, so the round waits for %s.", _REFUSED, ", ".join(sorted(self._needed)))
-        elif not planned:
-            self._give_up(_REFUSED)
-        like = grid.empty()
-        if sums := [found for group in planned if (found := secure_sum(self._fleet, group, like))]:
-            summed = {site: replies[site] for found in sums for site in found.parts}
-            mean = grid.mean([found.words for found in sums], len(summed))
-            finish_round(self._coordinator, summed, asked, mean)
-            self._needed_by = math.inf
-            self._tell_of_changes(offers.keys() - {site for group in planned for site in group})
+    def step(self, model: SharedModel, mean: Update, number: int) -> Step:
+        """What round `number` makes of a version and the sites' mean update."""
+        try:
+            screen_update(mean, model, self._max_update)
+        except TensorError as error:
+            return Step(None, f"in the mean of its sites, {error}")
+        with seeded(self.recipe.seed, number):
+            # The pool has a check of its own, and must neither excuse a round nor condemn it.
+            candidate = self.aggregator.aggregate(model.with_pool(self.source.pool), mean)
+        found = candidate.validation, candidate.source_loss
+        floor = self.source_validation - 100 * self.recipe.rap.tolerance
+        if candidate.validation < floor:
+            objection = f"source validation falls to {found[0]:.1f}%, below {floor:.1f}%"
+            return Step(None, objection, *found)
+        moved = candidate.bundle.with_pool(model.pool, model.manifest.pool_sites)
+        settings = settings_of(self.recipe, "rap")
+        own = Command(command="rounds", seed=self.recipe.seed, settings=settings)
+        earlier = [step for step in model.manifest.provenance if step != own]
+        return Step(moved.described(provenance=(*earlier, own)), None, *found)
 
-    def _tell_of_changes(self, left_out: Set[str]) -> None:
-        *earlier, last = self._coordinator.state.history.rounds
-        if left_out:
-            log.warning("%s, so the round was without %s.", _REFUSED, ", ".join(sorted(left_out)))
-        if earlier and (changed := set(last.sites) ^ set(earlier[-1].sites)):
-            log.warning(
-                "The last two rounds differ by %s, so their sums say more of single sites than "
-                "either does alone. A site that demands secure sums rules that out.",
-                ", ".join(sorted(changed)),
-            )
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        """Beside the arrays, each site gets their manifest, the settings and a seed."""
+        config["manifest"] = self.model.manifest.model_dump_json()
+        config["sap"] = self.recipe.sap.model_dump_json()
+        config["rap"] = self.recipe.rap.model_dump_json()
+        config["seed"] = derive_seed(self.recipe.seed, server_round)
+        return super().configure_train(server_round, arrays, config, grid)
 
-    def _give_up(self, reason: str) -> None:
-        log.warning("%s.", reason)
-        end_rap(self._coordinator)
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        """The next version, and the sites' mean losses with the round's outcome."""
+        mean, metrics = super().aggregate_train(server_round, replies)
+        if mean is None or metrics is None:
+            return None, None
+        step = self.step(self.model, Update.from_tensors(from_record(mean)), server_round)
+        self.model = step.model or self.model
+        metrics["accepted"] = int(step.model is not None)
+        if step.validation is not None:
+            metrics["source-validation"] = step.validation
+        return self.arrays, metrics

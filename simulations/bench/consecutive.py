@@ -1,25 +1,22 @@
 """A whole study in one process: RAP's rounds, and then the head's journey from site to site."""
 
-import tempfile
-from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 from torch import Tensor
 
 from locum.client.adapt.knowledge import Knowledge
 from locum.client.adapt.unlabelled import visit
-from locum.client.federation.rap_round import learn_round
+from locum.client.federation.rap_round import site_update
 from locum.client.federation.refusals import RefusedError
-from locum.common.config import write_stored
+from locum.common.data.table import ImageTable
+from locum.common.method.seeding import derive_seed
 from locum.common.model.computing import in_batches
 from locum.common.model.shared import SharedModel
-from locum.common.protocol.messages import RoundReply, RoundRequest
-from locum.server.folder import ServerConfig, ServerFolder
+from locum.common.protocol.summands import Update
 from locum.server.study.aggregation import Aggregator
-from locum.server.study.coordinator import Coordinator
-from locum.server.study.rounds import finish_round, round_requests
+from locum.server.study.strategy import RapStrategy
 from locum.simulations.bench.interface import Answer, Fold, Images
 from locum.simulations.bench.ours import adapted, orders_of
 
@@ -63,33 +60,18 @@ def after_rap(fold: Fold) -> SharedModel:
     sites = {trial.site: trial.images for trial in fold.trials if trial.site in study.rap_sites}
     if not (study.rounds and sites):
         return source.model
-    extractor = source.model.extractor
-    with tempfile.TemporaryDirectory(dir=source.cache) as scratch:
-        server, data = ServerFolder(Path(scratch)), source.dataset.origin
-        config = ServerConfig(study=study, source_data=data, device=str(extractor.device))
-        write_stored(server.config_file, config)
-        source.model.store(server.source)
-        aggregator = Aggregator(source.data, extractor, study, source.cache / "features")
-        coordinator = Coordinator(server, aggregator)
-        while coordinator.next_round and (replies := _round(coordinator, sites)):
-            finish_round(coordinator, replies, list(sites))
-        return coordinator.state.bundle
-
-
-def _round(coordinator: Coordinator, sites: Mapping[str, Images]) -> dict[str, RoundReply]:
-    replies = {}
-    for name, request in round_requests(coordinator, dict.fromkeys(sites)).items():
-        if reply := _take_part(request, coordinator.state.bundle, sites[name]):
-            replies[name] = reply
-    return replies
-
-
-def _take_part(request: RoundRequest, model: SharedModel, images: Images) -> RoundReply | None:
-    own = replace(model, extractor=model.extractor.with_tail(model.extractor.tail.copy()))
-    try:
-        return learn_round(request, own, images.activations)
-    except RefusedError:  # The guard finds its images foreign.
-        return None
+    strategy, model = RapStrategy(source.model, ImageTable(), study), source.model
+    strategy.aggregator = Aggregator(source.data, model.extractor, study, source.cache / "features")
+    for number in range(1, study.rounds + 1):
+        updates = []
+        for name, images in sites.items():
+            seed = derive_seed(study.seed, number, *name.encode())
+            with suppress(RefusedError):  # The guard finds its images foreign.
+                update, _ = site_update(model, images.activations, study.sap, study.rap, seed)
+                updates.append(update)
+        if updates:
+            model = strategy.step(model, Update.mean(updates), number).model or model
+    return model
 
 
 def _features(model: SharedModel, images: Images) -> Tensor:

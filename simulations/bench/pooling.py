@@ -13,8 +13,9 @@ from locum.client.data.features import LabelledFeatures
 from locum.client.federation.noisy_statistics import noisy_statistics
 from locum.common.method.statistics import Statistics
 from locum.common.model.shared import SharedModel
+from locum.common.names import MIN_SITES
 from locum.common.protocol.noise import Budget
-from locum.common.protocol.secure_sum.terms import MAX_SITES, MIN_SITES
+from locum.common.protocol.secure_sum.offers import MAX_SITES
 from locum.server.training.fitting import validate
 from locum.simulations.bench.interface import Answer, Fold, Trial, at_each_site
 from locum.simulations.bench.ours import answered, labelled, visited

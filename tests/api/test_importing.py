@@ -20,7 +20,6 @@ from locum.common.errors import InputError
 from locum.common.method.linear import Linear
 from locum.common.method.seeding import seeded
 from locum.common.model.network import BundleRunner
-from locum.server.study.rounds import finish_round
 from locum.server.training.imported_head import head_like, widths_for
 from tests.federation import Federation
 from tests.support import locum
@@ -152,7 +151,7 @@ def test_it_goes_through_rounds_of_rap(imported, sites, tmp_path):
     federation, start = Federation(tmp_path, sites, imported), api.load(imported)
     coordinator = federation.coordinator
     for _ in range(2):
-        finish_round(coordinator, federation.round_replies(), ["warm", "cool"])
+        federation.round()
     coordinator.state.bundle.save(tmp_path / "moved")
     moved = api.load(tmp_path / "moved").manifest
     assert moved.rap_rounds == 2

@@ -21,7 +21,6 @@ from locum.common.method.calibration import floored
 from locum.common.model.loading import load_bundle
 from locum.common.study import read_recipe
 from locum.export import Predictor
-from locum.server.study.rounds import finish_round
 from locum.server.study.visits import visit_request
 from locum.server.training.pretrained import source_form
 from tests.federation import Federation
@@ -155,9 +154,7 @@ def test_by_default_sap_and_rap_each_change_the_exported_model(sites, tmp_path):
     assert torch.equal(plain, exported(source_bundle))
     assert (plain - exported(source_bundle, sap={"steps": 0})).abs().max() > 1e-3
     federation = Federation(tmp_path, sites, source_bundle, rap={"source_steps": 0})
-    assert finish_round(
-        federation.coordinator, federation.round_replies(), ["warm", "cool"]
-    ).accepted
+    assert federation.round().accepted
     assert (plain - exported(federation.coordinator.state.bundle)).abs().max() > 1e-3
 
 

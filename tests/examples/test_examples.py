@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from locum.common.method.seeding import seeded
-from tests.support import ROOT
+from locum.common.model.loading import load_bundle
+from tests.support import ROOT, locum
 from tests.tints import write_tinted_sites
 
 
@@ -34,6 +35,15 @@ def test_own_model(run, sites):
     for line in run("own_model.py", sites / "source").splitlines()[-2:]:
         ours, theirs = map(float, line.split()[1:])
         assert ours == pytest.approx(theirs, abs=0.002)
+
+
+@pytest.mark.slow
+def test_flower_app(sites, source_bundle, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    config = f"source='{source_bundle}' data='{sites}' out='{tmp_path}/out' rounds=2"
+    flags = ["--stream", "--federation-config", "num-supernodes=3", "--run-config", config]
+    locum("flwr", "run", ROOT / "examples/flower_app", *flags)
+    assert load_bundle(tmp_path / "out").manifest.rap_rounds > 0
 
 
 def test_workstation(run, sites, source_bundle):

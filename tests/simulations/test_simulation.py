@@ -27,23 +27,15 @@ def results_of(out):
     return json.loads((out / "results.json").read_text())
 
 
-def test_rap_trains_the_last_stage_and_the_quantizer(simulated, bundle):
+def test_rap_trains_the_tail_and_the_quantizer(simulated, bundle):
     federated = load_bundle(simulated / "federated.safetensors")
     torch.testing.assert_close(
         federated.extractor.encoder.state_dict(), bundle.extractor.encoder.state_dict()
     )
     before, after = bundle.extractor.tail.state_dict(), federated.extractor.tail.state_dict()
-    assert not torch.equal(before["0.weight"], after["0.weight"])
-    assert torch.equal(before["1.running_mean"], after["1.running_mean"])
+    changed = {name for name in before if not torch.equal(before[name], after[name])}
+    assert changed == set(bundle.extractor.tail.trainable())
     assert norm(bundle.quantizer.state_dict()) == 0 < norm(federated.quantizer.state_dict())
-
-
-def test_later_rounds_use_the_earlier_sites_and_the_max_term(simulated):
-    first, second, third = results_of(simulated)["history"]["rounds"]
-    assert first["distant_pair"] is None
-    assert second["losses"]["warm"]["earlier"] == 0 < second["losses"]["cool"]["earlier"]
-    assert second["distant_pair"] == ["warm", "cool"]
-    assert all(terms["neighbour"] for terms in third["losses"].values())
 
 
 def test_each_site_gets_a_model_that_scores_as_reported(simulated, study_sites):
@@ -161,6 +153,13 @@ def test_flwr_run_gives_the_same_models(simulated, study_sites, source_bundle, t
         "num-supernodes=3",
     )
     assert_same_bundle(tmp_path / LAST_SITE, simulated / LAST_SITE)
+
+
+@pytest.mark.slow
+def test_a_failed_run_fails_flwr_run(tmp_path):
+    config = f"study='{tmp_path}/missing.toml' out='{tmp_path}'"
+    done = locum("flwr", "run", ROOT, "--stream", "--run-config", config, status=1)
+    assert "run has failed" in done.stderr
 
 
 @pytest.mark.slow

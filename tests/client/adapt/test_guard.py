@@ -121,7 +121,7 @@ def test_an_edge_client_keeps_its_head_and_sends_nothing(sites, untrained, tmp_p
     folder = federation.sites["warm"]
     reply = federation.ask("warm", visit_request(federation.coordinator))
     assert reply.head == reply.guides == reply.losses == {}
-    assert reply.rejected
+    assert reply.adaptation == "adaptation rejected"
     assert not folder.model.exists()
 
     write_foreign(data / "warm", 100)

@@ -10,20 +10,14 @@ from PIL import Image
 
 from locum import adapt as locum_adapt
 from locum import train
-from locum.client.adapt.reconcile import reconcile
-from locum.client.federation.policy import Policy
-from locum.client.folder import SiteFolder
+from locum.client.federation.answers import answer
 from locum.client.store.models import ModelStore
 from locum.common.data.folders import list_images
 from locum.common.data.images import stack_images
 from locum.common.data.opening import open_table
 from locum.common.model.loading import load_bundle
-from locum.common.model.tensors import TensorError
+from locum.common.protocol.messages import HelloRequest
 from locum.export import Predictor
-from locum.server.study.coordinator import Coordinator
-from locum.server.study.rounds import finish_round
-from locum.server.study.screening import screen_visit
-from locum.server.study.visits import finish_visit, visit_request
 from tests.federation import Federation
 from tests.support import locum
 from tests.tints import UNTRAINED
@@ -158,18 +152,13 @@ def test_suggest_groups_the_images_that_fit_no_class(tmp_path):
 
 
 @pytest.fixture
-def federation(sites, lacking, tmp_path):
-    settings = {"source": {"withhold": ["speckled"]}, "sap": {"steps": 4}}
-    return Federation(tmp_path, sites, lacking, **settings)
+def study(hospitals, lacking):
+    return hospitals("abc", lacking, source={"withhold": ["speckled"]})
 
 
-def show(federation, site, name, count, policy=None):
-    folder = federation.sites[site]
-    examples = images_of(folder.config.images, "speckled")[:count]
-    changes = {"new_classes": {name: listing(folder.root / "new.txt", examples)}}
-    config = folder.config.model_copy(update={**changes, "promote": "auto"})
-    folder.write_settings(config, policy or folder.policy())
-    federation.sites[site] = SiteFolder(folder.root)
+def show(study, site, camera, name, count, **policy):
+    examples = listing(study.sites[site].root / "new.txt", images_of(camera, "speckled")[:count])
+    study.configure(site, policy, new_classes={name: examples}, promote="auto")
 
 
 def newest(folder):
@@ -178,64 +167,40 @@ def newest(folder):
     return store.open(store.index().newest)
 
 
-def visit(federation, site):
-    coordinator = federation.coordinator
-    request = visit_request(coordinator)
-    reply = federation.ask(site, request)
-    screen_visit(reply, coordinator.state.bundle, request.visit)
-    finish_visit(coordinator, site, reply)
-    return reply
+def test_a_class_is_named_only_with_the_policy_and_enough_patients(study, sites):
+    for count, policy, named in [
+        (9, {}, {}),
+        (10, {"classes": False}, None),
+        (10, {"classes": True, "secure": True}, None),
+        (10, {"secure": False}, {"spots": 10}),
+    ]:
+        show(study, "a", sites / "warm", "spots", count, **policy)
+        assert answer(study.sites["a"], HelloRequest()).classes == named
 
 
-def test_a_class_leaves_only_with_the_policy_and_enough_images(federation):
-    show(federation, "warm", "spots", 9)
-    assert visit(federation, "warm").classes == ()
-    assert Predictor(federation.sites["warm"].model).classes == (*OLD, "spots")
-
-    show(federation, "warm", "spots", 10, Policy(head=True, guides=True))
-    assert visit(federation, "warm").classes is None
-    show(federation, "warm", "spots", 10, Policy(classes=True))
-    reply = visit(federation, "warm")
-    assert (reply.classes, reply.class_guides["counts"].tolist()) == (("spots",), [10])
-
-    show(federation, "warm", "spots", 11)
-    folder = federation.sites["warm"]
-    reconcile(folder, list_images(folder.config.images))
-    assert load_bundle(folder.adapted).own_classes()["spots"][0] == 11
-
-    bundle = federation.coordinator.state.bundle
-    for names in (("Even",), ("a", "A")):
-        with pytest.raises(TensorError, match="repeated"):
-            screen_visit(reply.model_copy(update={"classes": names}), bundle, reply.visit)
-
-
-def test_a_class_travels_once_approved_and_keeps_its_place(federation):
-    later = federation.sites["dim"]
-    changes = {"images": later.config.images.with_name("source"), "promote": "auto"}
-    later.write_settings(later.config.model_copy(update=changes), later.policy())
-    later = federation.sites["dim"] = SiteFolder(later.root)
-    show(federation, "warm", "Fine specks", 12)
-    visit(federation, "warm")
-    visit(federation, "dim")
+def test_a_class_travels_once_approved_and_keeps_its_place(study, sites):
+    study.configure("c", images=sites / "source", promote="auto")
+    later, server = study.sites["c"], ["--dir", study.server.root]
+    show(study, "a", sites / "warm", "Fine specks", 12)
+    show(study, "b", sites / "cool", "finespecks", 10)
+    study.run()
+    assert newest(study.sites["a"]).classes == (*OLD, "Fine specks")
     assert newest(later).classes == OLD
 
     def speckled():
-        results = newest(later).predict(images_of(changes["images"], "speckled", "test"))
+        results = newest(later).predict(images_of(sites / "source", "speckled", "test"))
         return np.mean([result.probabilities["Fine specks"] for result in results])
 
-    federation.coordinator.approve(["Fine specks"])
-    show(federation, "cool", "finespecks", 10)
-    visit(federation, "cool")
-    coordinator = federation.coordinator = Coordinator(federation.server)
-    assert coordinator.state.bundle.pooled_classes()["Fine specks"][0] == 22
-    visit(federation, "dim")
+    locum("server", "approve", "Fine specks", *server)
+    study.run()
+    assert study.state.bundle.pooled_classes()["Fine specks"][0] == 22
     assert newest(later).classes == (*OLD, "Fine specks")
     assert speckled() > 0.05
-    told = locum_adapt(coordinator.state.bundle, changes["images"], case_mix=dict.fromkeys(OLD, 1))
+    told = locum_adapt(study.state.bundle, sites / "source", case_mix=dict.fromkeys(OLD, 1))
     assert told.model.manifest.calibration.decision_prior[-1] < 0.01
 
-    coordinator.forget({"warm", "cool"})
-    visit(federation, "dim")
+    locum("server", "revoke", "a", "--yes", *server)
+    study.run()
     assert newest(later).classes == (*OLD, "Fine specks")
     assert speckled() < 0.001
 
@@ -247,6 +212,7 @@ def test_a_running_deployment_carries_a_class_and_takes_it_back(deployment, site
         'source = { data = "source", withhold = ["speckled"] }',
         'sites = [{ name = "warm", rap = false }]',
         "sap.steps = 4",
+        "federation.secure = true",
     ]
     deployment.init_server(lacking, listing(root / "study.toml", study))
     examples = listing(root / "examples.txt", speckled[:3])
@@ -255,22 +221,21 @@ def test_a_running_deployment_carries_a_class_and_takes_it_back(deployment, site
     deployment.enrol("cool")
     for name in ("server", "warm", "cool"):
         deployment.start(name)
-    deployment.wait_for("server", "has adapted", times=2)
+    deployment.wait_for("server", "Visit 2")
 
     listing(examples, speckled[:12])
     deployment.wait_for("server", "warm offers new classes: spots")
     deployment.server("approve", "Spots")
-    deployment.wait_for("server", "cool has adapted", times=2)
-    assert (
-        load_bundle(root / "cool/adapted.safetensors").travelling().pooled_classes()["spots"][0]
-        == 12
-    )
+
+    def examples_at_cool():
+        model = load_bundle(root / "cool/adapted.safetensors").travelling()
+        return model.pooled_classes().get("spots", [None])[0]
+
+    deployment.wait_for("server", "Version 2: cool has adapted")
+    assert examples_at_cool() == 12
     deployment.server("revoke", "warm", "--yes")
-    deployment.wait_for("server", "cool has adapted", times=3)
-    assert (
-        load_bundle(root / "cool/adapted.safetensors").travelling().pooled_classes()["spots"][0]
-        == 0
-    )
+    deployment.wait_for("server", "Version 3: cool has adapted")
+    assert examples_at_cool() == 0
 
 
 @pytest.mark.slow
@@ -288,7 +253,7 @@ def test_rap_carries_a_class_that_the_source_lacks(sites, lacking, adapt, tmp_pa
     federation = Federation(tmp_path, sites, tmp_path / "onward", **settings)
     coordinator = federation.coordinator
     before = coordinator.state.bundle.pooled_classes()["speckled"][1]
-    assert finish_round(coordinator, federation.round_replies(), ["warm", "cool"]).accepted
+    assert federation.round().accepted
 
     bundle = coordinator.state.bundle
     moved = bundle.pooled_classes()["speckled"][1]

@@ -29,7 +29,6 @@ from locum.client.daemon.status import Reporter
 from locum.client.data import image_folder
 from locum.client.data.identity import file_digest
 from locum.client.data.labels import read_site_labels
-from locum.client.federation.news import News
 from locum.client.federation.policy import Policy
 from locum.client.folder import SiteConfig, SiteFolder
 from locum.client.monitor.survey import read_survey
@@ -38,11 +37,11 @@ from locum.client.store.models import ModelStore
 from locum.common.method.encoder import Encoder
 from locum.common.method.settings import SapSettings
 from locum.common.model.loading import load_bundle
+from locum.common.protocol.travelling import without_encoder
 from locum.common.scoring.learned_from import image_mark
 from locum.common.system.state_folders import exclusive
 from locum.common.web.server import WebServer
 from locum.export import Predictor
-from locum.server.study.checkpoint import FROZEN, without
 from tests.common.migrations.archive import unpack
 from tests.support import locum
 
@@ -78,7 +77,7 @@ class Site:
         """As at the server's visit, with nothing kept of an earlier one."""
         self.folder.store.delete("visit")
         self.folder.store.delete("adaptation")
-        keep_source(self.folder, self.model.manifest, without(self.model.tensors(), FROZEN))
+        keep_source(self.folder, self.model.manifest, without_encoder(self.model))
         keep_received(self.folder, self.model, ORDERS)
         return reconcile(self.folder, list(image_folder.scan(self.folder)))
 
@@ -250,17 +249,16 @@ def test_a_first_model_waits_for_a_table_that_was_wrong_at_the_visit(site):
     assert (site.follow().in_use, site.follow().problem) == (1, None)
 
 
-def test_a_class_from_the_console_may_stand_in_the_table_and_is_news_when_it_changes(site):
+def test_a_class_from_the_console_may_stand_in_the_table(site):
     site.configure(held_out_share=0)
     names = [name for name, label in site.truth.items() if label == "ringed"]
     site.folder.label_journal.label("A", names[0], file_digest(site.images / names[0]), "Halo")
     site.tabulate(dict.fromkeys(names[1:6], "halo"))
     assert site.receive().model.manifest.learned_from.labels == {"Halo": 6}
-    news = News(site.folder)
     site.tabulate({**dict.fromkeys(names[1:6], "halo"), names[9]: "ringed"})
-    assert (site.follow().newest.number, news.take()) == (2, False)
+    assert site.follow().newest.number == 2
     site.tabulate(dict.fromkeys(names[2:7], "halo"))
-    assert (site.follow().newest.number, news.take()) == (3, True)
+    assert site.follow().newest.number == 3
 
 
 def test_a_rejection_ends_when_the_wrong_images_are_taken_away(site):

@@ -29,8 +29,6 @@ from locum.common.model.network import BundleRunner
 from locum.common.protocol.messages import HelloRequest, Refusal
 from locum.common.protocol.version import app_bundle
 from locum.export import Predictor
-from locum.server.study.outcome import score_request
-from locum.server.study.rounds import round_requests
 from locum.server.study.visits import visit_request
 from tests.federation import Federation
 
@@ -49,11 +47,10 @@ def reconfigure(federation, policy, **changes):
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_is_shared_apart(federation, kind):
     reconfigure(federation, Policy.sharing([kind]))
-    request = round_requests(federation.coordinator, {"warm": None})["warm"]
-    update = federation.ask("warm", request)
+    update = federation.update("warm")
     if kind == "updates":
-        assert update.stage
-        assert not any((update.head, update.guides, update.losses))
+        assert update.updates
+        assert not update.losses
     else:
         assert update == Refusal(problem="not_shared")
     visit = federation.ask("warm", visit_request(federation.coordinator))
@@ -73,17 +70,64 @@ def test_the_policys_floor_for_guides_overrules_the_servers(federation, sites):
     assert federation.ask("warm", request).guides["counts"].sum() == floor
 
 
+def test_a_guide_needs_patients_and_not_only_images(federation, sites, tmp_path):
+    table, rows = tmp_path / "patients.csv", open_table(sites / "source").rows
+    request = visit_request(federation.coordinator)
+    for patients, has_guides in ((400, True), (4, False)):
+        lines = (f"{row.path},,P{number % patients},train" for number, row in enumerate(rows[1:]))
+        first = f"{rows[0].path},{rows[0].label},P0,train"
+        table.write_text("\n".join(["image,label,patient,split", first, *lines]))
+        policy = Policy(guides=True, min_guide_images=5)
+        reconfigure(federation, policy, images=sites / "source", labels=table)
+        guides = federation.ask("warm", request).guides
+        assert [bool(guides[name].any()) for name in ("counts", "means")] == [has_guides] * 2
+
+
+def test_figures_follow_the_held_out_patients_ten_at_a_time(federation, sites, tmp_path):
+    """Or the difference between two would be one patient's label and result."""
+    rows = [row for row in open_table(sites / "warm") if row.label == "even"]
+    reconfigure(federation, Policy(metrics=True), eval_labels=tmp_path / "eval.csv")
+    for images, each, reported in ((27, 3, 0), (12, 1, 12), (21, 1, 12), (22, 1, 22)):
+        lines = (f"{row.path},even,P{n // each}" for n, row in enumerate(rows[:images]))
+        (tmp_path / "eval.csv").write_text("\n".join(["image,label,patient", *lines]))
+        federation.ask("warm", visit_request(federation.coordinator))
+        stages = federation.hello("warm").stages
+        assert (stages["after_sap"].images if stages else 0) == reported
+
+
+def test_a_version_that_harms_the_held_out_patients_is_declined(
+    study_sites, source_bundle, tmp_path
+):
+    federation = Federation(tmp_path, study_sites, source_bundle, sap={"steps": 4})
+    coordinator, table = federation.coordinator, tmp_path / "eval.csv"
+    held = open_table(study_sites / "warm").at(range(120))
+    table.write_text("\n".join(["image,label", *(f"{row.path},{row.label}" for row in held)]))
+    reconfigure(federation, Policy.sharing(["all"]), eval_labels=table)
+    federation.visit("warm")
+    assert federation.round().accepted
+    sound, folder = visit_request(coordinator), federation.sites["warm"]
+    # A new tail, under which every class has its neighbour's name.
+    rolled = {"linear/weights": 1, "linear/bias": 0, "guides/means": 0, "head/classifier.weight": 0}
+    wrong = {name: sound.bundle[name].roll(1, axis) for name, axis in rolled.items()}
+    reply = federation.ask("warm", sound.model_copy(update={"bundle": sound.bundle | wrong}))
+    assert (reply.adaptation, reply.head) == ("version declined", {})
+    assert federation.hello("warm").adaptation == "version declined"
+    assert load_shared(folder.received).manifest.rap_rounds == 0
+    assert len(ModelStore(folder).index().versions) == 1
+
+    assert federation.ask("warm", sound).adaptation == "adapted"
+    assert load_shared(folder.received).manifest.rap_rounds == 1
+
+
 def test_shared_figures_leave_out_small_and_foreign_classes(federation, tmp_path):
     labels = ["even"] * 12 + ["ringed"] * 3 + ["see Mrs Smith"] * 11
     rows = [f"{number:04},{label}" for number, label in enumerate(labels)]
     (tmp_path / "eval.csv").write_text("\n".join(["image,label", *rows]))
     reconfigure(federation, Policy(metrics=True), eval_labels=tmp_path / "eval.csv")
     federation.ask("warm", visit_request(federation.coordinator))
-    request = score_request(federation.coordinator)
-    assert not any("encoder" in name for name in request.source | request.final)
-    stages = federation.ask("warm", request).stages
+    stages = federation.hello("warm").stages
     federation.sites["warm"].extractor.unlink()
-    assert federation.ask("warm", request).stages == stages
+    assert federation.hello("warm").stages == stages
     assert [(m.images, m.counts) for m in stages.values()] == [(12, {"even": 12})] * 4
     store = ModelStore(federation.sites["warm"])
     assert store.index().version(1).images == 240 - len(labels)
@@ -108,7 +152,7 @@ def test_a_site_and_its_coordinator_see_one_gain_over_the_source_itself(
     federation.ask("dim", visit.model_copy(update={"bundle": visit.bundle | other}))
     at_site = ModelStore(folder).comparison(1)
 
-    reply = federation.ask("dim", score_request(coordinator))
+    reply = federation.hello("dim")
     assert reply.gain == at_site.gains["source"]
     assert reply.gain.patients == len(held)
     assert reply.gain.difference.points in ModelStore(folder).index().version(1).sent
@@ -148,7 +192,7 @@ def test_while_the_held_out_table_is_faulty_its_last_reading_holds(federation, t
     table.write_text("image,label\n0000,even\n0001,ringed\n")
     assert len(image_folder.scan(folder)) == 238
     table.write_text("image,label\n0000,even\n0000.jpg,ringed\n")
-    assert federation.ask("warm", request).rejected is False
+    assert federation.ask("warm", request).adaptation == "adapted"
     assert ModelStore(folder).index().versions[0].images == 238
     assert caplog.text.count("lines 2 and 3") == 1
     with pytest.raises(InputError, match="lines 2 and 3"):

@@ -14,7 +14,6 @@ from locum.client.data.identity import file_digest
 from locum.client.federation.policy import Policy
 from locum.client.folder import SiteFolder
 from locum.client.store.ledger import Contribution, Ledger, SpentError, read_ledger
-from locum.common.protocol.messages import PoolReply
 from locum.common.protocol.noise import Budget, add_noise, noise_scale
 
 
@@ -63,6 +62,12 @@ def test_a_patient_spends_once_across_restarts(folder):
     assert later.spent == Budget(epsilon=8)
 
 
+def test_the_ledger_is_on_the_disk_before_anything_leaves(folder):
+    """At this level SQLite also syncs the folder, once it has deleted its journal."""
+    extra = 3
+    assert folder.store.read("PRAGMA synchronous") == [(extra,)]
+
+
 def test_a_policy_file_from_before_statistics_does_not_send_them(tmp_path):
     kinds = ["updates", "head", "guides", "classes", "metrics"]
     folder = SiteFolder(tmp_path)
@@ -79,7 +84,7 @@ def test_a_demand_or_a_budget_withholds_what_it_cannot_protect():
 
 
 def test_a_patient_spends_once_whatever_a_table_or_dicom_calls_them(hospitals, tmp_path):
-    study, rows = hospitals("a", federation={"pool_tolerance": 1}), []
+    study, rows = hospitals("a", federation={"secure": False}), []
     images, table = tmp_path / "scans", tmp_path / "labels.csv"
     images.mkdir()
     for number, row in enumerate(study.rows["a"]):
@@ -110,4 +115,4 @@ def test_a_patient_spends_once_whatever_a_table_or_dicom_calls_them(hospitals, t
         path.unlink()
     renamed = [f"{path},{label},H{patient}" for path, label, patient in rows[2::3]]
     assert len(contribute(renamed)) == 2
-    assert study.replies("pool_request")[-1][1] == PoolReply()
+    assert not study.replies("round_request")[-1][1].unmasked

@@ -29,21 +29,18 @@ tensors = st.dictionaries(
     ).map(torch.tensor),
     max_size=3,
 )
-classes = st.lists(st.text("aé1", max_size=3).map("x{}".format), unique=True, max_size=3).map(tuple)
 messages = st.one_of(
-    st.builds(Hello, site=st.sampled_from(["a", "Zürich"]), classes=st.none() | digests),
+    st.builds(Hello, site=st.sampled_from(["a", "Zürich"]), labels=st.none() | digests),
     st.builds(SumReply, masked=tensors),
     st.builds(
         RoundReply,
-        extractor_hash=digests,
-        stage=tensors,
-        head=tensors,
+        updates=tensors,
+        classes=tensors,
         losses=st.dictionaries(st.sampled_from(["source", "earlier"]), numbers),
     ),
     st.builds(
         VisitReply,
         guides=tensors,
-        classes=st.none() | classes,
         losses=st.dictionaries(st.just("replay"), st.lists(numbers, max_size=4)),
     ),
 )

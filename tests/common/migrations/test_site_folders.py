@@ -24,7 +24,6 @@ from locum.client.store.ledger import read_ledger
 from locum.client.store.models import Findings, ModelStore
 from locum.common.errors import InputError
 from locum.common.migrations import site_folder
-from locum.common.protocol.secure_sum.participant import Participant
 from locum.common.scoring.validation import Validation
 from locum.common.system.state_folders import exclusive
 from locum.export import Predictor
@@ -98,11 +97,8 @@ def test_the_ledger_the_sums_and_the_arrivals_are_kept(archive, copy, site):
     assert (entry.id, entry.images) == (then["id"], set(written["images"]))
     assert entry.summed_with == written["summed_with"] != {}
 
-    summands = {entry.id: Summand.contributed(folder, entry), "offered": Summand.waiting(folder)}
-    for name, summand in summands.items():
-        np.testing.assert_equal(summand.words, load_file(old / f"sums/{name}.safetensors"))
-    attempt = Participant.model_validate_json((old / "sums/attempt.json").read_text())
-    assert folder.store.get("attempt", Participant) == attempt
+    words = load_file(old / f"sums/{entry.id}.safetensors")["statistics"]
+    np.testing.assert_equal(Summand.contributed(folder, entry).words, words)
     assert recall_received(folder).own_part
 
     kept, arrivals = folder.store.arrays("survey"), np.load(old / "arrivals.npz")
@@ -113,11 +109,15 @@ def test_the_ledger_the_sums_and_the_arrivals_are_kept(archive, copy, site):
     )
 
 
-def test_a_site_stays_bound_to_the_sites_of_its_last_round(copy):
-    assert set(Summand.waiting(SiteFolder(copy("mid-rap/faded"))).summed_with) == {
-        "warm",
-        "cool",
-        "faded",
+def test_a_site_recalls_the_sites_of_its_last_round_and_the_class_that_left(copy):
+    assert read_ledger(SiteFolder(copy("mid-rap/faded")).store).update_sums == (
+        ("cool", "faded", "warm"),
+    )
+    closed = {
+        s: read_ledger(SiteFolder(copy(s)).store).closed_classes for s in SITES if "visits" in s
+    }
+    assert {site: names for site, names in closed.items() if names} == {
+        "mid-visits/warm": ("speckled",)
     }
 
 
@@ -213,7 +213,7 @@ def test_a_label_that_an_earlier_console_saves_meanwhile_is_kept(copy, monkeypat
 
 
 @pytest.mark.parametrize(
-    "name", ["ledger.json", "labels.jsonl", "models/index.json", "sums/offered.safetensors"]
+    "name", ["ledger.json", "labels.jsonl", "models/index.json", "sums/last-round.json"]
 )
 @pytest.mark.parametrize("content", ["{\n", '{"format_version": 1}\n'])
 def test_a_damaged_file_stops_the_migration_with_nothing_changed(copy, name, content):

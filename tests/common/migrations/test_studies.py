@@ -27,7 +27,7 @@ from tests.common.migrations.archive import (
 from tests.common.migrations.grid import LocalGrid
 
 SITES = ["warm", "cool", "dim"]
-LOOKS = 2000  # at the sites, a quarter of a second apart, before a study is taken to be stuck
+LOOKS = 200  # at the sites, a quarter of a second apart, before a study is taken to be stuck
 
 
 def assert_has_a_model(run, site):
@@ -72,19 +72,29 @@ def test_a_study_is_finished(stored, run, study, rounds):
 def test_a_study_with_a_pool_is_finished(stored, release, run, study, rounds):
     server, looks = ServerFolder(stored / study / "server"), iter(range(LOOKS))
     sites, batches = ["warm", "cool", "dim", "faded"], server.history().batches
+    assert server.config.study.federation.secure is True
+    # 0.2.0 counted images, and took dim's noise for cover. These few patients would now wait.
+    for policy in (stored / study).glob("*/policy.toml"):
+        policy.write_text(policy.read_text().replace("guide_images = 10", "guide_images = 5"))
+    if study == "mid-visits":  # Only two sites without a budget have new ones.
+        settings = server.config_file.read_text()
+        server.config_file.write_text(settings.replace('"secure": true', '"secure": false'))
 
     def finish_after_the_visits():
         assert next(looks, None) is not None, "the study is stuck"
-        if set(server.history().visited) == set(sites):
+        history = server.history()
+        if set(history.journey) == set(sites) and len(history.batches) > len(batches):
             run(f"server finish --no-wait --dir {server.root}")
 
     LocalGrid(server.root, finish_after_the_visits).run()
 
     history = server.history()
-    assert (server.is_finished, len(history.rounds)) == (True, rounds)
-    assert all(record.secure for record in history.rounds)
+    assert (server.is_finished, len(history.training_rounds)) == (True, rounds)
+    assert all(record.secure for record in history.training_rounds)
     assert history.batches[: len(batches)] == batches
-    assert [(b.state, b.secure) for b in history.batches] == [("pooled", True)] * (len(batches) + 1)
+    # Warm's new class is not among them: its mean has left before.
+    [later] = history.batches[len(batches) :]
+    assert (later.state, later.secure, later.new_classes) == ("pooled", study == "mid-rap", ())
     assert "cool" in [site["name"] for site in json.loads(server.results.read_text())["sites"]]
     run(f"server audit --dir {server.root}")
     for site in sites:
@@ -186,7 +196,7 @@ def test_the_server_s_model_is_exported_with_its_approved_class(stored, run):
 def test_a_class_that_a_checkpoint_inherited_from_its_source_stays(stored):
     """0.1.0 kept such a class as the offer of a site with this name."""
     path, source = stored / "mid-visits/server/checkpoint.safetensors", "(the source bundle)"
-    means = Checkpoint.load(path).offers["warm"]
+    means = Checkpoint.load(path).approving(["speckled"]).bundle.pooled_classes()
     with safe_open(path, "pt") as file:
         history = json.loads(file.metadata()["locum"])
     history["offers"] = {source: history["offers"]["warm"]}
@@ -195,6 +205,7 @@ def test_a_class_that_a_checkpoint_inherited_from_its_source_stays(stored):
 
     Checkpoint.load(path.with_stem("old")).save(path)
     state = Checkpoint.load(path)
-    assert not state.offers
-    kept = state.offering("warm", {}).bundle.pooled_classes()
+    assert not state.history.offers
+    kept = state.approving(["speckled"]).without({"warm"}).bundle.pooled_classes()
+    assert kept
     torch.testing.assert_close(kept, means, atol=1e-4, rtol=1e-4)

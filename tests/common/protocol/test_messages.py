@@ -11,8 +11,10 @@ from locum.client.federation.disclosure import FIELDS
 from locum.common.flower.envelope import seal, unseal
 from locum.common.model.tensors import TensorError
 from locum.common.protocol.messages import MessageError, Reply, decode, encode
+from locum.common.protocol.summands import part_lengths, update_of_words
 from locum.common.protocol.version import app_bundle_hash
-from locum.server.study.screening import screen_update
+from locum.server.study.rounds import round_request
+from locum.server.study.screening import screen_round, screen_update, screen_visit
 from locum.server.study.visits import visit_request
 from tests.federation import Federation
 
@@ -26,29 +28,27 @@ def federation(sites, source_bundle, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def update(federation):
-    return federation.round_replies()["warm"]
+    return federation.update("warm")
+
+
+@pytest.fixture(scope="module")
+def visited(federation):
+    return federation.ask("warm", visit_request(federation.coordinator))
 
 
 def names(group, tensors):
     return {f"{group}/{name}" for name in tensors}
 
 
-def test_an_update_holds_only_what_the_schema_lists(update, bundle):
+def test_an_update_holds_only_what_the_schema_lists(update):
     header, body = encode(update)
-    listed = {"kind", "round", "extractor_hash", "offer", "distance_to_predecessor", "losses"}
-    assert set(json.loads(header)) == listed
-    assert set(load(zlib.decompress(body))) == (
-        names("stage/levels", bundle.extractor.tail.trainable())
-        | names("stage/scales", bundle.extractor.tail.trainable())
-        | names("quantizer", bundle.quantizer.state_dict())
-        | names("head", bundle.head.state_dict())
-        | GUIDES
-    )
+    assert set(json.loads(header)) == {"kind", "round", "offers", "ids", "is_repeated", "losses"}
+    assert set(load(zlib.decompress(body))) == {"updates/updates"}
 
 
-def test_a_visit_returns_a_head_and_guides_and_nothing_of_the_sites_own(federation, bundle):
-    header, body = encode(federation.ask("warm", visit_request(federation.coordinator)))
-    assert set(json.loads(header)) == {"kind", "visit", "rejected", "losses", "classes"}
+def test_a_visit_returns_a_head_and_guides_and_nothing_of_the_sites_own(visited, bundle):
+    header, body = encode(visited)
+    assert set(json.loads(header)) == {"kind", "version", "adaptation", "losses"}
     assert set(load(zlib.decompress(body))) == names("head", bundle.head.state_dict()) | GUIDES
 
 
@@ -68,7 +68,7 @@ def test_anything_beside_the_schema_is_refused(update, federation):
     with pytest.raises(MessageError):  # It would grow a thousandfold.
         decode(
             header,
-            zlib.compress(save({"stage/w": torch.zeros(10**6), "quantizer/w": torch.zeros(1)})),
+            zlib.compress(save({"updates/updates": torch.zeros(10**6)})),
         )
     records = seal(update, federation.server.audit, "server")
     records["note"] = ConfigRecord({"file": "patient.jpg"})
@@ -84,27 +84,56 @@ def changed(update, group, name, change):
 @pytest.mark.parametrize(
     ("group", "name", "change", "cause"),
     [
-        ("stage", "levels/projection.up", lambda t: t[1:], "wrong shape"),
-        ("stage", "scales/projection.up", lambda t: t.double(), "wrong shape or type"),
-        ("stage", "scales/projection.up", lambda t: t * torch.nan, "NaN"),
-        ("stage", "scales/projection.up", lambda t: t + 1, "outsize"),
-        ("stage", "features", lambda _: torch.zeros(3), "unexpected"),
-        ("quantizer", "layers.0.bias", lambda t: t + 100, "outsize"),
+        ("updates", "updates", lambda t: t[1:], "wrong shape"),
+        ("updates", "updates", lambda t: t.double(), "wrong shape or type"),
+        ("updates", "updates", lambda t: t + 2**46, "outsize"),
+        ("updates", "features", lambda _: torch.zeros(3), "the round lacks"),
+        ("classes", "updates", lambda _: torch.zeros(3), "twice"),
+        ("statistics", "classes 0", lambda _: torch.zeros(3), "the round lacks"),
+    ],
+)
+def test_a_bad_vector_is_refused(federation, update, bundle, group, name, change, cause):
+    request = round_request(federation.coordinator, "warm", None, True, False)
+
+    def screen(reply):
+        screen_round(reply, request, "warm", None, part_lengths(bundle, ()))
+        screen_update(update_of_words(reply.updates["updates"].numpy(), bundle), bundle, 0.05)
+
+    screen(update)
+    with pytest.raises(TensorError, match=cause):
+        screen(changed(update, group, name, change))
+
+
+@pytest.mark.parametrize(
+    ("asked", "cause"),
+    [
+        ({"round": 2}, "another round"),
+        ({"masked": ("updates",)}, "not as it was asked for"),
+        ({"wants_update": False}, "not as it was asked for"),
+    ],
+)
+def test_an_update_that_was_not_asked_for_is_refused(federation, update, bundle, asked, cause):
+    request = round_request(federation.coordinator, "warm", None, True, False)
+    with pytest.raises(TensorError, match=cause):
+        screen_round(
+            update, request.model_copy(update=asked), "warm", None, part_lengths(bundle, ())
+        )
+
+
+@pytest.mark.parametrize(
+    ("group", "name", "change", "cause"),
+    [
         ("head", "classifier.bias", lambda t: t + 1e4, "outsize"),
+        ("head", "classifier.bias", lambda t: t * torch.nan, "NaN"),
         ("guides", "means", lambda t: t + 1e4, "outsize"),
         ("guides", "variances", lambda t: t - 1e4, "negative"),
         ("guides", "extractor", lambda t: t + 1, "another extractor"),
     ],
 )
-def test_a_bad_update_is_refused(update, bundle, group, name, change, cause):
-    screen_update(update, bundle, 1, max_update=0.05)
+def test_a_bad_head_or_guide_is_refused(visited, bundle, group, name, change, cause):
+    screen_visit(visited, bundle, 1)
     with pytest.raises(TensorError, match=cause):
-        screen_update(changed(update, group, name, change), bundle, 1, max_update=0.05)
-
-
-def test_a_stale_update_is_refused(update, bundle):
-    with pytest.raises(TensorError, match="another round"):
-        screen_update(update, bundle, 2, max_update=0.05)
+        screen_visit(changed(visited, group, name, change), bundle, 1)
 
 
 def test_the_app_bundle_is_the_one_that_released_sites_accept():

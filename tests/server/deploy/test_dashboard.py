@@ -12,9 +12,10 @@ from locum.common.config import write_stored
 from locum.common.system.progress import logging_to
 from locum.common.system.state_folders import exclusive
 from locum.common.web.sign_in import new_token, sign_in_address
+from locum.server.deploy.activity import Activity
 from locum.server.deploy.advice import advice
 from locum.server.deploy.dashboard.app import dashboard
-from locum.server.deploy.status import Activity, Offer, server_status
+from locum.server.deploy.status import Offer, server_status
 from locum.server.folder import ServerFolder
 from tests.browser import PHONE, overflows
 from tests.common.report.studies import BETTER, NOISE, results

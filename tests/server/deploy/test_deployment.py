@@ -11,7 +11,7 @@ import pytest
 from locum.common.protocol.audit import AuditLog
 from locum.server.deploy.certificates import TlsFiles
 from tests.deployment import MARKER, STALL_BEFORE_REPLYING, connect_proxy
-from tests.support import assert_same_bundle, locum, marked
+from tests.support import assert_same_bundle, locum, marked, wait_until
 
 
 def status_of(deployment, path):
@@ -34,8 +34,8 @@ def assert_only_fleet_routes_are_open(deployment):
         assert status_of(deployment, path) == 404
 
 
-def audited(folder, event, peer="server"):
-    entries = AuditLog(folder / "audit.jsonl").entries()
+def audited(folder, event, peer="server", kinds=("hello", "round_reply", "visit_reply")):
+    entries = [entry for entry in AuditLog(folder / "audit.jsonl").entries() if entry.kind in kinds]
     digests = [entry.digest for entry in entries if (entry.event, entry.peer) == (event, peer)]
     assert digests
     return digests
@@ -74,6 +74,8 @@ def test_a_study_between_hospitals_survives_two_kills(deployment, source_bundle,
         deployment.enrol("dim", "--share", "metrics")
         deployment.start("dim")
         deployment.wait_for("server", "Visit 3: dim has adapted")
+        # Verdicts come while the study runs.
+        wait_until(lambda: all(site["gain"] for site in deployment.status()["sites"]))
         assert set(proxied) == {f"CONNECT localhost:{deployment.port} HTTP/1.1"}
 
         deployment.server("revoke", "warm", "--yes")
@@ -113,6 +115,8 @@ def test_a_study_between_hospitals_survives_two_kills(deployment, source_bundle,
 
     assert [r["sites"] for r in results["history"]["rounds"]] == [["warm", "cool"]] * 3
     deployment.site("cool", "audit")
-    assert audited(root / "dim", "sent") == audited(root / "server", "received", "dim")
-    # What cool sent to the server that was killed may never have arrived.
-    assert {*audited(root / "cool", "sent")} >= {*audited(root / "server", "received", "cool")}
+    visits = audited(root / "dim", "sent", kinds=["visit_reply"])
+    assert visits == audited(root / "server", "received", "dim", ["visit_reply"])
+    # A greeting, or what cool sent to the server that was killed, may never have been read.
+    for name in ("cool", "dim"):
+        assert {*audited(root / name, "sent")} >= {*audited(root / "server", "received", name)}

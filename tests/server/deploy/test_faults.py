@@ -15,27 +15,26 @@ from tests.support import assert_same_bundle, marked, wait_until
 pytestmark = pytest.mark.slow
 
 CORRUPT_UPDATES = """
-import torch
 from locum.client.federation import answers
 def corrupt(*arguments, take_round=answers.take_round):
     reply = take_round(*arguments)
-    stage, weight = reply.stage, reply.stage["scales/projection.up"]
+    words = reply.updates["updates"]
     return reply.model_copy(update={})
 answers.take_round = corrupt
 """
 BAD_UPDATES = {
-    "wrong shape": "dict(stage={**stage, 'scales/projection.up': weight[None]})",
-    "NaN": "dict(stage={**stage, 'scales/projection.up': weight * torch.nan})",
-    "outsize norm": "dict(stage={**stage, 'scales/projection.up': weight + 1})",
+    "wrong shape": "dict(updates={'updates': words[1:]})",
+    "outsize norm": "dict(updates={'updates': words + 2**46})",
     "another round": "dict(round=0)",
 }
 SCRAMBLE_THE_HEAD = """
 from locum.client.federation import answers
-def scramble(*arguments, visit_to=answers.visit_to):
-    visit = visit_to(*arguments)
-    visit.model.head.classifier.weight.data *= -1
-    return visit
-answers.visit_to = scramble
+def scramble(*arguments, take_visit=answers.take_visit):
+    reply = take_visit(*arguments)
+    if reply.head:
+        reply.head["classifier.weight"] *= -1
+    return reply
+answers.take_visit = scramble
 """
 
 
@@ -75,7 +74,7 @@ def test_killing_the_server_its_superlink_and_a_site_loses_nothing(
         (n, ["warm", "cool"]) for n in (1, 2, 3)
     ]
     assert [visit["site"] for visit in history["visits"]] == ["warm", "cool", "dim"]
-    assert len(list(root.glob("cool/models/*.onnx"))) == 1
+    assert len(list(root.glob("cool/models/*.onnx"))) == 2  # before the rounds, and after them
     assert_same_bundle(
         root / "dim/adapted.safetensors", simulated / "sites/dim/adapted.safetensors"
     )
@@ -101,9 +100,9 @@ def test_bad_replies_are_rejected_and_an_absent_site_is_come_back_to(deployment,
     deployment.stop("dim")
     deployment.start("warm", SCRAMBLE_THE_HEAD)
     deployment.wait_for("server", "The update from warm scores")
-    deployment.wait_for("server", "join later: awaiting dim")
+    visits = len(deployment.status()["visited"])
     deployment.start("dim")
-    deployment.wait_for("server", "Visit 2: dim has adapted")
+    deployment.wait_for("server", f"Visit {visits + 1}: dim has adapted")
     deployment.server("export", "--out", deployment.root / "b")
     assert load_shared(deployment.root / "b").manifest.sites[-1:] == ("dim",)
 

@@ -18,7 +18,7 @@ from tests.support import locum
 def pooled(hospitals, tmp_path, monkeypatch):
     """Three sites with pinned keys, whose first labels are in one secure sum."""
     monkeypatch.chdir(tmp_path)
-    study = hospitals("abc", federation={"pool_tolerance": 1})
+    study = hospitals("abc")
     for name, folder in study.sites.items():
         study.label(name, count=30, secure=True)
         folder.ca.write_bytes((study.server.tls / "ca.pem").read_bytes())
@@ -46,9 +46,9 @@ def test_a_new_key_keeps_the_pool_and_the_ledger_and_sums_go_on_once_it_is_pinne
 
     for name in "abc":
         pooled.label(name)
-    pooled.run(stop_before="mask")
+    pooled.run(stop_before="reveal")
     assert pooled.batches == [("abc", "pooled")]
-    assert {reply.problem for _, reply in pooled.replies("deal")[3:]} == {"unknown_peers"}
+    assert {reply.problem for _, reply in pooled.replies("mask")[3:]} == {"unknown_peers"}
 
     for name, folder in pooled.sites.items():
         code = re.search(r"is (\S+)", at(folder, "site", "trust", "peers.json").stdout)[1]

@@ -38,7 +38,7 @@ def test_an_invitation_admits_one_key_and_a_revoked_key_stays_out(deployment, so
     assert kept == {path: path.read_bytes() for path in kept}
     preview = deployment.site("twin", "preview").stdout.splitlines()
     leaves = {tuple(line.split()[:2]): line.split()[2] for line in preview if "_reply" in line}
-    assert (leaves["round_reply", "stage"], leaves["visit_reply", "head"]) == ("no", "yes")
+    assert (leaves["round_reply", "updates"], leaves["visit_reply", "head"]) == ("no", "yes")
 
     deployment.server("revoke", "WARM")
     assert deployment.status()["sites"][0]["state"] == "revoked"
@@ -65,3 +65,21 @@ def test_a_missing_state_folder_is_named(family, tmp_path):
     refused = locum(family, "start", cwd=tmp_path, status=2, process=False)
     assert f"locum {family} init" in refused.stderr
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("listed", "cure"),
+    [
+        ('{ name = "a" }, { name = "b" }', "secure = false"),
+        ('{ name = "a" }, { name = "b" }, { name = "c", rap = false }', 'secure = "statistics"'),
+    ],
+)
+def test_a_study_that_is_too_small_for_sums_must_say_what_it_wants(
+    deployment, source_bundle, tmp_path, listed, cure
+):
+    study, text = tmp_path / "small.toml", f'source = {{ data = "source" }}\nsites = [{listed}]\n'
+    study.write_text(text)
+    flags = ["--study", study, "--data", deployment.data, "--source", source_bundle]
+    assert cure in deployment.server("init", *flags, "--host", "localhost", status=2).stderr
+    study.write_text(f"{text}federation.{cure}")
+    deployment.init_server(source_bundle, study)

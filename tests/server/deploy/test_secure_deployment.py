@@ -22,23 +22,18 @@ federation = { pool_tolerance = 0.5, patience = 900 }
 # The site takes a step, and holds its reply back for as long as a file of that name exists.
 HOLD = """
 import sys, time
-from locum.client.federation import secure_sums
-def hold(folder, request, policy, take_step=secure_sums.take_step):
+from locum.client.federation import answers
+def hold(folder, request, policy, take_step=answers.take_step):
     reply = take_step(folder, request, policy)
-    name = ("batch-" if int(request.terms.parts["cool"], 16) else "round-") + request.step
+    name = ("round-" if "updates" in request.sums else "labels-") + request.step
     if (path := folder.root.with_name(name)).exists():
         print("holding", name, file=sys.stderr, flush=True)
         while path.exists():
             time.sleep(0.2)
     return reply
-secure_sums.take_step = hold
+answers.take_step = hold
 """
-KILLS = {
-    "round-deal": "cool",
-    "round-confirm": "server",
-    "batch-mask": "cool",
-    "batch-reveal": "server",
-}
+KILLS = {"round-mask": "cool", "round-reveal": "server", "labels-reveal": "cool"}
 NAMES = ("warm", "cool", "dim", "shy")
 
 
@@ -77,17 +72,23 @@ def test_a_private_study_goes_through_kills(deployment, source_bundle, sites):
         (root / step).touch()
     for name in ("server", *NAMES):
         deployment.start(name, HOLD if name == "cool" else "")
-    for step, victim in KILLS.items():
+
+    def kill_at(step):
+        victim = KILLS[step]
         deployment.wait_for("cool", f"holding {step}", seconds=900)
         deployment.stop(victim, signal.SIGKILL)
         (root / step).unlink()
         deployment.start(victim, HOLD if victim == "cool" else "")
+
+    kill_at("round-mask")
+    kill_at("round-reveal")
     deployment.wait_for("server", "Visit 4:", seconds=900)
     learned = load_bundle(root / "warm/adapted.safetensors").manifest.learned_from
     assert learned.pool_sites == 3
 
     for name in NAMES[:3]:
         label(name, 80)
+    kill_at("labels-reveal")
     deployment.wait_for("server", "Batch 2 of the pool", seconds=900)
     status = deployment.status()
     assert [(r["sites"], r["secure"]) for r in status["rounds"]] == [(list(NAMES[:3]), True)]
@@ -95,14 +96,13 @@ def test_a_private_study_goes_through_kills(deployment, source_bundle, sites):
         (set(batch["parts"]), batch["secure"], batch["state"]) for batch in status["batches"]
     ]
     assert batches == [(set(NAMES), True, "pooled"), (set(NAMES[:3]), True, "pooled")]
-    deployment.wait_for("server", "Visit 5", seconds=900)
+    deployment.wait_for("server", "Version 3: warm has adapted", seconds=900)
+    assert deployment.output("server").count("warm has disconnected") == 0  # not for its news
 
     ledgers = [read_ledger(SiteFolder(root / name).store) for name in NAMES]
     assert [len(ledger.contributions) for ledger in ledgers] == [2, 2, 2, 1]
     assert [ledger.spent and ledger.spent.epsilon for ledger in ledgers] == [None, None, None, 8]
     exact = sum(len(c.images) for ledger in ledgers[:3] for c in ledger.contributions)
-    assert (
-        exact <= load_shared(root / "server/federated.safetensors").pool.counts.sum() < exact + 50
-    )
+    assert exact <= load_shared(root / "warm/received.safetensors").pool.counts.sum() < exact + 50
     for path in [root / "server.out", *(root / "server").rglob("*")]:
         assert path.is_dir() or MARKER.lower().encode() not in path.read_bytes().lower(), path

@@ -11,7 +11,7 @@ from locum.common.errors import LocumError
 from locum.common.flower.envelope import seal, unseal
 from locum.common.protocol.audit import AuditLog
 from locum.common.protocol.enrolment import new_key, public_pem
-from locum.common.protocol.messages import Hello, HelloRequest, ScoreReply
+from locum.common.protocol.messages import Hello, HelloRequest, SumReply
 from locum.common.protocol.version import PROTOCOL
 from locum.common.study import read_study
 from locum.server.deploy.registry import Member, Registry
@@ -33,9 +33,9 @@ class LossyGrid:
 
     def push_messages(self, messages):
         [message] = messages
-        hello = Hello(site="cool", sends_updates=True, has_model=True, protocol=self.protocol)
+        hello = Hello(site="cool", sends_updates=True, protocol=self.protocol)
         is_greeting = isinstance(unseal(message.content, self.audit, "server"), HelloRequest)
-        content = seal(hello if is_greeting else ScoreReply(), self.audit, "server")
+        content = seal(hello if is_greeting else SumReply(), self.audit, "server")
         self.replies.append(
             [] if len(self.replies) in self.lost else [Message(content, reply_to=message)]
         )
@@ -67,8 +67,8 @@ def connect(sites, tmp_path, monkeypatch):
 
 def test_a_lost_greeting_and_a_lost_request_are_sent_again(connect):
     server = connect(lost={0, 2})
-    replies = server.gather({"warm": ScoreReply()}, ScoreReply, lambda *_: None)
-    assert replies == {"warm": ScoreReply()}
+    replies = server.gather({"warm": SumReply()}, SumReply, lambda *_: None)
+    assert replies == {"warm": SumReply()}
 
 
 def test_a_site_is_known_by_its_key_and_not_by_what_it_says(connect):

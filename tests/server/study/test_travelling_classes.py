@@ -3,13 +3,10 @@
 import pytest
 import torch
 
-from locum.client.adapt.reconcile import reconcile
-from locum.client.data import image_folder
-from locum.client.federation.news import News
+from locum.client.federation.answers import answer
 from locum.common.data.opening import open_table
 from locum.common.model.loading import load_bundle
 from locum.common.protocol.messages import encode
-from tests.hospitals import Killed
 from tests.support import locum
 
 
@@ -28,7 +25,7 @@ def show(sites):
 
 @pytest.mark.slow
 def test_a_secure_site_adds_a_class_only_with_two_others_that_have_it(hospitals, show):
-    study = hospitals("abc", federation={"new_classes": ["Dark spots"], "pool_tolerance": 1})
+    study = hospitals("abc", federation={"new_classes": ["Dark spots"]})
     show(study, "a", "Dark spots", 0, secure=True)
     show(study, "b", "darkspots", 10, secure=True)
     show(study, "c", "Rarity", 20, secure=True)
@@ -37,42 +34,37 @@ def test_a_secure_site_adds_a_class_only_with_two_others_that_have_it(hospitals,
     assert not any("Rarity" in encode(reply)[0] for _, _, reply in study.sent)
 
     show(study, "c", "dark spots", 20)
-    study.run(stop_before=None)
+    study.run()
     assert study.batches == [("abc", "pooled")]
     assert {n: count for n, (count, _) in study.state.bundle.pooled_classes().items()} == {
         "Dark spots": 30
     }
-    assert all(reply.classes is None for _, reply in study.replies("visit_request"))
+    assert not study.state.history.offers
     own = load_bundle(study.sites["b"].adapted).manifest
     assert (own.classes[-1], own.learned_from.pool_labels) == ("Dark spots", 20)
 
 
-@pytest.mark.slow
-def test_corrected_examples_travel_even_if_the_server_dies_at_their_visit(hospitals, show):
-    study = hospitals("a")
-    show(study, "a", "spots", 0)
-    study.run(stop_before=None)
-    locum("server", "approve", "spots", "--dir", study.server.root)
-    study.run(stop_before=None)
+def test_a_class_leaves_once_approved_and_never_again_from_the_same_patients(hospitals, show):
+    study = hospitals("ab")
+    show(study, "a", "spots", 0, 12)
+    study.run()
+    assert (study.state.history.offers, study.batches) == ({"a": {"spots": 12}}, [])
+    assert not any(reply.offers or reply.unmasked for _, reply in study.replies("round_request"))
+    locum("server", "approve", "Spots", "--dir", study.server.root)
+    study.run()
     count, before = study.state.bundle.pooled_classes()["spots"]
-    own = load_bundle(study.sites["a"].adapted).manifest.learned_from
-    assert (count, own.pool_labels, len(study.replies("visit_request"))) == (10, 0, 2)
+    own = load_bundle(study.sites["a"].adapted)
+    assert (count, own.manifest.learned_from.pool_labels) == (12, 0)
+    torch.testing.assert_close(before, own.own_classes()["spots"][1], atol=1e-4, rtol=1e-4)
+    assert load_bundle(study.sites["b"].adapted).classes[-1] == "spots"
+    assert not study.state.history.batches[0].secure  # No other site's values hide it.
 
-    news = News(study.sites["a"])
-    show(study, "a", "spots", 5)
-    reconcile(study.sites["a"], list(image_folder.scan(study.sites["a"])))
-    assert news.take()
-
-    def kill_once(site, request, reply):
-        if request.kind == "visit_request" and request.visit == 3 and not killed:
-            killed.append(site)
-            raise Killed
-        return reply
-
-    killed, study.after_answer = [], kill_once
-    assert study.run(stop_before=None) == 1
-    count, after = study.state.bundle.pooled_classes()["spots"]
-    expected = load_bundle(study.sites["a"].adapted).own_classes()["spots"][1]
-    assert count == 10
-    assert not torch.allclose(after, before, atol=1e-3)
-    torch.testing.assert_close(after, expected, atol=1e-4, rtol=1e-4)
+    # The difference between two means would be the features of the example that went or came.
+    unmasked = {"masked": (), "settled": tuple(study.state.history.parts_of("a"))}
+    request = study.last_round_request().model_copy(update=unmasked)
+    for start, count in ((1, 11), (0, 21)):
+        show(study, "a", "spots", start, count)
+        assert not answer(study.sites["a"], request).unmasked
+    show(study, "a", "spots", 0, 22)
+    study.run()
+    assert [batch.images for batch in study.state.history.batches] == [12, 10]

@@ -1,0 +1,41 @@
+"""Whether a new version of the shared model would do a site harm, by its held-out patients."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from locum.client.adapt.inputs import gather
+from locum.client.adapt.received import Received, recall_received
+from locum.client.adapt.reconcile import fitted
+from locum.client.folder import SiteFolder
+from locum.common.data.table import ImageTable
+from locum.common.scoring.intervals import paired_difference
+from locum.common.scoring.scores import Answers
+
+
+def does_harm(folder: SiteFolder, new: Received, images: Sequence[Path]) -> bool:
+    """Whether the site's own model is measurably worse on this tail than on the one that it has.
+
+    Both are fitted to the same images and labels. A pool is judged apart, at every fit. The caller
+    holds `folder.adapting()`.
+    """
+    old = recall_received(folder)
+    if not old or old.model.manifest.extractor_hash == new.model.manifest.extractor_hash:
+        return False
+    table, before = _hits(folder, old, images)
+    if not table:
+        return False
+    same, after = _hits(folder, new, images)
+    if same.digests != table.digests:  # A label came in between, or the study's classes differ.
+        return False
+    return paired_difference(after, before, table.groups, table.labels).high < 0
+
+
+def _hits(
+    folder: SiteFolder, received: Received, images: Sequence[Path]
+) -> tuple[ImageTable, list[bool]]:
+    inputs = gather(folder, received.model, images)
+    if not (held_out := inputs.held_out):
+        return held_out.table, []
+    model = fitted(folder, received, inputs).model or received.model
+    answers = Answers.of(model.manifest, model.probabilities(held_out.values).numpy())
+    return held_out.table, answers.hits(held_out.table.labels).tolist()

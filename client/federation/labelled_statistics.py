@@ -1,0 +1,30 @@
+"""What a site's labelled images add to the pool."""
+
+from locum.client.data.features import LabelledFeatures
+from locum.client.federation.noisy_statistics import noisy_statistics
+from locum.common.method.statistics import Statistics, statistics_of, statistics_of_means
+from locum.common.model.shared import SharedModel
+from locum.common.protocol.noise import Budget
+from locum.common.protocol.summands import digest
+
+
+def statistics_of_labels(
+    model: SharedModel, chosen: LabelledFeatures, budget: Budget | None
+) -> Statistics:
+    """Of images of the source's classes."""
+    classes = model.manifest.source_classes
+    given = model.guides, chosen.values, chosen.indices(classes)
+    if budget:
+        return noisy_statistics(*given, chosen.table.groups, classes, budget)
+    return statistics_of(*given, classes)
+
+
+def statistics_of_class(model: SharedModel, chosen: LabelledFeatures, name: str) -> Statistics:
+    """Of a new class's examples. They tell no more than a count and a mean."""
+    added = {name: (len(chosen), chosen.values.mean(dim=0))}
+    return statistics_of_means(model.guides, model.manifest.source_classes, added)
+
+
+def statistics_subject(model: SharedModel) -> str:
+    """A digest of what the statistics are measured by. It is the same under every tail."""
+    return digest({}, model.extractor.encoder.hash, model.manifest.source_classes)
