@@ -22,13 +22,14 @@ def print_table(
 def print_results(results_file: Path, report: Path) -> None:
     from locum.common.model.manifest import NOTICE
     from locum.common.report.results import STAGE_TITLES, read_results
+    from locum.common.report.sites import accounts
     from locum.common.report.verdicts import opening, verdict
 
     results = read_results(results_file)
-    if silent := ", ".join(results.unanswered):
-        print(f"No answer came from {silent}. `locum server finish --again` asks once more.")
-    if rejected := ", ".join(results.history.rejected_at):
-        print(f"The adaptation was REJECTED at {rejected}. `locum site status` there says why.")
+    troubled = (one for one in accounts(results.participation, results) if one.tone)
+    print_lines("Sites that need attention", [f"{one.site.name}: {one.text}" for one in troubled])
+    if results.unanswered:
+        print("`locum server finish --again` asks once more.")
     if results.sites:
         stages = [stage for stage in results.stages if stage != "always_majority"]
         rows = [
@@ -47,7 +48,7 @@ def print_results(results_file: Path, report: Path) -> None:
         print(f"\nBalanced accuracy on {kind}{results.split} images, in per cent:\n")
         titles = (STAGE_TITLES[stage] for stage in stages)
         print_table(["site", "verdict", "gain (95% interval)", *titles], rows, text_columns=2)
-        if alone := [site.name for site in results.targets if not site.in_means]:
+        if alone := [site.name for site in results.targets if len(site.counts) == 1]:
             print(f"\nThe figures of {', '.join(alone)} cover one class, and enter no mean.")
     print(f"\n{opening(results)}\n{NOTICE}\nReport: {report}")
 

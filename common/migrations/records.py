@@ -163,6 +163,21 @@ def _results_2(old: Values) -> Values:
     return old | {"sites": list(map(site, old["sites"]))}
 
 
+def _results_3(old: Values) -> Values:
+    """What happened at each site, as far as the history tells."""
+    rounds, visits = old["history"]["rounds"], old["history"]["visits"]
+    outcomes = {False: "adapted", True: "adaptation rejected", None: "not told"}
+    last = {visit["site"]: outcomes[visit.get("rejected", False)] for visit in visits}
+    names = [*last, *(site for one in rounds for site in one["sites"]), *old.get("unanswered", ())]
+    participation = [
+        {"name": name, "state": "admitted", "last_visit": last.get(name)}
+        | {"rounds": sum(name in one["sites"] for one in rounds)}
+        | {"visits": sum(visit["site"] == name for visit in visits)}
+        for name in dict.fromkeys(names)
+    ]
+    return old | {"participation": participation}
+
+
 def _counted(counts: Values) -> list[str]:
     common = [name for name, count in counts.items() if count >= EARLIER_FLOOR]
     return common if len(common) > 1 else list(counts)
@@ -170,7 +185,7 @@ def _counted(counts: Values) -> list[str]:
 
 # By the record's class. Its first step leads from version 1 to 2, its second from 2 to 3.
 STEPS: Mapping[str, Sequence[Step]] = {
-    "locum.common.report.results.Results": [_results_2],
+    "locum.common.report.results.Results": [_results_2, _results_3],
     "locum.common.model.manifest.Manifest": [_manifest_2, _manifest_3],
     "locum.common.protocol.history.History": [_history_2, _history_3],
     "locum.common.protocol.history.VisitRecord": [_visit_2, _visit_3],

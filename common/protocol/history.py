@@ -91,12 +91,6 @@ class History(Record):
         """The sites that the head has reached since the tail last changed."""
         return [visit.site for visit in self.visits if visit.rap_rounds == self.manifest.rap_rounds]
 
-    @property
-    def rejected_at(self) -> list[str]:
-        """The sites that rejected the adaptation of their last visit."""
-        last = {visit.site: visit for visit in self.visits}
-        return [site for site, visit in last.items() if visit.rejected]
-
 
 class Participation(Record):
     """What happened at one site."""

@@ -9,6 +9,7 @@ from locum.common.model.manifest import NOTICE
 from locum.common.model.provenance import Step
 from locum.common.report import verdicts
 from locum.common.report.results import FIGURE_TITLES, STAGE_TITLES, Results
+from locum.common.report.sites import accounts
 from locum.common.scoring.origins import record_of
 from locum.common.system.files import write_file
 from locum.common.web import assets
@@ -24,7 +25,7 @@ def templates(*folders: Path) -> Environment:
         undefined=StrictUndefined,
         lstrip_blocks=True,
     )
-    environment.globals.update(verdicts=verdicts, notice=NOTICE)
+    environment.globals.update(verdicts=verdicts, accounts=accounts, notice=NOTICE)
     return environment
 
 

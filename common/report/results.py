@@ -51,10 +51,12 @@ class SiteResult(Record):
     def is_guessing(self) -> bool:
         """Whether its own model does no better than always naming one class."""
         classes = len(self.counts)
-        return classes > 1 and self.stages["after_sap"].balanced_accuracy <= 100 / classes
+        own = self.shown("after_sap")
+        return own is not None and classes > 1 and own <= 100 / classes
 
     def shown(self, stage: str, figure: str = "balanced_accuracy") -> float | None:
-        return getattr(self.stages[stage], figure)
+        is_missing = stage == "after_sap" and not self.has_own_model
+        return None if is_missing else getattr(self.stages[stage], figure)
 
 
 class Travel(Record):
@@ -85,7 +87,7 @@ class Embedding(Record):
 
 
 class Results(Record):
-    format_version: int = 2
+    format_version: int = 3
     study: str
     synthetic: bool = False
     split: str

@@ -35,8 +35,8 @@ def losses(site: SiteResult) -> list[str]:
         return []
     own, source = (site.stages[stage].sensitivity for stage in ("after_sap", "source_only"))
     return [
-        f"It finds {own[name]:.0f}% of the {site.counts[name]:,} cases of {name}, where the source "
-        f"model finds {source[name]:.0f}%."
+        f"At {site.name}, it finds {own[name]:.0f}% of the {site.counts[name]:,} cases of {name}, "
+        f"and the source model {source[name]:.0f}%. That is {gain.classes[name].points}."
         for name in sorted(gain.worse_classes, key=lambda name: gain.classes[name].value)
         if name in own and name in source
     ]
@@ -83,10 +83,11 @@ def tally(gains: Iterable[Gain]) -> str:
 
 def opening(results: Results) -> str:
     gains = [site.gain for site in results.targets if site.gain]
-    if not results.targets:
+    if not any(site.has_own_model for site in results.targets):
         return (
-            "No site shared any figures, so this report cannot say whether the study helped. A "
-            "site shares them only if its policy allows, and it has enough held-out labels."
+            "No site has given figures for a model of its own, so nothing shows whether the study "
+            "helped. A site gives them if its policy shares metrics, and it has enough held-out "
+            "labels."
         )
     if not gains:
         return "No site's figures came with an interval, so any change below may be chance."
@@ -99,6 +100,9 @@ def opening(results: Results) -> str:
         sentences.append(f"But it finds measurably fewer cases of {some(losing)}.")
     if len(gains) > 1 and (mean := results.mean_gain):
         sentences.append(f"On average, balanced accuracy changes by {mean.points}.")
+    judged = {site.name for site in results.targets if site.gain}
+    if others := [s.name for s in results.participation if s.name not in judged]:
+        sentences.append(f"There is no verdict from {some(others)}.")
     return " ".join(sentences)
 
 

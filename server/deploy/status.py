@@ -86,9 +86,7 @@ def server_status(folder: ServerFolder) -> ServerStatus:
         activity = read_stored(Activity, folder.activity)
     else:
         activity = Activity(doing="Waiting for room on the disk") if fault else Activity()
-    # A finished study stays as its report has it.
-    results = read_results(folder.results) if finished else None
-    results = results or (study_results(folder) if history else None)
+    results = current_results(folder)
     series = history.last_series if history else []
     expiries = TlsFiles(folder.tls).expiries()
     expiring = [
@@ -119,6 +117,13 @@ def server_status(folder: ServerFolder) -> ServerStatus:
         certificates=expiries,
         warnings=[fault, *expiring] if fault else expiring,
     )
+
+
+def current_results(folder: ServerFolder) -> Results | None:
+    """A finished study stays as its report has it, and one that has not begun has none."""
+    if folder.is_finished:
+        return read_results(folder.results)
+    return study_results(folder) if folder.history() else None
 
 
 def study_results(folder: ServerFolder, unanswered: Sequence[str] = ()) -> Results:

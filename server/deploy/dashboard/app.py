@@ -9,10 +9,9 @@ from starlette.routing import Route
 
 from locum.common.errors import InputError
 from locum.common.report.page import STYLESHEET, templates
-from locum.common.report.results import read_results
 from locum.common.web.server import WebServer
 from locum.server.deploy.advice import advice
-from locum.server.deploy.status import server_status
+from locum.server.deploy.status import current_results, server_status
 from locum.server.folder import ServerFolder
 
 _HERE = Path(__file__).parent
@@ -29,10 +28,7 @@ def dashboard(folder: ServerFolder, port: int, token: str) -> WebServer:
         with looking:
             status = server_status(folder)
         html = template.render(
-            results=read_results(folder.results) if status.finished else None,
-            status=status,
-            advice=advice(status),
-            synthetic=folder.config.study.synthetic,
+            status=status, advice=advice(status), results=current_results(folder)
         )
         return JSONResponse({"study": status.study, "html": html})
 

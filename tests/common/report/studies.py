@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from locum.common.protocol.history import Participation
 from locum.common.report.results import SiteResult, read_results
 from locum.common.scoring.comparison import Gain
 from locum.common.scoring.intervals import Estimate
@@ -28,4 +29,10 @@ def results(folder, **gains):
         SiteResult(name=name, role="meta-training", stages=dict.fromkeys(STAGES, metrics), gain=g)
         for name, g in gains.items()
     ]
-    return released.model_copy(update={"sites": tuple(sites)})
+    taking_part = tuple(map(participation, gains))
+    return released.model_copy(update={"sites": tuple(sites), "participation": taking_part})
+
+
+def participation(name, **entries):
+    usual = {"state": "admitted", "rounds": 3, "visits": 1, "version": 4, "last_visit": "adapted"}
+    return Participation(name=name, **usual | entries)

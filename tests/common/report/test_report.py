@@ -14,11 +14,12 @@ from locum.common.protocol.history import VisitRecord
 from locum.common.report.charts import embedding_charts, loss_charts
 from locum.common.report.page import write_report
 from locum.common.report.results import Embedding, SiteResult, read_results
+from locum.common.report.sites import accounts
 from locum.common.report.verdicts import Axis, opening, verdict
 from locum.common.scoring.comparison import Gain
 from locum.common.scoring.scores import Answers, score
 from tests.browser import PHONE, overflows
-from tests.common.report.studies import BETTER, NOISE, SAME, WORSE, gain, results
+from tests.common.report.studies import BETTER, NOISE, SAME, WORSE, gain, participation, results
 from tests.common.scoring.support import cases_of, manifest_of, softmax
 
 LONG = "Universitaetsklinikum-Schleswig-Holstein-Campus-Luebeck"
@@ -113,20 +114,49 @@ def test_the_page_colours_only_real_changes_and_keeps_its_results_in_view(stored
         assert not overflows(page)
 
 
-def test_a_rejected_adaptation_is_named_until_a_later_visit_succeeds(stored, capsys):
-    study = results(stored, a=NOISE)
-    visits = [
-        VisitRecord(site=site, accepted=False, validation=None, losses={}, rejected=rejected)
-        for site, rejected in [("a", True), ("north", True), ("a", False)]
-    ]
-    history = study.history.model_copy(update={"visits": tuple(visits)})
+def test_every_site_appears_with_what_happened_there(stored, page, capsys):
+    study = results(stored, good=BETTER, cured=BETTER, refused=None)
+    good, cured, refused = study.sites
+    lucky = refused.stages["after_sap"].model_copy(update={"balanced_accuracy": 99.5})
+    refused = refused.model_copy(
+        update={"has_own_model": False, "stages": refused.stages | {"after_sap": lucky}}
+    )
+    visit = VisitRecord(site="cured", accepted=False, validation=None, losses={}, rejected=True)
+    changes = {
+        "sites": (good, cured, refused),
+        "history": study.history.model_copy(update={"visits": (visit,)}),
+        "unanswered": ("away",),
+        "participation": (
+            *study.participation[:2],
+            participation("refused", last_visit="adaptation rejected"),
+            participation("away", last_visit=None, version=None),
+            participation("never", state="invited", last_visit=None),
+        ),
+    }
     files = stored / "new.json", stored / "new.html"
-    write_report(study.model_copy(update={"history": history}), *files)
-    assert list(history.rejected_at) == ["north"]
-    remarks = re.findall(r"<p.*?</p>", files[1].read_text(), re.DOTALL)
-    assert any("north" in remark for remark in remarks)
+    write_report(study.model_copy(update=changes), *files)
+    page.set_viewport_size(PHONE)
+    page.goto(files[1].as_uri())
+    rows = dict(row.split(maxsplit=1) for row in page.locator("#sites tbody tr").all_inner_texts())
+    assert list(rows) == ["good", "cured", "refused", "away", "never"]
+    assert [name for name, row in rows.items() if "rejected" in row] == ["refused"]
+    assert rows["good"] == rows["cured"]
+    assert len(set(rows.values())) == 4
+    assert "refused, away, never" in page.inner_text(".lead")
+    assert not overflows(page)
+    assert read_results(files[0]).shown("after_sap") == good.shown("after_sap")
     print_results(*files)
-    assert "north" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert re.findall(r"(?m)^  (\w+):", printed) == ["refused", "away", "never"]
+    assert "99.5" not in printed + page.inner_text("main")
+
+
+def test_the_sites_of_an_earlier_releases_results_all_appear(stored):
+    study = read_results(stored / "results.json")
+    told = accounts(study.participation, study)
+    assert {one.site.name for one in told} == {"warm", "cool", "dim"}
+    assert [one.figures for one in told if one.figures] == study.targets != []
+    assert {one.site.last_visit for one in told} == {"adapted"}
 
 
 def test_a_lost_class_is_part_of_the_verdict_and_the_report_has_a_date(stored, page):

@@ -3,22 +3,25 @@
 import json
 import logging
 from contextlib import ExitStack
+from datetime import UTC, datetime
+from typing import get_args
 
 import httpx
 import pytest
 from playwright.sync_api import expect
 
 from locum.common.config import write_stored
+from locum.common.protocol.history import ScoredStage
 from locum.common.system.progress import logging_to
 from locum.common.system.state_folders import exclusive
 from locum.common.web.sign_in import new_token, sign_in_address
-from locum.server.deploy.activity import Activity
+from locum.server.deploy.activity import Activity, Obstacle, Reports, SiteReport
 from locum.server.deploy.advice import advice
 from locum.server.deploy.dashboard.app import dashboard
 from locum.server.deploy.status import Offer, server_status
 from locum.server.folder import ServerFolder
 from tests.browser import PHONE, overflows
-from tests.common.report.studies import BETTER, NOISE, results
+from tests.common.report.studies import BETTER, NOISE, WORSE, results
 
 
 @pytest.fixture
@@ -49,10 +52,21 @@ def test_it_follows_a_study_to_its_verdicts(folder, stored, page):
             shows("#activity", "running Visit 2. The study awaits cool.")
         assert "cool: The study awaits the site, which is not" in page.inner_text("#advice")
         assert "<img src=x> failed. Run this." in page.inner_text("#errors")
-        warm, cool, _ = (
-            " ".join(t.split()) for t in page.locator("#sites tbody tr").all_inner_texts()
-        )
-        assert (warm, cool) == ("warm – connected adapted 1", "cool – away awaited none 1")  # noqa: RUF001
+        sites = page.locator("#sites tbody th")
+        expect(sites).to_have_text(["warm connected", "cool away awaited", "dim away"])
+
+        with exclusive(folder.root):
+            stall = Obstacle(sites=("cool",), text="A sum lacks cool. Run `that`.")
+            write_stored(folder.activity, Activity(obstacles=(stall,)))
+            shows("#advice .bad", "A sum lacks cool. Run that.")
+        figures = results(stored, warm=WORSE).sites[0].stages["after_sap"]
+        stages = dict.fromkeys(get_args(ScoredStage), figures)
+        for adaptation, verdict in (("adaptation rejected", WORSE), ("adapted", BETTER)):
+            told = {"version": 2, "adaptation": adaptation, "stages": stages, "gain": verdict}
+            report = SiteReport(time=datetime.now(UTC), **told)
+            write_stored(folder.reports, Reports(sites={"warm": report}))
+            shows(".gains", verdict.verdict)
+            assert ("rejected" in page.inner_text("#sites")) == (verdict is WORSE)
 
         write_stored(folder.results, results(stored, warm=BETTER, cool=NOISE))
         folder.report.write_text("the report")
