@@ -42,12 +42,13 @@ MEANINGS = {
     ),
 }
 _MESSAGES = {
-    "hello": "greetings",
+    "hello": "status reports",
     "refusal": "refusals",
-    "round_reply": "training rounds",
-    "pool_reply": "answers about statistics",
+    "round_reply": "rounds",
     "sum_reply": "steps of secure sums",
     "visit_reply": "adaptations",
+    # An audit log keeps the messages of earlier releases.
+    "pool_reply": "answers about statistics",
     "score_reply": "results",
 }
 

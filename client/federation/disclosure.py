@@ -112,7 +112,7 @@ FIELDS: dict[type[Reply], dict[str, Disclosure]] = {
 
 # The files in a site's folder that derive from patients.
 PATIENT_FILES = {
-    "site.sqlite": "the console's labels and who gave them; the IDs of held-out patients and of "
+    "site.sqlite": "the labels, and who gave them; the IDs of held-out patients and of "
     "those whose statistics have left; those statistics and the last update, unmasked; each "
     "model's answers, figures and mistakes; when each image arrived",
     "cache.sqlite": "the features and digests of single images",

@@ -54,7 +54,7 @@ def _other_colours(names: Iterable[str]) -> Colours:
 @rc_context(_STYLE)
 def loss_charts(results: Results) -> dict[str, str]:
     """By caption. A chart with nothing to show is left out."""
-    rounds, visits = results.history.rounds, results.history.visits
+    rounds, visits = results.history.training_rounds, results.history.visits
     bounds: dict[str, dict[int, float]] = {}
     for record in rounds:
         for site, terms in record.losses.items():

@@ -68,7 +68,7 @@ def test_the_sharing_page_follows_the_policy_and_fits_one_sheet(page, folder, se
         folder.audit.record("sent", "server", kind, bytes(1000))
     page.goto(server.url + "#sharing")
     expect(leaving()).to_have_text(["Updates.", "Metrics."])
-    expect(page.locator(".sheet")).to_contain_text("training rounds (2, 2.0 kB)")
+    expect(page.locator(".sheet")).to_contain_text("rounds (2, 2.0 kB)")
     assert sheets(page) == 1
 
     policy = Policy(updates=True, statistics=True, budget=Budget(epsilon=8))
