@@ -13,7 +13,7 @@ import numpy as np
 from locum.client.data.features import LabelledFeatures
 from locum.common.data.table import ImageTable
 from locum.common.model.bundle import Bundle
-from locum.common.scoring.folds import folds_of
+from locum.common.scoring.folds import stratified_folds
 from locum.common.scoring.scores import Answers
 from locum.common.system.progress import track
 
@@ -73,9 +73,8 @@ def cross_validate(
         return Refits.none(classes)
     rows = labelled.table.rows
     is_drawn = np.array([row.digest in drawn for row in rows])
-    patients = {row.group for row in rows if row.digest in drawn}
-    is_scored = np.array([row.group in patients for row in rows])
-    folds = np.where(is_scored, folds_of(labelled.table.groups, FOLDS), -1)
+    by_patient = stratified_folds((row for row in rows if row.digest in drawn), FOLDS)
+    folds = np.array([by_patient.get(row.group, -1) for row in rows])
     probabilities = np.zeros((len(rows), len(classes)), np.float32)
     chosen, used = np.zeros(len(rows), np.intp), np.unique(folds[is_drawn])
     for fold in track(used, "Cross-validating", len(used), "fit"):

@@ -81,9 +81,7 @@ def publish(
         models: dict[Role, _Said] = {"candidate": _Said(own.manifest, answers, refits)}
         alone = _fair(folder, inputs, scored.table, models, set()).with_alerts()
         own, figure = replace(own, manifest=alone.manifest), alone.validation(folder.config.name)
-        judged = replace(
-            own, manifest=alone.recalibrated(False).manifest.described(validation=figure)
-        )
+        judged = replace(own, manifest=alone.recalibrated().manifest.described(validation=figure))
 
     def write(path: Path) -> None:
         release_memory()  # The export is when a site needs most.
@@ -173,7 +171,7 @@ def judge(
         models["candidate"] = said(number, table)
         # The images of `eval_labels` are to be wholly unseen, but the table may have grown since.
         seen = stored_answers.adapted_on(folder, number) if folder.config.eval_labels else set()
-        if (evaluation := _fair(folder, inputs, table, models, seen).recalibrated(False)).table:
+        if (evaluation := _fair(folder, inputs, table, models, seen).recalibrated()).table:
             site = folder.config.name
             figure = _validation(evaluation, manifest, site)
             manifest = evaluation.manifest.described(validation=figure)

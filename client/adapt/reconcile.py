@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from locum.client.adapt.received import Received, recall_received
 from locum.client.adapt.site_model import Outcome, own_model
 from locum.client.adapt.stored_answers import as_numbers
 from locum.client.data.feature_cache import FeatureCache
+from locum.client.data.features import LabelledFeatures
 from locum.client.folder import SiteFolder
 from locum.client.store.adaptation import LastAdaptation, last_adaptation
 from locum.client.store.models import ModelStore
@@ -81,11 +82,17 @@ def _adapt(folder: SiteFolder, received: Received, inputs: Inputs, key: str) -> 
         log.warning("%s", warning)
     if reason := outcome.report.rejected:
         log.warning("The adaptation is rejected: %s.", reason)
+
+    def refit(rest: LabelledFeatures) -> Bundle:
+        return fitted(folder, received, replace(inputs, teaching=rest)).model or received.model
+
     stored = None
     # A site with no adapted model gets the received one, which only a person can put into use.
     if outcome.model or all(version.rejected for version in ModelStore(folder).index().versions):
         model = outcome.model or received.model
-        stored = judging.publish(folder, model, received.model, inputs, outcome.report)
+        stored = judging.publish(
+            folder, model, received.model, inputs, outcome.report, refit if outcome.model else None
+        )
         stored.store(folder.adapted)
     classes = outcome.model.classes if outcome.model else last.classes if last else ()
     record = LastAdaptation(key=key, time=datetime.now(UTC), rejected=reason, classes=classes)

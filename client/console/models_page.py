@@ -48,9 +48,10 @@ def models_page(folder: SiteFolder, pictures: Pictures, number: int | None) -> s
     versions = {version.number: version for version in reversed(index.versions)}
     if not (chosen := versions.get(number or 0) or versions.get(index.newest or 0)):
         return template.render(chosen=None)
-    comparison, card, alerts = _comparison(store, chosen.number), None, {}
+    comparison, card, alerts, held_back = _comparison(store, chosen.number), None, {}, ""
     with suppress(LocumError):  # A damaged file has none, and is named when it is promoted.
-        card, alerts = store.card(chosen.number), store.manifest(chosen.number).alerts
+        card, manifest = store.card(chosen.number), store.manifest(chosen.number)
+        alerts, held_back = manifest.alerts, manifest.held_back_notice
     figures: dict[str, object] = {"comparison": None, "title": str}
     if comparison:
         figures = evidence(
@@ -65,6 +66,7 @@ def models_page(folder: SiteFolder, pictures: Pictures, number: int | None) -> s
         choices=_choices(comparison, alerts),
         fewest=MIN_CASES,
         card=card,
+        held_back=held_back,
     )
     return shown(page)
 
@@ -112,7 +114,7 @@ def _choices(comparison: Comparison | None, alerts: dict[str, Alert]) -> list[_C
     if not (comparison and comparison.cases):
         return [_Choice(name, alert, [], None) for name, alert in alerts.items()]
     own, labels = comparison.cases.answers()["candidate"], np.array(comparison.cases.labels)
-    raw, found = own.recalibrated(own.raw), list[_Choice]()
+    raw, found = own.uncalibrated, list[_Choice]()
     for name in dict.fromkeys([*alerts, *comparison.points]):
         is_offered = len(found) < _MOST_OFFERED and len(comparison.points) > 1
         options = comparison.alert_options(name) if is_offered else []

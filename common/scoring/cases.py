@@ -20,6 +20,7 @@ class _Answers(Record):
     probabilities: list[list[float]]
     chosen: list[int]
     before: list[list[float]] | None = None
+    is_cross_fitted: bool = False
 
 
 class Cases(Record):
@@ -47,6 +48,7 @@ class Cases(Record):
                     probabilities=found.probabilities.tolist(),
                     chosen=found.chosen.tolist(),
                     before=None if found.before is None else found.before.tolist(),
+                    is_cross_fitted=found.is_cross_fitted,
                 )
                 for role, found in answers.items()
             },
@@ -63,6 +65,7 @@ class Cases(Record):
                 np.array(kept.probabilities),
                 np.array(kept.chosen, np.intp),
                 None if kept.before is None else np.array(kept.before),
+                kept.is_cross_fitted,
             )
             for role, kept in self.models.items()
         }
@@ -88,6 +91,9 @@ class Cases(Record):
 
     def _said(self, answers: Answers) -> Iterator[tuple[str, Sequence[Cell]]]:
         yield "prediction", answers.predictions(self.labels).tolist()
-        known = answers.probabilities.astype(object)
-        known[~answers.is_classified] = None
-        yield from zip((f"p_{name}" for name in answers.classes), known.T.tolist(), strict=True)
+        for kind, values in {"p": answers.probabilities, "raw_p": answers.before}.items():
+            if values is not None:
+                known = values.astype(object)
+                known[~answers.is_classified] = None
+                names = (f"{kind}_{name}" for name in answers.classes)
+                yield from zip(names, known.T.tolist(), strict=True)

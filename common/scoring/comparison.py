@@ -200,7 +200,7 @@ class Comparison(Record):
         is_case = np.array(table.labels) == name
         if is_case.all() or not is_case.any():
             raise InputError(f"A curve needs images of '{name}', and of another class.")
-        return Curves.of(self._cases.answers()[role].probability_of(name), is_case, table.groups)
+        return Curves.of(self._cases.answers()[role].score_of(name), is_case, table.groups)
 
     def alert_options(self, name: str) -> list[tuple[Alert, OperatingPoint]]:
         """Each alert that these patients could set for a class, and what it would find in them."""

@@ -153,8 +153,8 @@ class Evaluation:
 
     def recalibrated(self, is_wanted: bool = True) -> Self:
         """With the candidate's probabilities fitted anew to these labels, if they are enough."""
-        manifest, own = self.manifest.described(recalibration=None), self.answers["candidate"]
-        own = Answers(own.classes, own.raw, own.chosen)
+        manifest = self.manifest.described(recalibration=None)
+        own = self.answers["candidate"].uncalibrated
         if is_wanted and self.validation(""):
             manifest = manifest.described(
                 recalibration=Recalibration.fit(manifest, self.table, own.raw),
@@ -193,7 +193,7 @@ def _untuned(manifest: "Manifest", table: ImageTable, answers: Answers) -> Answe
         return answers
     probabilities = answers.probabilities.copy()
     probabilities[rows] = cross_fitted(manifest, table.at(rows), answers.raw[rows])
-    return answers.recalibrated(probabilities)
+    return answers.recalibrated(probabilities, is_cross_fitted=True)
 
 
 def _at(answers: Mapping[Role, Answers], places: Sequence[int]) -> dict[Role, Answers]:

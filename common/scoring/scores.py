@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -27,6 +27,7 @@ class Answers:
     probabilities: NDArray[np.floating]  # (images, classes)
     chosen: NDArray[np.intp]  # (images,), which need not be the most probable class
     before: NDArray[np.floating] | None = None  # the probabilities before any recalibration
+    is_cross_fitted: bool = False  # whether that differs from one patient to the next
 
     @classmethod
     def of(
@@ -57,8 +58,14 @@ class Answers:
         """The network's own probabilities, which decide the class and the alerts."""
         return self.probabilities if self.before is None else self.before
 
-    def recalibrated(self, probabilities: NDArray[np.floating]) -> Self:
-        return type(self)(self.classes, probabilities, self.chosen, self.raw)
+    @property
+    def uncalibrated(self) -> Self:
+        return type(self)(self.classes, self.raw, self.chosen)
+
+    def recalibrated(
+        self, probabilities: NDArray[np.floating], is_cross_fitted: bool = False
+    ) -> Self:
+        return type(self)(self.classes, probabilities, self.chosen, self.raw, is_cross_fitted)
 
     @property
     def is_classified(self) -> NDArray[np.bool_]:
@@ -70,7 +77,9 @@ class Answers:
 
     def at(self, rows: Sequence[int] | NDArray[np.intp]) -> Self:
         before = None if self.before is None else self.before[rows]
-        return type(self)(self.classes, self.probabilities[rows], self.chosen[rows], before)
+        return replace(
+            self, probabilities=self.probabilities[rows], chosen=self.chosen[rows], before=before
+        )
 
     def predictions(self, labels: Iterable[str] = ()) -> NDArray[np.str_]:
         """Spelled as the labels are, so that two models' classes can be set side by side."""
@@ -83,6 +92,10 @@ class Answers:
     def probability_of(self, label: str) -> NDArray[np.floating]:
         """Zero for a class that the model lacks."""
         return self.probabilities[:, np.array(match_classes(self.classes, [label])) == label].sum(1)
+
+    def score_of(self, label: str) -> NDArray[np.floating]:
+        """What ranks the images. Several recalibrations would scramble the model's own order."""
+        return (self.uncalibrated if self.is_cross_fitted else self).probability_of(label)
 
 
 class Bin(Record):
@@ -165,7 +178,7 @@ def score(labels: Sequence[str], answers: Answers, patients: Sequence[str]) -> F
         return {name: share(hits[names == name], people[names == name]) for name in classes}
 
     def auroc(classes: list[str]) -> Estimate:
-        scores = np.stack([answers.probability_of(name) for name in classes], axis=1)
+        scores = np.stack([answers.score_of(name) for name in classes], axis=1)
         return ranking(scores, truth[:, None] == classes, people)
 
     balanced, accuracy = share(hits, people, truth), share(hits, people)

@@ -42,6 +42,7 @@ def model_card(
         "It names one of its classes for any picture, also for a disease that it does not know. "
         "An image may be wrongly classed and carry no flag and no alert.",
         *_table(_classes(manifest), "##"),
+        _text(manifest.held_back_notice),
         "## Alerts",
         _list(alerts) or "It raises none.",
         "## What it learned from",

@@ -17,11 +17,15 @@ from pydicom.uid import SecondaryCaptureImageStorage, generate_uid
 
 from locum.common.data.subgroups import subgroups_of
 from locum.common.errors import InputError
-from locum.common.scoring.comparison import Comparison
+from locum.common.scoring.comparison import Comparison, LeftOut
+from locum.common.scoring.evaluation import Evaluation
+from locum.common.scoring.scores import Answers
 from locum.common.system.digests import sha256_of
 from locum.evaluation import evaluate
+from locum.export.writing.card import model_card
 from tests.api.test_evaluation import NAMES, as_json, picture, write_model
 from tests.browser import PHONE, overflows
+from tests.common.scoring.support import cases_of, manifest_of
 from tests.support import SHARED, locum, needs_shared
 
 ODD = "=1+<b>x</b>"
@@ -146,6 +150,16 @@ def test_a_notebook_gets_the_report_the_curves_and_the_scores_of_images_in_memor
     assert "data:image/jpeg" not in html.unescape(found._repr_html_())
     with pytest.raises(InputError, match="59"):
         evaluate(data / "model.onnx", [picture(0)] * 60, rows.label, by={"late": rows.late[1:]})
+
+
+def test_a_class_that_is_held_back_is_named_in_the_report_and_on_the_card():
+    cases, rare = cases_of(3, 3), (0.4995, 0.4995, 0.001)
+    manifest = manifest_of(prior=rare, adapted_to="ward")
+    answers = {"candidate": Answers.of(manifest, np.eye(3)[[0, 0, 0, 1, 1, 1]])}
+    report = Evaluation(cases, answers, manifest, LeftOut()).comparison().report()
+    assert "bcc" in (notice := manifest.held_back_notice)
+    assert notice in report
+    assert notice in model_card(manifest, "own", "")
 
 
 def test_one_class_alone_and_a_class_that_the_model_lacks_still_give_a_report(data):

@@ -92,19 +92,18 @@ def _plots(comparison: Comparison) -> Iterator[ClassPlots]:
     table, answers = comparison.cases.table(), comparison.cases.answers()
     labels, patients = np.array(table.labels), np.unique(table.groups, return_inverse=True)[1]
     own, rival = answers["candidate"], answers[comparison.rival] if comparison.rival else None
-    raw = own.recalibrated(own.raw)
     first = sorted(counts, key=lambda name: (name not in comparison.critical, -counts[name]))
     for name in first[:_MOST_PLOTTED]:
         scores, is_case = own.probability_of(name), labels == name
         yield ClassPlots(
             name,
             len(np.unique(patients[is_case])),
-            Curves.of(scores, is_case, patients),
+            Curves.of(own.score_of(name), is_case, patients),
             ClassCalibration.of(scores, is_case, patients),
-            roc_line(rival.probability_of(name), is_case) if rival else None,
+            roc_line(rival.score_of(name), is_case) if rival else None,
             None
             if own.before is None
-            else ClassCalibration.of(raw.probability_of(name), is_case, patients),
+            else ClassCalibration.of(own.uncalibrated.probability_of(name), is_case, patients),
         )
 
 

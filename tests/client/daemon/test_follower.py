@@ -34,6 +34,7 @@ from locum.client.folder import SiteConfig, SiteFolder
 from locum.client.monitor.survey import read_survey
 from locum.client.store.adaptation import last_adaptation
 from locum.client.store.models import ModelStore
+from locum.common.data.images import read_image
 from locum.common.method.encoder import Encoder
 from locum.common.method.settings import SapSettings
 from locum.common.model.loading import load_bundle
@@ -283,8 +284,13 @@ def test_stored_answers_are_those_of_the_onnx_file(site, monkeypatch):
     site.tabulate(site.truth)
     inputs = site.receive().inputs
     held = inputs.held_out.table
-    results = Predictor(site.store.path(1)).predict(held.paths)
-    expected = np.array([list(result.probabilities.values()) for result in results])
+    model = Predictor(site.store.path(1))
+    expected = np.concatenate(
+        [
+            model.run(read_image(path, model.manifest.form)[None]).probabilities
+            for path in held.paths
+        ]
+    )
     assert model_outputs(site.folder, 1, held, inputs)[0] == pytest.approx(expected, abs=1e-3)
 
     site.folder.store.delete("model 1 answers")  # as after an upgrade

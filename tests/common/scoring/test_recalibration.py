@@ -71,7 +71,7 @@ def test_the_patients_who_recalibrated_a_model_are_cross_fitted_whenever_they_sc
     tuned = Evaluation(first, {"candidate": raw}, PLAIN, LeftOut()).recalibrated()
     expected = cross_fitted(PLAIN, first, bold[:200])
     assert tuned.answers["candidate"].probabilities == pytest.approx(expected)
-    assert tuned.figures().confusion == tuned.recalibrated(False).figures().confusion
+    assert tuned.figures().metrics == tuned.recalibrated(False).figures().metrics
 
     model = tuned.manifest
     later = Evaluation.fair(table, {"candidate": model}, {"candidate": Answers.of(model, bold)}, ())
