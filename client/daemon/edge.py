@@ -19,6 +19,8 @@ from locum.common.system.state_folders import exclusive, remove_leftovers
 log = logging.getLogger(__name__)
 
 _KNOCK_SECONDS = 5
+# A SuperNode keeps a record of every message, and looks through them all. This is a week's.
+_MESSAGES_PER_NODE = 10_000
 
 
 def run(folder: SiteFolder) -> NoReturn:
@@ -51,7 +53,7 @@ class _Edge:
         self._folder = folder
         self._link = link
         self._node: SuperNode | None = None
-        self._next_knock = 0.0
+        self._next_knock, self._served = 0.0, 0
         self._reporter = Reporter(folder.activity)
         self._follower = Follower(folder, self._reporter)
 
@@ -59,7 +61,11 @@ class _Edge:
         """No fault ends the client: the share, the disk or the server may be back in a minute."""
         try:
             self._stay_connected()
-            if not ((self._node and self._node.serve_one()) or self._follower.step()):
+            if self._node and self._node.serve_one():
+                self._served += 1
+            elif self._served >= _MESSAGES_PER_NODE:
+                self._disconnect()
+            elif not self._follower.step():
                 time.sleep(POLL_SECONDS)
         except Exception as error:
             log.exception("%s", error)
@@ -88,4 +94,4 @@ class _Edge:
     def _disconnect(self) -> None:
         if self._node:
             self._node.stop()
-        self._node = None
+        self._node, self._served = None, 0

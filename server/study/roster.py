@@ -19,7 +19,8 @@ from locum.server.study.screening import screen_figures
 
 log = logging.getLogger(__name__)
 
-GREETING_SECONDS = 15  # between two, which is how long a site's news may take to arrive
+# Between two greetings, which is how long a site's news may take. A quiet site is asked less often.
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 10, 60
 # A SuperNode that fails to fetch a message, or to send its reply, drops it and stays connected.
 SUSPECT_LOSS_SECONDS = 120
 _SIMULATED_LIFE = 30 * 86400  # of a message, where no reply is ever too late
@@ -37,6 +38,7 @@ class Connection:
     greeting: Call | None = None
     greeted: bool = False
     failed_greeting: bool = False
+    pause: float = _SHORTEST_PAUSE
     next_greeting: float = -math.inf
 
 
@@ -174,7 +176,11 @@ class Roster:
             self.forgive(site)
         if site in self.hellos and self.hellos[site].adaptation != hello.adaptation:
             self.foreign.pop(site, None)  # Its images may have been mended.
-        connection.greeted, connection.next_greeting = True, time.monotonic() + GREETING_SECONDS
+        is_quiet = self.hellos.get(site) == hello
+        connection.pause = (
+            min(1.5 * connection.pause, _LONGEST_PAUSE) if is_quiet else _SHORTEST_PAUSE
+        )
+        connection.greeted, connection.next_greeting = True, time.monotonic() + connection.pause
         self.hellos[site] = hello
 
 

@@ -73,6 +73,20 @@ def test_a_site_is_told_which_side_to_upgrade(site, protocol, cure):
     assert site.link.address in site.after(60)["connection"]
 
 
+def test_a_supernode_is_replaced_only_after_many_messages(site, monkeypatch):
+    nodes, waiting = [], iter([True, False, True, True, False])
+
+    def start(*_):
+        process = SimpleNamespace(poll=lambda: None)
+        nodes.append(mock.Mock(process=process, serve_one=lambda: next(waiting, False)))
+        return nodes[-1]
+
+    monkeypatch.setattr(edge, "SuperNode", start)
+    monkeypatch.setattr(edge, "_MESSAGES_PER_NODE", 2)
+    stopped = [site.after(60) and nodes[0].stop.called for _ in range(6)]
+    assert (stopped, len(nodes)) == ([False] * 4 + [True] * 2, 2)
+
+
 def test_an_adaptation_that_found_the_disk_full_is_tried_again(site, monkeypatch):
     attempts = []
 

@@ -10,10 +10,15 @@ from PIL import Image
 from locum.client.federation import round as site_round
 from locum.client.federation.answers import answer
 from locum.client.store.models import ModelStore
+from locum.common.config import write_stored
+from locum.common.data.opening import open_table
 from locum.common.method.rap import norm
+from locum.common.method.settings import DINOV2
 from locum.common.protocol.messages import SumRequest
 from locum.common.protocol.peers import read_peers
+from locum.export import Predictor
 from locum.server.deploy.advice import advice
+from locum.simulations.synthetic import CAMERAS, write_site
 from tests.support import locum
 
 STEPS = ["round_request", "mask", "reveal"]
@@ -224,3 +229,25 @@ def test_a_revoked_hospitals_key_is_no_longer_pinned(hospitals):
     study.run(stop_before="round_request")
     assert list(read_peers(folder.peers).keys) == list("abc")
     assert study.ask_for_sum(request, "abd", "updates")[:2] == ["unknown_peers"] * 2
+
+
+def test_the_default_encoder_goes_through_a_round_and_an_edge_client(hospitals, sites, tmp_path):
+    """Small images and few steps keep it to seconds. Guessing would score 25."""
+    write_site(tmp_path / "few", CAMERAS["source"], 120, np.random.default_rng(0))
+    flags = ["--image-size", 56, "--steps", 100, "--augmentation", "none"]
+    locum("train", tmp_path / "few", *flags, "--out", tmp_path / "default")
+    study = hospitals("a", tmp_path / "default", rap=QUICK, federation={"secure": False})
+    config = study.server.config.model_copy(update={"source_data": tmp_path / "few"})
+    write_stored(study.server.config_file, config)
+    study.label("a")
+    study.run()
+    assert (study.summed, study.batches) == (["1a"], [("a", "pooled")])
+    [(_, reply)] = study.replies("round_request")
+    assert sum(words.numpy().nbytes for words in reply.unmasked.values()) < 10**7
+
+    locum("site", "promote", "--dir", study.sites["a"].root)
+    model = Predictor(study.sites["a"].model)
+    assert (model.manifest.model.backbone, model.manifest.rap_rounds) == (DINOV2, 1)
+    rows = open_table(sites / "warm").rows[-60:]
+    named = [result.prediction for result in model.predict([row.path for row in rows])]
+    assert np.mean([name == row.label for name, row in zip(named, rows, strict=True)]) > 0.55
