@@ -23,7 +23,7 @@ Colours = Mapping[str, ColorType]
 _MAX_LEGEND = 10
 _SITE_COLOURS = [colormaps["tab20"](n) for n in (*range(0, 20, 2), *range(1, 20, 2))]
 # Classes and losses have other colours, so that none is taken for a site.
-_OTHER_COLOURS = [colormaps["tab20b"](n) for start in (0, 2, 3, 1) for n in range(start, 20, 4)]
+_OTHER_COLOURS = "navy gold turquoise magenta black yellowgreen maroon skyblue tan teal"
 _STYLE: dict[Any, object] = {
     "text.parse_math": False,  # Sites' and classes' names stay text.
     "svg.fonttype": "none",
@@ -48,7 +48,7 @@ def site_colours(results: Results) -> Colours:
 
 
 def _other_colours(names: Iterable[str]) -> Colours:
-    return dict(zip(dict.fromkeys(names), cycle(_OTHER_COLOURS)))
+    return dict(zip(dict.fromkeys(names), cycle(_OTHER_COLOURS.split())))
 
 
 @rc_context(_STYLE)

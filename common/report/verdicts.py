@@ -20,7 +20,7 @@ def verdict(gain: Gain) -> str:
     overall = _overall(gain)
     if overall == "worse" or not gain.worse_classes:
         return overall
-    return f"{overall}, but worse for {some(gain.worse_classes)}"
+    return f"{overall}, but worse for {_lost(gain)}"
 
 
 def verdict_tone(gain: Gain) -> str:
@@ -35,8 +35,8 @@ def losses(site: SiteResult) -> list[str]:
         return []
     own, source = (site.stages[stage].sensitivity for stage in ("after_sap", "source_only"))
     return [
-        f"At {site.name}, it finds {own[name]:.0f}% of the {site.counts[name]:,} cases of {name}, "
-        f"and the source model {source[name]:.0f}%. That is {gain.classes[name].points}."
+        f"At {site.name}, it finds {own[name]:.0f}% of the {site.counts[name]:,} cases of "
+        f"'{name}', and the source model {source[name]:.0f}%. That is {gain.classes[name].points}."
         for name in sorted(gain.worse_classes, key=lambda name: gain.classes[name].value)
         if name in own and name in source
     ]
@@ -45,6 +45,10 @@ def losses(site: SiteResult) -> list[str]:
 def some(names: Sequence[str]) -> str:
     more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
     return ", ".join(names[:_MAX_NAMED]) + more
+
+
+def _lost(gain: Gain) -> str:
+    return some([f"'{name}'" for name in gain.worse_classes])
 
 
 def _overall(gain: Gain) -> str:
@@ -93,7 +97,7 @@ def opening(results: Results) -> str:
         return "No site's figures came with an interval, so any change below may be chance."
     sentences = [tally(gains)]
     if losing := [
-        f"{some(site.gain.worse_classes)} at {site.name}"
+        f"{_lost(site.gain)} at {site.name}"
         for site in results.targets
         if site.gain and site.gain.worse_classes and site.gain.verdict != "worse"
     ]:

@@ -177,7 +177,7 @@ def test_a_lost_class_is_part_of_the_verdict_and_the_report_has_a_date(stored, p
     assert lost in verdict(change)
 
     page.goto(files[1].as_uri())
-    assert f"{lost} at faded" in page.inner_text(".lead")
+    assert f"'{lost}' at faded" in page.inner_text(".lead")
     assert page.locator(".gains li.good:not(.mean) .name").all_inner_texts() == ["warm"]
     assert re.search(rf"7%.*{lost}.*53%", page.inner_text(".gains li.warn"))
     written = read_results(files[0])
