@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from locum.common.model.site import SiteModel
     from locum.common.report.results import Results
     from locum.common.scoring.comparison import Comparison
+    from locum.encoding import features
     from locum.evaluation import evaluate
     from locum.export import Prediction, Predictor
     from locum.exporting import Export, export_onnx
@@ -39,6 +40,7 @@ __all__ = [
     "adapt",
     "evaluate",
     "export_onnx",
+    "features",
     "import_model",
     "load",
     "simulate",
@@ -54,6 +56,7 @@ _HOMES: dict[str, tuple[str | None, ...]] = {
     "common.model.site": ("train", "SiteModel"),
     "common.report.results": ("simulation", "Results"),
     "common.scoring.comparison": (None, "Comparison"),
+    "encoding": ("train", "features"),
     "evaluation": (None, "evaluate"),
     "export": (None, "Prediction", "Predictor"),
     "exporting": ("train", "Export", "export_onnx"),

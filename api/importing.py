@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast, get_args
+from typing import Any, cast
 
 from locum.arguments import FilePath, Labels, is_path, mix_of, paths_among, table_of
 from locum.client.data.case_mix import class_shares
@@ -100,7 +100,7 @@ def import_model(
 
 def _split_name(network: str) -> tuple[Library, str]:
     library, _, name = str(network).partition("/")
-    if library not in get_args(Library) or not name:
+    if library not in ("timm", "torchvision") or not name:
         raise InputError(
             "Name the network with its library, as in timm/resnet50 or torchvision/resnet50."
         )

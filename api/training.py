@@ -23,11 +23,12 @@ from locum.server.training.source_model import train_source
 @dataclass(frozen=True)
 class Training:
     model: SharedModel
-    validation: Estimate  # balanced accuracy on the val split, which also calibrated the model
+    validation: Estimate  # balanced accuracy on the val split, out of fold
     training_images: int
     validation_images: int
     splitting: str  # how the images were split, in a sentence
     unreadable: int
+    augmentation: str  # which was used and why, in a sentence
 
 
 def train(
@@ -61,5 +62,12 @@ def train(
     if path and cache:
         trained.model.save(path)
         shutil.rmtree(cache)
-    counts = len(source.train.labels), len(source.val.labels)
-    return Training(trained.model, trained.validation, *counts, table.splitting, source.unreadable)
+    return Training(
+        trained.model,
+        trained.validation,
+        len(source.train.labels),
+        len(source.val.labels),
+        table.splitting,
+        source.unreadable,
+        str(trained.augmentation),
+    )

@@ -31,8 +31,7 @@ def train(
         image_size: In pixels (default: 126 for DINOv2-small, else the network's own).
         steps: How many batches to learn from (default: 1600).
         weights: The backbone's weights: a safetensors file, none, or pretrained (the default).
-        augmentation: strong (the default, for photos and microscopy), geometric, radiograph or
-            none.
+        augmentation: strong, geometric, upright, radiograph or none (default: the images choose).
     """
     from locum.common.config import override
     from locum.common.data.outputs import check_outputs
@@ -50,7 +49,9 @@ def train(
 
     done = training.train(data, layout=table.layout(), config=recipe, out=out, device=device)
     print(done.splitting)
-    print(f"Trained on {done.training_images} images of {', '.join(done.model.classes)}.")
+    print(done.augmentation)
+    images = done.training_images + done.validation_images
+    print(f"Trained on {images} images of {', '.join(done.model.classes)}.")
     print(f"Balanced accuracy on {done.validation_images} validation images: {done.validation}")
     print(f"Wrote {out}")
     return 1 if done.unreadable else 0

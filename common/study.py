@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Literal, Self, TypeVar
 
 from pydantic import Field, PositiveInt, model_validator
 
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from locum.common.data.table import ImageTable
 
 log = logging.getLogger(__name__)
+
+R = TypeVar("R", bound="Recipe")
 
 BUILT_IN_WEIGHTS = ("pretrained", "none")
 
@@ -222,7 +224,7 @@ class Study(Recipe):
 
 def read_study(path: Path) -> Study:
     study = validate(Study, {"name": path.stem, **read_toml(path)}, path)
-    study = study.model_copy(update={"train": _locate_weights(study.train, path)})
+    study = _located(study, path)
     return study.withholding(study.source.withhold)
 
 
@@ -239,10 +241,16 @@ def read_recipe(path: Path | None) -> Recipe:
     recipe = validate(Recipe, {k: v for k, v in values.items() if k not in study_only}, path)
     if unused := [key for key in values if key in study_only]:
         log.warning("%s: only a whole study uses %s.", path, ", ".join(unused))
-    return recipe.model_copy(update={"train": _locate_weights(recipe.train, path)})
+    return _located(recipe, path)
 
 
-def _locate_weights(train: TrainSettings, file: Path) -> TrainSettings:
-    given = {"weights": train.weights}
-    files = {key: name for key, name in given.items() if name not in BUILT_IN_WEIGHTS}
-    return train.model_copy(update={k: str((file.parent / v).resolve()) for k, v in files.items()})
+def _located(recipe: R, file: Path) -> R:
+    """Its weights' file and its backbone's folder are named from the folder of this file."""
+    model, train = recipe.model, recipe.train
+    if train.weights not in BUILT_IN_WEIGHTS:
+        train = train.model_copy(update={"weights": str((file.parent / train.weights).resolve())})
+        recipe = recipe.model_copy(update={"train": train})
+    if ((folder := file.parent / model.backbone) / "config.json").is_file():
+        model = model.model_copy(update={"backbone": str(folder.resolve())})
+        recipe = recipe.model_copy(update={"model": model})
+    return recipe

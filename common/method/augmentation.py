@@ -14,16 +14,20 @@ _FEWEST_PIXELS = 28
 def augment(images: Tensor, preset: Augmentation, tiles: int = 1) -> Tensor:
     """Images (N, H, W, 3) in 0..255. 'geometric' leaves colour and focus alone.
 
-    In a radiograph or a volume, sides and directions mean something, and grey stays grey. A
-    volume is a sheet of `tiles` by `tiles` slices, which all move alike.
+    In upright anatomy, sides and directions mean something, and nothing is stained. In a
+    radiograph or a volume, grey also stays grey. A volume is a sheet of `tiles` by `tiles` slices,
+    which all move alike.
     """
     if preset == "none":
         return images
     batch = images.permute(0, 3, 1, 2).float() / 255
-    anatomical = preset == "radiograph" or tiles > 1
-    batch = _nudge(batch, tiles) if anatomical else _move(batch)
+    is_grey = preset == "radiograph" or tiles > 1
+    batch = _nudge(batch, tiles) if is_grey or preset == "upright" else _move(batch)
     if preset != "geometric":
-        batch = batch * _spread(batch, 0.2).exp() if anatomical else _soften(_restain(batch))
+        if is_grey:
+            batch = batch * _spread(batch, 0.2).exp()
+        else:
+            batch = _soften(_relight(batch) if preset == "upright" else _restain(batch))
         batch = _retone(_refocus(batch))
     return 255 * batch.permute(0, 2, 3, 1)
 
@@ -85,6 +89,11 @@ def _restain(batch: Tensor) -> Tensor:
     density = torch.einsum("nij,njhw->nihw", mixing, -batch.clamp(min=0.02).log())
     lamp = _spread(batch, 0.12, channels=3) + _spread(batch, 0.15)
     return (-density * _spread(batch, 0.5).exp() - lamp).exp().clamp(max=1)
+
+
+def _relight(batch: Tensor) -> Tensor:
+    """Another lamp, a little brighter or dimmer, warmer or cooler."""
+    return (batch * (_spread(batch, 0.08, channels=3) + _spread(batch, 0.2)).exp()).clamp(max=1)
 
 
 def _retone(batch: Tensor) -> Tensor:

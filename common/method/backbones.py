@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from locum.common.method.encoder import IMAGENET_MEAN, IMAGENET_STD, Encoder
 from locum.common.method.extractor import Extractor
+from locum.common.method.hugging_face import TransformersError, from_transformers
 from locum.common.method.imported import ImportedError, build_parted
 from locum.common.method.settings import Architecture, Definition
 from locum.common.method.tail import ProjectionTail, StandardisedTail
@@ -38,13 +39,11 @@ def fresh_tail(encoder: Encoder, model: Architecture) -> StandardisedTail:
     if isinstance(encoder.network, SplitTransformer):
         return BlockTail(encoder.network, model.features or POOLINGS)
     if model.features:
-        raise BackboneError(f"{model.backbone} is no plain transformer, and has no model.features")
+        raise BackboneError("it is no plain transformer, and so has no model.features to choose")
     try:
         [width] = encoder.shape
     except (RuntimeError, AssertionError, ValueError) as error:
-        raise BackboneError(
-            f"{model.backbone} does not take RGB images of {model.image_size} pixels"
-        ) from error
+        raise BackboneError(f"it does not take RGB images of {model.image_size} pixels") from error
     return ProjectionTail(width).to(encoder.mean.device)
 
 
@@ -59,7 +58,12 @@ def build_network(model: Architecture, weights: Weights = None) -> nn.Module:
     if definition.library == "locum":
         widths = [(3, 16, 2), (16, 32, 2), (32, 48, 2), (48, 64, 1)]
         return nn.Sequential(*(convolution_block(*each) for each in widths), _Average())
-    return _from_timm(definition, weights)
+    if definition.library == "timm":
+        return _from_timm(definition, weights)
+    try:
+        return from_transformers(definition, weights)
+    except TransformersError as error:
+        raise BackboneError(str(error)) from error
 
 
 def convolution_block(inputs: int, outputs: int, stride: int) -> nn.Module:
@@ -81,12 +85,24 @@ def _from_timm(definition: Definition, weights: Weights) -> nn.Module:
     options: dict[str, Any] = definition.options | {"num_classes": 0}
     epsilon = options.pop("layer_norm_eps", None)
     options["pretrained"] = weights is not None
-    options["pretrained_cfg_overlay"] = {"state_dict": dict(weights or {}), "custom_load": False}
+    # Any classifier among the weights is dropped, since it has more classes than none.
+    own = {"state_dict": dict(weights or {}), "custom_load": False, "num_classes": 1}
+    options["pretrained_cfg_overlay"] = own
     try:
         network = model_entrypoint(definition.name)(**options)
     except (TypeError, AssertionError) as error:
         raise BackboneError(f"timm cannot build {definition.name} as described: {error}") from error
+    if weights is not None:
+        _check_loaded(network, weights)
     for part in network.modules() if epsilon else ():
         if isinstance(part, nn.LayerNorm):
             part.eps = epsilon
     return network
+
+
+def _check_loaded(network: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    """timm leaves a missing tensor at its random start. It may also have renamed one."""
+    for name, own in network.named_parameters():
+        alike = (given for given in weights.values() if given.numel() == own.numel())
+        if name not in weights and not any(own.equal(t.to(own).view_as(own)) for t in alike):
+            raise KeyError(name)

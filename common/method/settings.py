@@ -13,7 +13,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Width = Annotated[int, Field(ge=2, le=4096)]
 
 ImageSize = Annotated[int, Field(ge=32, le=1024)]
-Augmentation = Literal["strong", "geometric", "radiograph", "none"]
+Augmentation = Literal["strong", "geometric", "upright", "radiograph", "none"]
 Pooling = Literal["class", "centre", "mean"]
 Poolings = Annotated[tuple[Pooling, ...], Field(min_length=1, max_length=3)]
 Library = Literal["locum", "timm", "torchvision", "transformers"]
@@ -86,9 +86,10 @@ class TrainSettings(Record):
     """The highest rate for the head."""
     trunk_rate: Weight | None = None
     """The rate at which to fine-tune the backbone first. By default a pretrained one is frozen."""
-    augmentation: Augmentation = "strong"
-    """How other cameras are simulated: strong (photos and stained microscopy), geometric (colour
-    is left alone), radiograph (nothing is mirrored or coloured) or none."""
+    augmentation: Augmentation | Literal["auto"] = "auto"
+    """How other cameras are simulated: strong (turned and stained), geometric (only turned),
+    upright (only another light and lens), radiograph (the same in grey) or none. With auto the
+    images choose."""
     head_share: float = Field(0.1, gt=0, le=1)
     """The head's share of the evidence. The rest is the guides'. CLKM has the head alone."""
     titles: dict[str, str] = {}

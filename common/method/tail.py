@@ -34,6 +34,12 @@ class Tail(nn.Module):
         """The parameters themselves, by name."""
         return dict(self.named_parameters())
 
+    @property
+    def is_fresh(self) -> bool:
+        """Whether it has adapters, and none of them does anything yet."""
+        adapters = [part for part in self.modules() if isinstance(part, LowRank)]
+        return bool(adapters) and not any(adapter.up.any() for adapter in adapters)
+
     def copy(self, weights: Mapping[str, Tensor] = {}) -> Self:
         """A tail to train apart, with these `trainable` weights. It shares all that is frozen."""
         twin = deepcopy(self, {id(part): part for part in self.shared()})

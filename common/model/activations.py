@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -20,8 +21,9 @@ from locum.common.system.progress import track
 # Activations spare a new tail most of the work, and take 63 kB an image by default. Beyond this
 # many bytes of them, only an image's features are kept.
 MOST_BYTES = 2**31
-# The features of the tail in use, of the one before, of one on trial, and of the frozen encoder.
-KEPT_TAILS = 4
+# Features are kept of so many trained tails: the one in use, the one before, and one on trial.
+# As many fresh ones are kept apart, so that no number of rounds pushes the source model's out.
+KEPT_TAILS = 3
 
 _SCHEMA = """
 PRAGMA page_size = 16384;
@@ -33,7 +35,7 @@ CREATE TABLE IF NOT EXISTS outputs (
 );
 """
 _OLDEST = "SELECT network FROM networks WHERE kind = ? ORDER BY used DESC LIMIT -1 OFFSET ?"
-_KEPT = {"encoder": 2, "tail": KEPT_TAILS}
+_KEPT = {"encoder": 2, "fresh tail": KEPT_TAILS, "tail": KEPT_TAILS}
 
 Load = Callable[[list[str]], Tensor]  # the pixels of images, by their digests
 
@@ -45,6 +47,10 @@ class ActivationCache:
 
     def __init__(self, path: Path | None) -> None:
         self.path = path
+
+    @classmethod
+    def within(cls, folder: Path | None) -> Self:
+        return cls(folder and folder / "activations.sqlite")
 
     def activations(
         self, encoder: Encoder, digests: Sequence[str], load: Load, title: str = ""
@@ -103,7 +109,8 @@ class ActivationCache:
             )
             return in_batches(extractor.tail, activations.fill(batch, digests))
 
-        return Outputs(database, "tail", extractor.hash, compute, 2**62 if self.path else 0)
+        kind = "fresh tail" if extractor.tail.is_fresh else "tail"
+        return Outputs(database, kind, extractor.hash, compute, 2**62 if self.path else 0)
 
 
 def _precision(encoder: Encoder) -> torch.dtype:
@@ -181,18 +188,14 @@ def activations_of(
     encoder: Encoder, images: Tensor, cache: Path | None = None, title: str = "Encoding"
 ) -> Tensor:
     """Of images in memory. `cache` is a folder."""
-    return _in(cache).activations(encoder, *_by_digest(images), title)
+    return ActivationCache.within(cache).activations(encoder, *_by_digest(images), title)
 
 
 def features_of(
     extractor: Extractor, images: Tensor, cache: Path | None = None, title: str = "Encoding"
 ) -> Tensor:
     """Of images in memory. With a `cache` folder, neither encoder nor tail sees an image twice."""
-    return _in(cache).features(extractor, *_by_digest(images), title)
-
-
-def _in(folder: Path | None) -> ActivationCache:
-    return ActivationCache(folder and folder / "activations.sqlite")
+    return ActivationCache.within(cache).features(extractor, *_by_digest(images), title)
 
 
 def _by_digest(images: Tensor) -> tuple[list[str], Load]:

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
+from pathlib import Path
+from typing import Any
 
 from pydantic import Field, JsonValue
 
@@ -46,10 +48,14 @@ def settings_of(record: Record, *names: str) -> dict[str, JsonValue]:
         for key, value in entries.items()
     }
     return {
-        name: value.replace("\\", "/").rpartition("/")[2] if name.endswith("weights") else value
+        name: Path(value.replace("\\", "/")).name if _is_path(name, value) else value
         for name, value in values.items()
         if name in names or name.partition(".")[0] in names
     }
+
+
+def _is_path(name: str, value: Any) -> bool:
+    return name == "train.weights" or (name == "model.backbone" and Path(value).is_dir())
 
 
 def images_hash(digests: Iterable[str]) -> str:

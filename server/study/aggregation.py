@@ -2,21 +2,19 @@
 
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
 from locum.common.method.extractor import Extractor
 from locum.common.method.guides import SiteGuides
 from locum.common.method.rap import step_quantizer
-from locum.common.model.activations import activations_of
-from locum.common.model.computing import in_batches
+from locum.common.method.settings import Augmentation
 from locum.common.model.shared import SharedModel
 from locum.common.protocol.summands import Update
 from locum.common.study import Recipe
-from locum.server.training.fitting import SourceFeatures, validate
+from locum.server.training.augmentation_choice import choose_augmentation
+from locum.server.training.fitting import SourceFeatures
 from locum.server.training.learner import Feed, Learner
 from locum.server.training.source_data import SourceData
 from locum.server.training.views import Views, encode_views
@@ -54,28 +52,35 @@ class Aggregator:
         self._recipe = recipe
         self._cache = cache
         self._views: tuple[Views, Views] | None = None
-
-    @cached_property
-    def val_activations(self) -> Tensor:
-        images = self._data.val.images
-        return activations_of(self._extractor.encoder, images, self._cache, "Encoding the source")
+        self._latest: SourceFeatures | None = None
 
     def validate(self, model: SharedModel) -> float:
-        features = in_batches(model.extractor.tail, self.val_activations)
-        return validate(model, features, self._data.val.table).value
+        """Balanced accuracy on the source's val split, out of fold."""
+        return self._features(model).score(model).value
 
     @torch.no_grad()
     def validate_head(self, model: SharedModel) -> float:
         """The plain accuracy of the head alone, in per cent."""
-        logits = model.head(in_batches(model.extractor.tail, self.val_activations)).class_logits
+        logits = model.head(self._features(model).val.plain).class_logits
         return 100 * float((logits.argmax(dim=1) == self._data.val.labels).float().mean())
 
+    def _features(self, model: SharedModel) -> SourceFeatures:
+        extractor = model.extractor.to(self._extractor.device)
+        if not self._latest or self._latest.guides.extractor != extractor.hash:
+            self._latest = SourceFeatures.of(
+                self._data, extractor, self._preset(model), self._cache
+            )
+        return self._latest
+
+    def _preset(self, model: SharedModel) -> Augmentation:
+        """The bundle's own where it has one, or a radiograph might be mirrored."""
+        setting = model.manifest.augmentation or self._recipe.train.augmentation
+        return choose_augmentation(self._data.train, setting).preset
+
     def aggregate(self, model: SharedModel, mean: Update) -> Candidate:
-        recipe, before = self._recipe, model.with_pool(None).manifest
-        # The bundle's own preset where it has one, or a radiograph would be mirrored.
-        preset = before.augmentation or recipe.train.augmentation
-        train, val = self._views = self._views or encode_views(
-            self._data, self._extractor, preset, recipe.seed, self._cache
+        recipe, before, preset = self._recipe, model.with_pool(None).manifest, self._preset(model)
+        train, _ = self._views = self._views or encode_views(
+            self._data, self._extractor, preset, self._cache
         )
         moved = apply_update(model, mean)
         extractor = moved.extractor
@@ -88,9 +93,7 @@ class Aggregator:
             for done in range(count)
         ]
 
-        features = SourceFeatures(
-            self._data, extractor, train.features(extractor), val.features(extractor)
-        )
+        features = self._features(moved)
         fitted = features.uncalibrated(moved.head, before.model, preset)
         fitted = features.calibrate(replace(fitted, quantizer=moved.quantizer), before.head_share)
         # The priors stay the source bundle's, so that every stage is compared at the same prior.
@@ -107,7 +110,7 @@ class Aggregator:
         fitted = replace(fitted, site_guides=_carried_over(model, fitted))
         # A pool is measured from the source's guides, so it moves with them.
         fitted = fitted.with_pool(model.pool, model.manifest.pool_sites)
-        validation = validate(fitted, features.val.plain, self._data.val.table).value
+        validation = features.score(fitted).value
         return Candidate(fitted, validation, sum(losses) / count if count else None)
 
 

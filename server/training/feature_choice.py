@@ -1,4 +1,4 @@
-"""The source's validation images, under simulated cameras, choose among DINOv2's outputs."""
+"""The source's images, under simulated cameras, choose among a transformer's outputs."""
 
 import logging
 
@@ -12,29 +12,30 @@ from locum.server.training.views import Views
 
 log = logging.getLogger(__name__)
 
-# Everyday objects have a separation of 0.22 or more, and lesions or cells one of up to 0.13.
-_APART = 0.17
+_APART = 0.17  # Everyday objects have a separation of 0.2 or more.
 
 
 def choose_features(train: Views, val: Views) -> tuple[Pooling, ...]:
-    """The class token alone serves where it plainly tells the classes apart.
+    """The class token alone serves where it tells the classes apart, and better than the patches.
 
-    Otherwise they differ in textures, which the patch tokens keep. Those see more of the camera
-    too, so validation accuracy cannot choose: it favours them even where they travel worse.
+    That holds for kinds of object. Diseases differ in textures, which the patch tokens keep, even
+    where the source is so easy that the class token would do at home.
     """
-    chosen = POOLINGS[:1] if separation(train, val) > _APART else POOLINGS
-    log.info("The validation images chose the setting model.features = %s", list(chosen))
+    alone, patches = POOLINGS[:1], POOLINGS[1:]
+    is_enough = separation(train, val, alone) > max(_APART, separation(train, val, patches))
+    chosen = alone if is_enough else POOLINGS
+    log.info("The source's images chose the setting model.features = %s", list(chosen))
     return chosen
 
 
-def separation(train: Views, val: Views) -> float:
+def separation(train: Views, val: Views, poolings: tuple[Pooling, ...]) -> float:
     """A typical class's squared distance from the nearest other, over the variance in a class.
 
     Each distance is the product of one in each split, so that the noise of a mean adds nothing.
     """
-    classes = val.labels.unique()
-    means, val_means = (_class_means(views, classes) for views in (train, val))
-    residuals = _class_tokens(val) - means[torch.searchsorted(classes, val.labels)]
+    classes, columns = val.labels.unique(), columns_of(poolings, val.values.shape[1])
+    means, val_means = (_class_means(views, classes)[:, columns] for views in (train, val))
+    residuals = val.values[:, columns] - means[torch.searchsorted(classes, val.labels)]
     products = means @ val_means.T
     distances = products.diag()[:, None] + products.diag() - products - products.T
     nearest = distances.fill_diagonal_(torch.inf).amin(dim=1).nan_to_num(posinf=0)
@@ -43,8 +44,4 @@ def separation(train: Views, val: Views) -> float:
 
 def _class_means(views: Views, classes: Tensor) -> Tensor:
     members = (classes[:, None] == views.labels) * views.weights
-    return functional.normalize(members, p=1, dim=1) @ _class_tokens(views)
-
-
-def _class_tokens(views: Views) -> Tensor:
-    return views.values[:, columns_of(POOLINGS[:1], views.values.shape[1])].float()
+    return functional.normalize(members, p=1, dim=1) @ views.values

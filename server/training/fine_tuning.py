@@ -12,6 +12,7 @@ from locum.common.method.extractor import Extractor
 from locum.common.method.guides import SourceGuides
 from locum.common.method.head import Head
 from locum.common.method.seeding import seeded
+from locum.common.method.settings import Augmentation
 from locum.common.model.tensors import (
     guide_tensors,
     nest,
@@ -49,17 +50,22 @@ class _Run:
 
 
 def fine_tune(
-    extractor: Extractor, head: Head, data: SourceData, recipe: Recipe, checkpoint: Path | None
+    extractor: Extractor,
+    head: Head,
+    data: SourceData,
+    recipe: Recipe,
+    preset: Augmentation,
+    cache: Path | None,
 ) -> dict[str, list[float]]:
     """Train the encoder and the head in place. Returns each loss's mean over each period."""
     settings = recipe.train
     extractor.encoder.requires_grad_(True)
     extractor.tail.requires_grad_(False)
     described = recipe.model_dump_json(include={"seed", "model", "train"}) + data.digest()
-    feed = Feed.of_images(extractor, data.train, settings.augmentation)
-    run = _Run(
-        hashlib.sha256(described.encode()).hexdigest(), Learner(extractor, head, feed, settings)
-    )
+    feed = Feed.of_images(extractor, data.train, preset)
+    identity = hashlib.sha256(described.encode()).hexdigest()
+    run = _Run(identity, Learner(extractor, head, feed, settings))
+    checkpoint = cache and cache / "checkpoint.safetensors"
     if checkpoint and checkpoint.exists():
         _resume(run, checkpoint, len(data.classes))
 

@@ -20,24 +20,25 @@ from locum.common.method.extractor import Extractor
 from locum.common.method.imported import ImportedError, build_parted
 from locum.common.method.linear import Linear
 from locum.common.method.seeding import seeded
-from locum.common.method.settings import Architecture, Library
+from locum.common.method.settings import Architecture, Library, TrainSettings
 from locum.common.method.tail import StandardisedTail
 from locum.common.model.manifest import Calibration
 from locum.common.model.shared import SharedModel
 from locum.common.scoring.intervals import Estimate, paired_difference, share
 from locum.common.study import Recipe
+from locum.server.training.augmentation_choice import choose_augmentation
 from locum.server.training.fitting import SourceFeatures, by_class, critical_classes
 from locum.server.training.foreign_weights import Weights
-from locum.server.training.imported_head import fit_unknown, head_like, widths_for
 from locum.server.training.preprocessing import Preprocessing
 from locum.server.training.source_data import SourceData
+from locum.server.training.source_model import standardised, trained_head
 from locum.server.training.trained_mix import estimate_mix
-from locum.server.training.views import encode_views
 from locum.server.training.weight_matching import MisfitError, load_into
 
 log = logging.getLogger(__name__)
 
-_LOGITS_NORM = 8.0  # at most, of a typical image within the head. SAP's rates suit such logits.
+_HEAD_TRAINING = TrainSettings(steps=200)
+_MUTED = 1e12  # a temperature at which the head adds nothing
 _FEW_VALIDATION_IMAGES = 20  # Of fewer, the radius that holds 95% is just the farthest one's.
 
 
@@ -53,8 +54,7 @@ class ForeignClassifier:
     def build(
         cls, library: Library, name: str, weights: Weights, prepared: Preprocessing, classes: int
     ) -> Self:
-        widths = widths_for(classes, Architecture().bottleneck)
-        given = {"backbone": name, "image_size": prepared.size, "bottleneck": widths}
+        given = {"backbone": name, "image_size": prepared.size}
         given |= {"definition": {"library": library, "name": name}, "framing": prepared.framing}
         try:
             network = build_parted(library, name, prepared.size)
@@ -83,8 +83,8 @@ def import_source(
 ) -> tuple[SharedModel, Estimate, dict[str, Estimate] | None]:
     """The model, its balanced accuracy on the given images, and the `shares` if it estimated them.
 
-    The last layer gives both the head's share of the evidence and the linear term's. So at the
-    source nothing changes, and at a site the guides weigh as much as in any other model.
+    Its last layer is the linear term, and gives all the evidence. The head is trained as any
+    other source's is, and has no say until a round has calibrated the model again.
 
     `shares` are those in which the classifier saw its classes. They move from its logits to the
     model's prior, which changes no probability, and lets a site put its own in their place.
@@ -93,9 +93,10 @@ def import_source(
     titles = by_class(settings.titles, data.classes, "train.titles")
     alerts = critical_classes(settings, data.classes)
     with seeded(recipe.seed):
-        extractor = foreign.extractor.to(device)
-        train, val = encode_views(data, extractor, settings.augmentation, recipe.seed, None)
-        outputs = torch.cat([train.plain, val.plain]).float()
+        choice = choose_augmentation(data.train, settings.augmentation)
+        log.info("%s", choice)
+        features = SourceFeatures.of(data, foreign.extractor.to(device), choice.preset, None)
+        outputs = torch.cat([features.train.plain, features.val.plain])
         if not (outputs.isfinite().all() and outputs.var(dim=0).sum() > 1e-8):
             raise InputError(
                 "The network's features of these images are all alike, or out of range. "
@@ -113,29 +114,25 @@ def import_source(
             )
         prior = floored(torch.tensor(shares))
 
-        stage = cast(StandardisedTail, extractor.tail)
-        stage.standardise(train.values.float())
-        evidence = Linear(foreign.last.weights, foreign.last.bias - prior.log()).centred()
-        gain = min(1.0, _LOGITS_NORM / float(evidence(outputs).norm(dim=1).mean() + 1e-6))
-        centred = evidence.moved(-stage.centre.flatten().cpu())
-        last = Linear(centred.weights / float(stage.scale), centred.bias)  # on the stage's output
-        head = head_like(gain * last, foreign.architecture.bottleneck)
-        features = SourceFeatures(
-            data, extractor, train.features(extractor), val.features(extractor)
-        )
-        model = features.uncalibrated(head, foreign.architecture, settings.augmentation)
-        fit_unknown(head, model.guides)
+        features, architecture = standardised(features, foreign.architecture)
+        head, _ = trained_head(features, architecture, _HEAD_TRAINING)
+    tail = cast(StandardisedTail, features.extractor.tail)
+    evidence = Linear(foreign.last.weights, foreign.last.bias - prior.log()).centred()
+    centred = evidence.moved(-tail.centre.cpu())
+    last = Linear(centred.weights / float(tail.scale), centred.bias)  # on the tail's output
 
-    if val.images < _FEW_VALIDATION_IMAGES:
+    if features.val.images < _FEW_VALIDATION_IMAGES:
         log.warning(
             "Only %d validation images set the flag 'unfamiliar' and the alerts. Give more.",
-            val.images,
+            features.val.images,
         )
-    assumed, part = tuple(prior.tolist()), settings.head_share
-    calibration = Calibration(temperature=gain / part, prior=assumed, decision_prior=assumed)
-    step = data.step("import", recipe, "train.augmentation", "train.head_share")
-    model = model.described(calibration=calibration, head_share=part, provenance=(step,))
-    model = features.describe(replace(model, linear=(1 - part) * last), titles, alerts)
+    assumed = tuple(prior.tolist())
+    model = features.uncalibrated(head, architecture, choice.preset).described(
+        calibration=Calibration(temperature=_MUTED, prior=assumed, decision_prior=assumed),
+        head_share=settings.head_share,
+        provenance=(data.step("import", recipe, "train.augmentation", "train.head_share"),),
+    )
+    model = features.describe(replace(model, linear=last), titles, alerts)
     return model, accuracy, estimated
 
 

@@ -1,74 +1,57 @@
 """The network that source training starts from: what it is, and where its weights are."""
 
-import logging
+import re
 from dataclasses import dataclass
 from pathlib import Path
-
-from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
+from typing import Any
 
 from locum.common.config import validate
 from locum.common.data.form import Form
-from locum.common.errors import InputError, LocumError
+from locum.common.errors import InputError
 from locum.common.method.backbones import BackboneError, build_extractor, build_network
 from locum.common.method.encoder import IMAGENET_MEAN, IMAGENET_STD
 from locum.common.method.extractor import Extractor
-from locum.common.method.settings import DINOV2, DINOV2_SIZE, Architecture
+from locum.common.method.settings import DINOV2, DINOV2_SIZE, Architecture, ModelSettings
 from locum.common.study import BUILT_IN_WEIGHTS, Recipe
 from locum.server.training.foreign_weights import read_weights
-from locum.server.training.preprocessing import published
-from locum.server.training.transformer_names import as_timm
+from locum.server.training.hub import Origin
+from locum.server.training.plain_transformers import as_timm, timm_definition
+from locum.server.training.preprocessing import Preprocessing, of_processor, of_timm
 
-log = logging.getLogger(__name__)
-
-# The library reads its environment variable only once, and may have been imported before Locum.
-constants.HF_HUB_DISABLE_TELEMETRY = True
-
-_FILE = "model.safetensors"
-# The commits of the weights that Locum's own backbones were measured with.
-_REVISIONS = {
-    DINOV2: "ed25f3a31f01632728cabb09d1542f84ab7b0056",
-    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
-}
 _SMALL_SIZE = 128
+_REPOSITORY = re.compile(r"(\w[\w.-]*)/\w[\w.-]*")
 
 
 @dataclass(frozen=True)
 class Backbone:
     architecture: Architecture
-    origin: str | None = None  # its repository on Hugging Face
+    origin: Origin | None = None  # of its pretrained weights
     mean: tuple[float, ...] = IMAGENET_MEAN
     std: tuple[float, ...] = IMAGENET_STD
 
 
 def find_backbone(recipe: Recipe) -> Backbone:
     """What `model.backbone` names, at the size that the recipe asks for."""
-    model, name = recipe.model, recipe.model.backbone
-
-    def described(size: int, framing: object = None, **definition: object) -> Architecture:
-        own = {"image_size": size, "framing": framing, "definition": definition}
-        return validate(Architecture, model.model_dump() | own, "model.backbone")
-
+    model, name = recipe.model, recipe.model.backbone.removeprefix("hf-hub:")
     if name == "small":
-        return Backbone(described(model.image_size or _SMALL_SIZE, library="locum", name=name))
-    if name == DINOV2:
+        definition: dict[str, Any] = {"library": "locum", "name": name}
+        return Backbone(_architecture(model, definition, model.image_size or _SMALL_SIZE))
+    if name == DINOV2:  # It sees the whole picture, small, as Locum was measured.
         size = model.image_size or DINOV2_SIZE
-        own = Architecture().definition.model_dump() | {"options": {"img_size": size}}
-        return Backbone(described(size, **own), DINOV2)
-    import timm
-
-    name = name.removeprefix("timm/")
-    try:
-        settings = timm.get_pretrained_cfg(name)
-    except RuntimeError as error:  # It has the model, but no weights of that tag.
-        raise InputError(f"timm has no weights called '{name}'.") from error
-    if settings is None:
-        raise InputError(f"model.backbone: '{name}' is not small, {DINOV2} or a model of timm.")
-    prepared = published("timm", name).at(model.image_size)
-    options = {"img_size": prepared.size} if settings.fixed_input_size else {}
-    architecture = described(
-        prepared.size, prepared.framing, library="timm", name=name.split(".")[0], options=options
-    )
-    return Backbone(architecture, settings.hf_hub_id, prepared.mean, prepared.std)
+        definition = Architecture().definition.model_dump() | {"options": {"img_size": size}}
+        return Backbone(_architecture(model, definition, size), Origin(DINOV2))
+    folder = Path(name).expanduser()
+    if (folder / "config.json").is_file():
+        named = model.model_copy(update={"backbone": folder.resolve().name})
+        return _published(named, Origin(folder))
+    if folder.is_dir() and "/" in name:
+        raise InputError(
+            f"{folder} has no config.json. Save the network with `save_pretrained`, or with timm's "
+            "`save_for_hf`. For weights alone, name their network and give them with --weights."
+        )
+    if (found := _REPOSITORY.fullmatch(name)) and found[1] != "timm":
+        return _published(model, Origin(name))
+    return _known_to_timm(model, name.removeprefix("timm/"))
 
 
 def source_form(recipe: Recipe) -> Form:
@@ -78,22 +61,26 @@ def source_form(recipe: Recipe) -> Form:
 
 def initial_extractor(recipe: Recipe) -> Extractor:
     """Where the features are yet to be chosen, it gives all of them."""
-    backbone, path = find_backbone(recipe), locate_weights(recipe)
+    backbone, paths = find_backbone(recipe), locate_weights(recipe)
     model = backbone.architecture
+    weights = {name: tensor for path in paths for name, tensor in read_weights(path).items()}
     try:
-        network = build_network(model, as_timm(read_weights(path)) if path else None)
+        weights = as_timm(weights, model) if model.definition.library == "timm" else weights
+        network = build_network(model, weights or None)
         return build_extractor(model, network, backbone.mean, backbone.std)
     except BackboneError as error:
-        raise InputError(f"{error}.") from error
+        raise InputError(f"Cannot use {model.backbone}: {error}.") from error
     except (RuntimeError, KeyError) as error:
+        if not paths:
+            raise
         raise InputError(
-            f"{path} does not hold the weights of {model.backbone}. If they are another "
+            f"{paths[0]} does not hold the weights of {model.backbone}. If they are another "
             "network's, name it with model.backbone or --backbone."
         ) from error
 
 
-def locate_weights(recipe: Recipe) -> Path | None:
-    """The backbone's file, downloaded once. None for a random start."""
+def locate_weights(recipe: Recipe) -> list[Path]:
+    """The backbone's files, downloaded once. There are none for a random start."""
     network, weights = recipe.model.backbone, recipe.train.weights
     origin = find_backbone(recipe).origin
     if weights not in BUILT_IN_WEIGHTS:
@@ -101,20 +88,71 @@ def locate_weights(recipe: Recipe) -> Path | None:
             raise InputError("The 'small' backbone takes no weights file.")
         if not Path(weights).is_file():
             raise InputError(f"The weights file {weights} does not exist.")
-        return Path(weights)
+        return [Path(weights)]
     if recipe.starts_at_random:
-        return None
+        return []
     if not origin:
         raise InputError(f"{network} has no pretrained weights. Give a file, or --weights none.")
-    revision = _REVISIONS.get(origin)
-    # With `local_files_only`, a download would still ask the hub something.
-    if isinstance(cached := try_to_load_from_cache(origin, _FILE, revision=revision), str):
-        return Path(cached)
-    log.info("Downloading the pretrained weights %s from huggingface.co", origin)
+    return origin.weights()
+
+
+def _known_to_timm(model: ModelSettings, name: str) -> Backbone:
+    """timm knows its own networks' settings, so they need no download."""
+    import timm
+
     try:
-        return Path(hf_hub_download(origin, _FILE, revision=revision))
-    except Exception as error:
-        raise LocumError(
-            f"Cannot download {origin} ({type(error).__name__}). Fetch its {_FILE} from "
-            "huggingface.co on another machine, and name it with --weights or train.weights."
-        ) from error
+        settings = timm.get_pretrained_cfg(name) if ":" not in name else None
+    except RuntimeError as error:  # It has the model, but no weights of that tag.
+        raise InputError(f"timm has no weights called '{name}'.") from error
+    if settings is None:
+        raise InputError(
+            f"model.backbone: '{model.backbone}' is not small, a folder, a network of timm, or a "
+            "repository on Hugging Face such as facebook/dinov2-base."
+        )
+    config = {"architecture": name.partition(".")[0], "pretrained_cfg": settings.to_dict()}
+    return _of_timm(model, config, Origin(settings.hf_hub_id) if settings.hf_hub_id else None)
+
+
+def _published(model: ModelSettings, origin: Origin) -> Backbone:
+    config = origin.settings("config.json")
+    if "architecture" in config:
+        return _of_timm(model, config, origin)
+    config = config.get("vision_config") or config  # A model of images and text has two.
+    kind = config.get("model_type")
+    prepared = of_processor(origin.settings("preprocessor_config.json"), kind, model.backbone)
+    prepared = prepared.at(model.image_size)
+    # A masked autoencoder would hide most of every picture.
+    options = config | ({"mask_ratio": 0.0} if "mask_ratio" in config else {})
+    unused = ("model_type", "id2label", "label2id", "architectures", "torch_dtype", "auto_map")
+    options = {k: v for k, v in options.items() if k not in unused and not k.startswith("_")}
+    whole = {"library": "transformers", "name": kind, "options": options}
+    return _prepared(model, timm_definition(config, prepared.size) or whole, prepared, origin)
+
+
+def _of_timm(model: ModelSettings, config: dict[str, Any], origin: Origin | None) -> Backbone:
+    settings = config.get("pretrained_cfg", config)
+    prepared = of_timm(settings, model.backbone).at(model.image_size)
+    options = {k: v for k, v in config.get("model_args", {}).items() if k != "dynamic_img_size"}
+    if settings.get("fixed_input_size") or "img_size" in options:
+        options["img_size"] = prepared.size
+    definition = {"library": "timm", "name": config["architecture"], "options": options}
+    return _prepared(model, definition, prepared, origin)
+
+
+def _prepared(
+    model: ModelSettings, definition: object, prepared: Preprocessing, origin: Origin | None
+) -> Backbone:
+    architecture = _architecture(model, definition, prepared.size, prepared.framing)
+    return Backbone(architecture, origin, prepared.mean, prepared.std)
+
+
+def _architecture(
+    model: ModelSettings, definition: object, size: int, framing: object = None
+) -> Architecture:
+    """A volume's sheet of slices is never cropped."""
+    own = {
+        "definition": definition,
+        "image_size": size,
+        "framing": None if model.volumes else framing,
+    }
+    return validate(Architecture, model.model_dump() | own, model.backbone)

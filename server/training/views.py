@@ -1,8 +1,11 @@
-"""The source as other cameras would see it, through an encoder that no longer changes."""
+"""The source's images, and copies of them as other cameras would see them."""
 
-from dataclasses import dataclass
+import hashlib
+from dataclasses import dataclass, field, replace
+from functools import partial
+from importlib.metadata import version
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 
 import torch
 from torch import Tensor
@@ -11,7 +14,7 @@ from locum.common.method.augmentation import augment
 from locum.common.method.extractor import Extractor
 from locum.common.method.seeding import seeded
 from locum.common.method.settings import Augmentation
-from locum.common.model.activations import activations_of
+from locum.common.model.activations import ActivationCache, Load
 from locum.common.model.computing import in_batches
 from locum.server.training.source_data import Examples, SourceData
 
@@ -27,10 +30,16 @@ class Views:
     values: Tensor
     labels: Tensor
     images: int
+    copied: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.long))  # their images
 
     @property
     def plain(self) -> Tensor:
         return self.values[: self.images]
+
+    @property
+    def origins(self) -> Tensor:
+        """The image of each row."""
+        return torch.cat([torch.arange(self.images), self.copied])
 
     @property
     def weights(self) -> Tensor:
@@ -45,45 +54,75 @@ class Views:
         return torch.cat([torch.ones(self.images), per_copy]) / 2
 
     def features(self, extractor: Extractor) -> Self:
-        return type(self)(in_batches(extractor.tail, self.values), self.labels, self.images)
+        """Of views that hold activations."""
+        return replace(self, values=in_batches(extractor.tail, self.values))
+
+
+class _Compute(Protocol):
+    def __call__(self, digests: list[str], load: Load, title: str) -> Tensor: ...
 
 
 def encode_views(
-    data: SourceData, extractor: Extractor, preset: Augmentation, seed: int, cache: Path | None
+    data: SourceData, extractor: Extractor, preset: Augmentation, cache: Path | None
 ) -> tuple[Views, Views]:
-    """The encoder's activations of the train split, and of the val split."""
+    """The encoder's activations of the train split and of the val split, to train a tail on."""
+    return _splits(
+        data, preset, partial(ActivationCache.within(cache).activations, extractor.encoder)
+    )
 
-    def encode(examples: Examples, bounds: tuple[int, int]) -> Views:
-        values = [activations_of(extractor.encoder, examples.images, cache, "Encoding the source")]
-        rows = torch.zeros(0, dtype=torch.long)
-        if preset != "none":
-            images = len(examples.labels)
-            with seeded(seed, images):
-                rows = _in_equal_shares(examples.labels, count_copies(images, bounds))
-                copies = in_batches(
-                    lambda some: (
-                        augment(examples.images[some], preset, examples.tiles)
-                        .round()
-                        .to(torch.uint8)
-                    ),
-                    rows,
-                )
-            values.append(
-                activations_of(extractor.encoder, copies, cache, "Simulating other cameras")
-            )
-        labels = torch.cat([examples.labels, examples.labels[rows]])
-        return Views(torch.cat(values), labels, len(examples.labels))
 
-    return encode(data.train, TRAIN_VIEWS), encode(data.val, VAL_VIEWS)
+def feature_views(
+    data: SourceData, extractor: Extractor, preset: Augmentation, cache: Path | None
+) -> tuple[Views, Views]:
+    """The features of the same, for which the activations need not fit in memory."""
+    return _splits(data, preset, partial(ActivationCache.within(cache).features, extractor))
 
 
 def count_copies(images: int, bounds: tuple[int, int]) -> int:
     return min(max(images, bounds[0]), bounds[1], _MOST_VIEWS_OF_ONE * images)
 
 
-def _in_equal_shares(labels: Tensor, count: int) -> Tensor:
-    """Rows in which every class is as common, and no image recurs before all of its class have."""
+def _splits(data: SourceData, preset: Augmentation, compute: _Compute) -> tuple[Views, Views]:
+    train, val = (data.train, TRAIN_VIEWS), (data.val, VAL_VIEWS)
+    return _views(*train, preset, compute), _views(*val, preset, compute)
+
+
+def _views(
+    examples: Examples, bounds: tuple[int, int], preset: Augmentation, compute: _Compute
+) -> Views:
+    """A copy's name decides its look, so a run with other settings finds it in the cache."""
+    digests = list(examples.table.digests)
+    count = 0 if preset == "none" else count_copies(len(digests), bounds)
+    copies = _in_equal_shares(examples.labels, digests, count)
+    names = [f"{digests[row]} {preset} {examples.tiles} {turn}" for row, turn in copies]
+    looks = [hashlib.sha256(name.encode()).digest() for name in names]
+    release = version("locum")  # Another may vary an image in other ways.
+    keys = [f"{look.hex()} {release}" for look in looks]
+    originals = {digest: row for row, digest in enumerate(digests)}
+    varied = {key: (row, look) for key, (row, _), look in zip(keys, copies, looks, strict=True)}
+
+    def picture(key: str) -> Tensor:
+        if key in originals:
+            return examples.images[originals[key]]
+        row, look = varied[key]
+        with seeded(*look[:8]):
+            return augment(examples.images[row][None], preset, examples.tiles)[0].round().byte()
+
+    def load(some: list[str]) -> Tensor:
+        return torch.stack(list(map(picture, some)))
+
+    copied = torch.tensor([row for row, _ in copies], dtype=torch.long)
+    labels = torch.cat([examples.labels, examples.labels[copied]])
+    return Views(compute(digests + keys, load, "Encoding the source"), labels, len(digests), copied)
+
+
+def _in_equal_shares(labels: Tensor, digests: list[str], count: int) -> list[tuple[int, int]]:
+    """Images to copy, each with how often it was before. Every class is as common, and no image
+    recurs before all of its class have."""
     present = labels.unique()
-    members = [(labels == label).nonzero()[:, 0] for label in present]
-    turns = torch.arange(-(-count // len(present)))
-    return torch.cat([rows[torch.randperm(len(rows))][turns % len(rows)] for rows in members])
+    members = [
+        sorted((labels == label).nonzero()[:, 0].tolist(), key=digests.__getitem__)
+        for label in present
+    ]
+    turns = range(-(-count // len(present)))
+    return [(rows[turn % len(rows)], turn // len(rows)) for rows in members for turn in turns]

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
-from torch import Tensor
 
 from locum.client.adapt.knowledge import Knowledge
 from locum.client.data.features import LabelledFeatures
@@ -16,7 +15,7 @@ from locum.common.model.shared import SharedModel
 from locum.common.names import MIN_SITES
 from locum.common.protocol.noise import Budget
 from locum.common.protocol.secure_sum.offers import MAX_SITES
-from locum.server.training.fitting import validate
+from locum.server.training.fitting import SourceFeatures
 from locum.simulations.bench.interface import Answer, Fold, Trial, at_each_site
 from locum.simulations.bench.ours import answered, labelled, visited
 from locum.simulations.bench.secure_sum import secure_sum
@@ -66,12 +65,12 @@ def pooled(
 
 
 def _validation(source: Source, model: SharedModel) -> float:
-    return validate(model, _val_features(source), source.data.val.table).value
+    return _features(source).score(model).value
 
 
 @cache
-def _val_features(source: Source) -> Tensor:
-    return source.features(source.encode(source.data.val.images))
+def _features(source: Source) -> SourceFeatures:
+    return source.seen_by(source.model)
 
 
 def _plain_sum(parts: Sequence[Statistics]) -> Statistics | None:

@@ -2,9 +2,8 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
 from pathlib import Path
 from typing import Self
 
@@ -18,11 +17,11 @@ from locum.common.model.computing import in_batches
 from locum.common.model.loading import load_shared
 from locum.common.model.shared import SharedModel
 from locum.common.study import Study
+from locum.server.training.augmentation_choice import choose_augmentation
 from locum.server.training.fitting import SourceFeatures
-from locum.server.training.pretrained import initial_extractor, source_form
-from locum.server.training.source_data import Examples, SourceData, check_classes, load_source
+from locum.server.training.pretrained import source_form
+from locum.server.training.source_data import SourceData, check_classes, load_source
 from locum.server.training.source_model import train_source
-from locum.server.training.views import Views, encode_views
 from locum.simulations.bench.cache import SOURCE_CODE, code_digest, digest
 
 log = logging.getLogger(__name__)
@@ -51,23 +50,16 @@ class Source:
         withheld: Sequence[str] = (),
     ) -> Self:
         """Once for each set of images, each recipe and each version of the code."""
-        whole, rest = load_source(dataset, source_form(study)), dataset.without(withheld)
+        rest = dataset.without(withheld)
+        data = load_source(rest, source_form(study))
         study = study.withholding(withheld)
         recipe = study.model_dump_json(include={"seed", "model", "train"})
         weights = Path(study.train.weights)
         start = weights.is_file() and digest(weights.read_bytes())
-        key = digest(whole.digest(), rest.classes, recipe, start, code_digest(SOURCE_CODE))
+        key = digest(data.digest(), recipe, start, code_digest(SOURCE_CODE))
         if not (path := cache / f"source-{key}.safetensors").exists():
             log.info("Training a source model on %s", dataset.origin)
-            is_kept = torch.tensor([name in rest.classes for name in whole.classes])
-            views = None
-            if withheld and not study.fine_tunes:  # The features of the whole source serve.
-                extractor, preset = initial_extractor(study).to(device), study.train.augmentation
-                train, val = encode_views(whole, extractor, preset, study.seed, cache / "features")
-                views = _views_among(train, is_kept), _views_among(val, is_kept)
-            parts = (_examples_among(part, is_kept) for part in (whole.train, whole.val))
-            data = replace(whole, classes=rest.classes, train=next(parts), val=next(parts))
-            train_source(data, study, device, cache / "features", views).model.store(path)
+            train_source(data, study, device, cache / "features").model.store(path)
             (cache / "features" / "checkpoint.safetensors").unlink(missing_ok=True)
         return cls(load_shared(path), rest, study, cache)
 
@@ -97,27 +89,8 @@ class Source:
     def with_head_share(self, share: float, model: SharedModel | None = None) -> SharedModel:
         """The model, as `train.head_share` would have left it. Only the calibration differs."""
         model = model or self.model
-        train, val = (views.features(model.extractor) for views in self._views)
-        return SourceFeatures(self.data, model.extractor, train, val).calibrate(model, share)
+        return self.seen_by(model).calibrate(model, share)
 
-    @cached_property
-    def _views(self) -> tuple[Views, Views]:
-        preset = self.model.manifest.augmentation or self.study.train.augmentation
-        folder = self.cache / "features"
-        return encode_views(self.data, self.model.extractor, preset, self.study.seed, folder)
-
-
-def _examples_among(examples: Examples, is_kept: Tensor) -> Examples:
-    rows, labels = _renumbered(examples.labels, is_kept)
-    table = examples.table.having(compress(examples.table, rows.tolist()))
-    return replace(examples, images=examples.images[rows], labels=labels, table=table)
-
-
-def _views_among(views: Views, is_kept: Tensor) -> Views:
-    rows, labels = _renumbered(views.labels, is_kept)
-    return Views(views.values[rows], labels, int(rows[: views.images].sum()))
-
-
-def _renumbered(labels: Tensor, is_kept: Tensor) -> tuple[Tensor, Tensor]:
-    rows = is_kept[labels]
-    return rows, is_kept.cumsum(dim=0)[labels[rows]] - 1
+    def seen_by(self, model: SharedModel) -> SourceFeatures:
+        preset = model.manifest.augmentation or choose_augmentation(self.data.train).preset
+        return SourceFeatures.of(self.data, model.extractor, preset, self.cache / "features")

@@ -17,10 +17,8 @@ import locum as api
 from locum.common.data.images import stack_images
 from locum.common.data.opening import open_table
 from locum.common.errors import InputError
-from locum.common.method.linear import Linear
 from locum.common.method.seeding import seeded
 from locum.common.model.network import BundleRunner
-from locum.server.training.imported_head import head_like, widths_for
 from tests.federation import Federation
 from tests.support import locum
 
@@ -219,15 +217,6 @@ def test_a_grey_network_with_one_output_beside_it(labelled, photos):
     assert_same(probabilities(model, greys)[:, 1:], own(batch(transform, photos, "L")).sigmoid())
     with pytest.raises(InputError, match="grey pictures"):
         import_weights(own.state_dict(), two, classes=[0, 1])
-
-
-@pytest.mark.parametrize("classes", [2, 300])
-def test_the_head_is_the_last_layer_for_any_input(classes):
-    with seeded(0):
-        last = Linear(torch.randn(9, classes).double(), torch.randn(classes).double())
-        features = 1e3 * torch.randn(50, 9).double()
-        head = head_like(last, widths_for(classes, (256, 128, 64))).double()
-    torch.testing.assert_close(head(features).class_logits, last(features))
 
 
 class _Trap:

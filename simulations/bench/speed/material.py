@@ -11,18 +11,18 @@ from PIL import Image
 
 from locum.common.data.form import Form
 from locum.common.data.opening import open_table
-from locum.common.method.settings import ModelSettings
+from locum.common.method.settings import ModelSettings, TrainSettings
 from locum.common.method.vision_transformer import POOLINGS
 from locum.common.study import Recipe
 from locum.server.training.pretrained import initial_extractor, source_form
 from locum.server.training.source_data import SourceData, load_source
 from locum.server.training.source_model import train_source
-from locum.server.training.views import encode_views
+from locum.server.training.views import feature_views
 from locum.simulations.bench.speed.timing import seconds
 from locum.simulations.synthetic import CAMERAS, CLASS_SHARES, draw_scene, write_site
 
 # The defaults, with the widest features that the validation images can choose.
-RECIPE = Recipe(model=ModelSettings(features=POOLINGS))
+RECIPE = Recipe(model=ModelSettings(features=POOLINGS), train=TrainSettings(augmentation="strong"))
 _SIDE = 224  # of the files, as in the skin data
 _SOURCE_IMAGES = 70
 _PHOTOS, _PHOTO_SIZE = 16, (600, 450)
@@ -57,7 +57,7 @@ class Material:
         extractor, path = initial_extractor(RECIPE), self.folder / "source.safetensors"
 
         def encode() -> int:
-            views = encode_views(data, extractor, RECIPE.train.augmentation, RECIPE.seed, cache)
+            views = feature_views(data, extractor, "strong", cache)
             return sum(len(split.labels) for split in views)
 
         def train() -> None:

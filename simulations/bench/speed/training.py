@@ -37,7 +37,7 @@ def _seconds_a_step(material: Material) -> float:
     data, settings = material.source_data(source_form(_EARLIER)), _EARLIER.train
     extractor = initial_extractor(_EARLIER).train().requires_grad_()
     head = Head(extractor.own_width, _EARLIER.model.bottleneck, len(data.classes))
-    feed = Feed.of_images(extractor, data.train, settings.augmentation)
+    feed = Feed.of_images(extractor, data.train, "strong")
     learner = Learner(extractor, head, feed, settings)
     [turn] = in_turns(lambda: [learner.step(None, rate=1e-4) for _ in range(_STEPS_A_TURN)])
     return turn / _STEPS_A_TURN

@@ -18,8 +18,10 @@ def splits(lengths, images=20):
 
 
 def test_separation_matches_its_definition_and_noise_adds_none():
-    assert separation(*splits([3.0] * 4, 500)) == pytest.approx(2 * 3**2 / WIDTH, rel=0.05)
-    assert abs(separation(*splits([0.0] * 4, 10))) < 0.05
+    assert separation(*splits([3.0] * 4, 500), ("class",)) == pytest.approx(
+        2 * 3**2 / WIDTH, rel=0.05
+    )
+    assert abs(separation(*splits([0.0] * 4, 10), ("class",))) < 0.05
 
 
 @pytest.mark.parametrize(
@@ -34,3 +36,10 @@ def test_separation_matches_its_definition_and_noise_adds_none():
 )
 def test_the_class_token_serves_alone_only_where_most_classes_lie_apart(lengths, chosen):
     assert choose_features(*splits(lengths)) == chosen
+
+
+def test_an_easy_source_keeps_its_patch_tokens_if_they_tell_the_classes_apart_too():
+    train, val = splits([5.0] * 4)
+    for views in (train, val):
+        views.values[torch.arange(len(views.labels)), WIDTH + views.labels] += 12
+    assert choose_features(train, val) == POOLINGS

@@ -58,7 +58,7 @@ def test_another_network_s_weights_name_the_setting_to_change(tmp_path):
     [
         ("resnet-18", "not small"),
         ("resnet50.no_such_tag", "no weights called"),
-        ("hf-hub:someone/model", "model.backbone"),
+        ("local-dir:/some/folder", "model.backbone"),
     ],
 )
 def test_an_unknown_backbone_is_named(name, cause):
