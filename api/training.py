@@ -39,6 +39,7 @@ def train(
     layout: Layout | None = None,
     config: Config = None,
     out: FilePath | None = None,
+    cache: FilePath | None = None,
     seed: int | None = None,
     device: str = "auto",
 ) -> Training:
@@ -47,7 +48,8 @@ def train(
     `data` is a label table or a folder of class folders. With `labels`, it is instead the images
     themselves: paths, arrays or PIL images. `config` is a TOML file, or a dict of its tables.
 
-    With `out` the model is saved there, and the same call resumes an interrupted one.
+    With `out` the model is saved there, and the same call resumes an interrupted one. With a
+    `cache` folder, the images' features stay there for a run with other settings.
     """
     path, recipe = Path(out) if out else None, recipe_from(config, seed=seed)
     check_outputs([path], paths_among(data, labels, config, recipe.train.weights))
@@ -57,11 +59,13 @@ def train(
         recipe = recipe_from(recipe, model={"volumes": True})
     source = load_source(table, source_form(recipe))
 
-    cache = path and path.with_name(f"{path.name}.unfinished")
-    trained = train_source(source, recipe, choose_device(device), cache)
-    if path and cache:
+    scratch = path and path.with_name(f"{path.name}.unfinished")
+    kept = Path(cache) if cache and not recipe.fine_tunes else scratch
+    trained = train_source(source, recipe, choose_device(device), kept)
+    if path:
         trained.model.save(path)
-        shutil.rmtree(cache)
+    if scratch and scratch.exists():
+        shutil.rmtree(scratch)
     return Training(
         trained.model,
         trained.validation,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from locum.cli.flags import DataRoot, Device, Seed
+from locum.cli.flags import CacheFlags, DataRoot, Device, Seed
 from locum.cli.printing import print_results
 
 if TYPE_CHECKING:
@@ -44,6 +44,8 @@ def simulate(
     data: DataRoot = None,
     source: Path | None = None,
     ray_address: str | None = None,
+    cache: Path | None = None,
+    no_cache: bool = False,
     seed: Seed = None,
     device: Device = "auto",
 ) -> int:
@@ -56,10 +58,16 @@ def simulate(
         out: The folder for the models and the report.
         source: Start from this source model's bundle, and train none.
         ray_address: Run the sites on the Ray cluster at this HOST:PORT.
+        cache: Keep the images' features here, for runs with other settings (default: in your
+            cache folder, on Linux ~/.cache/locum/simulations). They derive from patients.
+        no_cache: Keep them only in --out.
     """
-    from locum.simulations.simulation import Simulation
+    from locum.simulations.simulation import Simulation, default_cache
 
-    given = Simulation(study=study, out=out, data=data, source=source, seed=seed, device=device)
+    kept = None if CacheFlags(cache, no_cache).no_cache else cache or default_cache()
+    given = Simulation(
+        study=study, out=out, data=data, source=source, seed=seed, device=device, cache=kept
+    )
     return _run(given, ray_address)
 
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from locum.cli.evaluate import print_fitted
 from locum.cli.flags import Config, Data, Device, Seed, TableFlags
 
 
@@ -16,6 +17,7 @@ def train(
     steps: int | None = None,
     weights: str | None = None,
     augmentation: str | None = None,
+    cache: Path | None = None,
     table: TableFlags = TableFlags(),
     seed: Seed = None,
     device: Device = "auto",
@@ -32,6 +34,7 @@ def train(
         steps: How many batches to learn from (default: 1600).
         weights: The backbone's weights: a safetensors file, none, or pretrained (the default).
         augmentation: strong, geometric, upright, radiograph or none (default: the images choose).
+        cache: Keep the images' features in this folder, for a run with other settings.
     """
     from locum.common.config import override
     from locum.common.data.outputs import check_outputs
@@ -47,11 +50,14 @@ def train(
 
     from locum import training
 
-    done = training.train(data, layout=table.layout(), config=recipe, out=out, device=device)
+    done = training.train(
+        data, layout=table.layout(), config=recipe, out=out, cache=cache, device=device
+    )
     print(done.splitting)
     print(done.augmentation)
     images = done.training_images + done.validation_images
     print(f"Trained on {images} images of {', '.join(done.model.classes)}.")
     print(f"Balanced accuracy on {done.validation_images} validation images: {done.validation}")
+    print_fitted(done.model.manifest)
     print(f"Wrote {out}")
     return 1 if done.unreadable else 0

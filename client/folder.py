@@ -84,6 +84,11 @@ class SiteConfig(Record):
         {}, max_length=MAX_NEW_CLASSES, description="For each class to add, a folder of examples."
     )
     device: str = Field("auto", description="cpu, cuda or cuda:N. With auto, CUDA when present.")
+    cache: Path | None = Field(
+        None,
+        description="A folder of its own for the images' features, such as one on a larger disk. "
+        "They derive from patients. By default they are in the site's folder.",
+    )
     promote: Literal["manual", "auto"] = Field(
         "manual",
         description="With auto, a new model goes into use if the held-out patients show that it is "
@@ -155,7 +160,7 @@ class SiteFolder:
         self.peers = root / "peers.json"
         self.delivery = root / "delivery.json"  # how workstations get the model in use
         self.store = Store(root / "site.sqlite")
-        self.cache = root / "cache.sqlite"
+        self.weights = root / "weights"  # the large tensors of the next three, and of `models`
         self.extractor = root / "extractor.safetensors"
         self.received = root / "received.safetensors"
         self.adapted = root / "adapted.safetensors"
@@ -186,6 +191,10 @@ class SiteFolder:
         located = {key: self.root / path for key, path in paths.items() if path}
         examples = {name: self.root / path for name, path in config.new_classes.items()}
         return config.model_copy(update={**located, "new_classes": examples})
+
+    @property
+    def cache(self) -> Path:
+        return self.root / (self.config.cache or "") / "cache.sqlite"
 
     @property
     def label_journal(self) -> LabelJournal:

@@ -24,6 +24,7 @@ from locum.common.data.images import (
 )
 from locum.common.errors import InputError, LocumError
 from locum.common.model.manifest import MANIFEST_KEY, Manifest
+from locum.common.system.parts import read_whole
 from locum.export import checksum, known_answer, occlusion
 from locum.export.runtime import Outputs, Runtime
 
@@ -64,7 +65,7 @@ class Predictor:
         path = Path(model)
         if not path.is_file():
             raise InputError(f"{path} does not exist, or is not a file.")
-        content = path.read_bytes()
+        content = read_whole(path)
         self.digest, is_sealed = checksum.verified_digest(content, path)
         self._runtime = Runtime(content, path, provider)
         if self._runtime.producer == checksum.PRODUCER and not is_sealed:

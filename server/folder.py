@@ -30,6 +30,7 @@ class ServerConfig(Record):
     study: Study
     source_data: Path
     device: str = "auto"
+    cache: Path | None = None  # in place of the folder's own
     endpoint: Endpoint | None = None  # None in a simulation
 
 
@@ -40,7 +41,6 @@ class ServerFolder:
         self.source = root / "source.safetensors"
         self.federated = root / "federated.safetensors"  # a simulation's last version
         self.checkpoint = root / "checkpoint.safetensors"
-        self.cache = root / "cache"  # the source's activations, which are safe to delete
         self.reports = root / "reports.json"  # what each site last said of itself
         self.results = root / "results.json"
         self.report = root / "report.html"
@@ -52,6 +52,11 @@ class ServerFolder:
         self.tls = root / "tls"
         self.run = root / "run"  # scratch files of the running server
         self.activity = self.run / "activity.json"
+
+    @property
+    def cache(self) -> Path:
+        """The folder of the source's activations, which are safe to delete."""
+        return self.config.cache or self.root / "cache"
 
     def head_after(self, visit: int) -> Path:
         """The travelling head after a visit, counted from 1. At 0 it has yet to set out."""

@@ -56,10 +56,13 @@ def prepare(simulation: Simulation) -> None:
     if study.lacks_sites_for_sums:
         log.info("A secure sum needs three sites, so a real study would have to do without.")
         study = override(study, federation={"secure": study.most_secure})
+    data, cache = simulation.source_data, simulation.cache_of(simulation.source_data)
     write_stored(
         server.config_file,
-        ServerConfig(study=study, source_data=simulation.source_data, device=simulation.device),
+        ServerConfig(study=study, source_data=data, device=simulation.device, cache=cache),
     )
+    if cache:
+        log.info("The images' features are kept in %s, for other runs", simulation.cache)
 
     if server.source.exists():
         return
@@ -119,6 +122,7 @@ def _prepare_site(simulation: Simulation, site: Site, classes: Sequence[str]) ->
         new_classes=examples,
         labels=_write_labels(simulation, site, table, set(readable), classes),
         device=simulation.device,
+        cache=simulation.cache_of(readable),
         promote="auto",
         settle_seconds=0,
     )

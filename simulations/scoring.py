@@ -18,7 +18,7 @@ from locum.client.store.adaptation import last_adaptation
 from locum.client.store.models import ModelStore
 from locum.common.data.table import ImageTable
 from locum.common.errors import InputError
-from locum.common.model.activations import activations_of
+from locum.common.model.activations import features_of
 from locum.common.model.bundle import Bundle
 from locum.common.model.computing import choose_device, in_batches
 from locum.common.model.loading import load_bundle, load_shared
@@ -182,8 +182,8 @@ def _hold_out(
     if not kept:
         return None
     table, pixels, cache = table.at(kept), torch.from_numpy(images[kept]), simulation.server.cache
-    activations = activations_of(source.extractor.encoder, pixels, cache, f"Scoring {name}")
-    before, after = (in_batches(model.extractor.tail, activations) for model in (source, federated))
+    title = f"Scoring {name}"
+    before, after = (features_of(m.extractor, pixels, cache, title) for m in (source, federated))
     return _HeldOut(name, table, in_batches(holds_no_picture, pixels), before, after)
 
 

@@ -1,9 +1,12 @@
 """One simulation: what it is given, and where it writes."""
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Self
+
+from platformdirs import user_cache_path
 
 from locum.client.folder import SiteFolder
 from locum.common.config import validate
@@ -15,6 +18,10 @@ from locum.common.study import Site, Study, locate, read_study
 from locum.server.folder import ServerFolder
 
 
+def default_cache() -> Path:
+    return user_cache_path("locum") / "simulations"
+
+
 class Simulation(Record):
     """The fields are also the keys of `flwr run --run-config`."""
 
@@ -24,6 +31,7 @@ class Simulation(Record):
     source: Path | None = None  # a bundle to start from, in place of source training
     seed: Seed | None = None
     device: str = "auto"
+    cache: Path | None = None  # a folder of features that runs share. Without it, `out` has them.
 
     @classmethod
     def from_run_config(cls, config: Mapping[str, object]) -> Self:
@@ -73,6 +81,21 @@ class Simulation(Record):
         yield source.name, source.open(self.source_data, rule)
         for site in self.plan.sites:
             yield site.name, site.open(self.site_data(site), rule)
+
+    def cache_of(self, images: object) -> Path | None:
+        """The shared place for the features of these images, if another run could use them."""
+        if not (self.cache and self._has_lasting_encoder):
+            return None
+        return self.cache / hashlib.sha256(ascii(images).encode()).hexdigest()[:16]
+
+    @cached_property
+    def _has_lasting_encoder(self) -> bool:
+        """One that this run trains is its own, and the small one is not worth a cache."""
+        from locum.common.model.loading import load_shared
+
+        if self.source:
+            return load_shared(self.source).manifest.model.backbone != "small"
+        return not self.plan.fine_tunes
 
     def site_data(self, site: Site) -> Path:
         return locate(site.data or site.name, self.study, self.data)

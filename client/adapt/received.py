@@ -53,7 +53,7 @@ class Received:
 def keep_received(
     folder: SiteFolder, model: SharedModel, orders: Orders, own_part: Statistics | None = None
 ) -> None:
-    model.store(folder.received)
+    model.store(folder.received, folder.weights)
     _MODEL.get(files_stamp(folder.received), lambda: (model, model_key(model)))
     header = _Header(orders=orders, pool=_pool(model), classes=own_part.classes if own_part else ())
     arrays = as_arrays(statistics_tensors(own_part)) if own_part and model.pool else None

@@ -93,7 +93,7 @@ def _adapt(folder: SiteFolder, received: Received, inputs: Inputs, key: str) -> 
         stored = judging.publish(
             folder, model, received.model, inputs, outcome.report, refit if outcome.model else None
         )
-        stored.store(folder.adapted)
+        stored.store(folder.adapted, folder.weights)
     classes = outcome.model.classes if outcome.model else last.classes if last else ()
     record = LastAdaptation(key=key, time=datetime.now(UTC), rejected=reason, classes=classes)
     folder.store.put("adaptation", record, {"images": as_numbers(inputs.images.digests)})

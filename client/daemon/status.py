@@ -111,7 +111,8 @@ def disk_fault(folder: SiteFolder) -> str | None:
     except LocumError as error:
         return f"The disk of {folder.root} is full, or cannot be written to. {error} {cure}"
     free = shutil.disk_usage(folder.root).free
-    if folder.received.exists() and free < folder.received.stat().st_size:
+    model = [folder.received, *folder.weights.glob("*")] if folder.received.exists() else []
+    if free < sum(file.stat().st_size for file in model):
         return (
             f"The disk of {folder.root} is too full for a model: {free >> 20} MB are free. {cure}"
         )

@@ -2,14 +2,16 @@
 
 from contextlib import suppress
 
-from safetensors import SafetensorError, safe_open
-
 from locum.client.folder import SiteFolder
-from locum.common.config import parse_stored
 from locum.common.errors import InputError
-from locum.common.model.manifest import MANIFEST_KEY
 from locum.common.model.shared import SharedModel
-from locum.common.model.tensors import TensorError, Tensors, read_tensors, write_tensors
+from locum.common.model.tensors import (
+    TensorError,
+    Tensors,
+    read_header,
+    read_tensors,
+    write_tensors,
+)
 from locum.common.protocol.messages import Delivery
 from locum.common.protocol.secure_sum.offers import Hex32
 from locum.common.protocol.travelling import encoder_tensors, with_encoder
@@ -23,21 +25,21 @@ class _Header(Record):
 
 def held_encoder(folder: SiteFolder) -> str | None:
     """Its hash. Where the file is missing or damaged there is none, and the server sends it."""
-    with suppress(InputError, SafetensorError, OSError), safe_open(folder.extractor, "pt") as file:
-        return parse_stored(
-            _Header, (file.metadata() or {}).get(MANIFEST_KEY, ""), folder.extractor
-        ).encoder
+    with suppress(InputError):
+        return read_header(folder.extractor, _Header).encoder
     return None
 
 
 def take_delivery(folder: SiteFolder, request: Delivery) -> SharedModel:
     held = held_encoder(folder)
-    encoder: Tensors = read_tensors(folder.extractor, _Header)[1] if held else {}
     try:
+        encoder: Tensors = read_tensors(folder.extractor, _Header)[1] if held else {}
         model = with_encoder(request.manifest, request.bundle, encoder)
-    except TensorError:
+    except (TensorError, InputError):
         folder.extractor.unlink(missing_ok=True)  # The next greeting then asks for all of it.
         raise
     if held != (brought := model.extractor.encoder.hash):
-        write_tensors(folder.extractor, _Header(encoder=brought), encoder_tensors(model))
+        write_tensors(
+            folder.extractor, _Header(encoder=brought), encoder_tensors(model), folder.weights
+        )
     return model

@@ -115,7 +115,8 @@ PATIENT_FILES = {
     "site.sqlite": "the labels, and who gave them; the IDs of held-out patients and of "
     "those whose statistics have left; those statistics and the last update, unmasked; each "
     "model's answers, figures and mistakes; when each image arrived",
-    "cache.sqlite": "the features and digests of single images",
+    "cache.sqlite": "single images' digests, features and tokens, which may show their likeness",
+    "weights/": "the large tensors of the models below",
     "adapted.safetensors": "the site's model, fitted to the images, with hashes of patients' IDs",
     "model.onnx, models/": "the same for workstations, without those hashes",
     "site.toml": "the case mix and the new classes, if any are given",

@@ -1,7 +1,6 @@
 """A site's ONNX models, what is known of each, and which of them is in use."""
 
 import logging
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -16,7 +15,8 @@ from locum.common.errors import InputError, LocumError
 from locum.common.model.manifest import Manifest
 from locum.common.record import Record
 from locum.common.scoring.comparison import Comparison, Verdict
-from locum.common.system.files import replacing, write_file
+from locum.common.system.files import write_file
+from locum.common.system.parts import drop_unused_parts, read_whole, whole_digest, write_in_parts
 from locum.export import Predictor
 from locum.export.writing.card import card_path, model_card
 
@@ -140,7 +140,7 @@ class ModelStore:
         remarks = [] if comparison else [UNCHECKED]
         if version.rejected:
             remarks.insert(0, f"Its adaptation to this site was rejected: {version.rejected}.")
-        digest = version.sha256 or file_digest(self.path(number))
+        digest = version.sha256 or whole_digest(self.path(number))
         return model_card(self.manifest(number), f"model {number}", digest, comparison, remarks)
 
     def open(self, number: int) -> Predictor:
@@ -161,9 +161,10 @@ class ModelStore:
                 index.versions.append(
                     ModelVersion(number=number, created=now, images=0, weights=weights)
                 )
-            if not known or file_digest(self.path(number)) != index.version(number).sha256:
+            if not known or whole_digest(self.path(number)) != index.version(number).sha256:
                 write(self.path(number))
-                index.change(number, sha256=file_digest(self.path(number)))
+                self._share(self.path(number), self.path(number))
+                index.change(number, sha256=whole_digest(self.path(number)))
             index.change(number, **facts)
             index.newest = number
         return number
@@ -229,8 +230,9 @@ class ModelStore:
             from locum.export.writing.metadata import replace_manifest
 
             replace_manifest(self.path(number), figures)
+            self._share(self.path(number), self.path(number))
         state = {"was_used": True, "is_declined": False, "is_behind": False}
-        index.change(number, sha256=file_digest(self.path(number)), **state)
+        index.change(number, sha256=whole_digest(self.path(number)), **state)
         if number != index.in_use:
             index.used.append(number)
 
@@ -250,6 +252,8 @@ class ModelStore:
                     self._store.delete(f"model {number} *")
             for number in dropped:
                 self.path(number).unlink(missing_ok=True)
+            bundles, models = self._folder.root.glob("*.safetensors"), self._folder.models
+            drop_unused_parts(self._folder.weights, [*bundles, *models.glob("*.onnx")])
             if index.in_use and self._install(index):
                 write_file(card_path(self._folder.model), self.card(index.in_use))
 
@@ -259,7 +263,7 @@ class ModelStore:
             return False
         version = index.version(index.in_use)
         stored, model = self.path(version.number), self._folder.model
-        ours, theirs = file_digest(stored), file_digest(model)
+        ours, theirs = whole_digest(stored), file_digest(model)
         if ours != theirs or not ours:
             try:
                 self.open(version.number)
@@ -268,12 +272,15 @@ class ModelStore:
                     log.error("%s %s is left as it is.", error, model)
                     return False
                 log.warning("%s was damaged, and is restored from %s.", stored, model)
-                _copy(model, stored)
+                self._share(model, stored)
             else:
-                _copy(stored, model)
+                write_file(model, read_whole(stored))
         return True
 
+    def _share(self, whole: Path, stored: Path) -> None:
+        """Store a model, less the weights that it has in common with the site's other files."""
+        from onnx import load_from_string, numpy_helper
 
-def _copy(source: Path, target: Path) -> None:
-    with replacing(target) as scratch:
-        shutil.copyfile(source, scratch)
+        content = whole.read_bytes()
+        arrays = map(numpy_helper.to_array, load_from_string(content).graph.initializer)
+        write_in_parts(stored, content, arrays, self._folder.weights)

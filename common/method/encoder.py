@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from locum.common.data.form import Form
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+MOST_BYTES = 2 * 10**9  # of weights. With more, no ONNX file can hold the model.
 
 
 class Encoder(nn.Module):

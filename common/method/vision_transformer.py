@@ -107,12 +107,15 @@ def class_token_after(block: Any, adapters: Any, tokens: Tensor) -> Tensor:
     and the tokens are averaged before the values' matrix. The keys' bias cancels in the softmax.
     """
     attention, normed = block.attn, block.norm1(tokens)
-    weight = _merged(attention.qkv, adapters["qkv"])
-    queries, keys, values = weight.unflatten(0, (3, attention.num_heads, -1)).unbind(0)
-    query_bias, _, value_bias = attention.qkv.bias.view(3, attention.num_heads, 1, -1)
-    query = normed[:, None, :1] @ queries.transpose(1, 2) + query_bias
-    weights = ((query * attention.scale @ keys).flatten(2) @ normed.transpose(1, 2)).softmax(dim=2)
-    seen = (weights @ normed)[:, :, None] @ values.transpose(1, 2) + value_bias
+    adapter, heads = adapters["qkv"], attention.num_heads
+    _, keys, values = attention.qkv.weight.unflatten(0, (3, heads, -1))
+    _, key_up, value_up = adapter.up.unflatten(0, (3, heads, -1))
+    value_bias = attention.qkv.bias.view(3, heads, 1, -1)[2]
+    first = _adapted(block, adapters, "qkv", normed[:, :1]).unflatten(2, (3, heads, -1))
+    query = attention.scale * first[:, :, 0].transpose(1, 2)
+    sought = (query @ keys + query @ key_up @ adapter.down).flatten(2)
+    found = ((sought @ normed.transpose(1, 2)).softmax(dim=2) @ normed)[:, :, None]
+    seen = found @ values.mT + found @ adapter.down.T @ value_up.mT + value_bias
     return _with_mlp(block, adapters, tokens[:, :1], seen.flatten(1)[:, None])
 
 
@@ -136,13 +139,10 @@ def _with_mlp(block: Any, adapters: Any, tokens: Tensor, seen: Tensor) -> Tensor
 
 def _adapted(block: Any, adapters: Any, name: str, inputs: Tensor) -> Tensor:
     layer, adapter = block.get_submodule(_LAYERS[name]), adapters[name]
-    if torch.is_grad_enabled():  # Through merged weights, the gradient would be of full rank.
-        return layer(inputs) + inputs @ adapter.down.T @ adapter.up.T
-    return functional.linear(inputs, _merged(layer, adapter), layer.bias)
-
-
-def _merged(layer: nn.Linear, adapter: LowRank) -> Tensor:
-    return layer.weight + adapter.up @ adapter.down
+    if not (torch.is_grad_enabled() or adapter.up.any()):
+        return layer(inputs)
+    # Not merged into the weights, which every tail's ONNX file then has in common.
+    return layer(inputs) + inputs @ adapter.down.T @ adapter.up.T
 
 
 def _some_patches(tokens: Tensor, pools: Tensor, leading: int, keep: int) -> tuple[Tensor, Tensor]:

@@ -70,6 +70,9 @@ class Bundle(ABC):
         check_outputs([Path(path)])
         self.store(Path(path))
 
-    def store(self, path: Path) -> None:
-        """The same with no check, for a server or a site that writes to its own state folder."""
-        write_tensors(path, self.manifest, self.tensors())
+    def store(self, path: Path, parts: Path | None = None) -> None:
+        """The same with no check, for a server or a site that writes to its own state folder.
+
+        With a folder of `parts`, the file shares its large tensors there, and cannot travel.
+        """
+        write_tensors(path, self.manifest, self.tensors(), parts)

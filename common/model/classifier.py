@@ -39,9 +39,14 @@ class Classifier(nn.Module):
         self.offset, self.weights = nn.Buffer(offset), nn.Buffer(linear.weights)
         self.bias = nn.Buffer(linear.bias + torch.tensor(prior).log())
         self.centre = nn.Buffer(guides.centre)
-        whitening = guides.whitening if habits is None else allowing(habits, guides.whitening)
-        self.whitening = nn.Buffer(whitening / guides.radius.clamp(min=1e-6))
-        self.centres = nn.Buffer((guides.means[guides.counts > 0] - self.centre) @ self.whitening)
+        # The large matrix is left as it is, so that a site's models have it in common.
+        self.whitening, self._radius = nn.Buffer(guides.whitening), max(float(guides.radius), 1e-6)
+        self.habits = None if habits is None else nn.Buffer(habits)
+        self.centres = nn.Buffer(self._whitened(guides.means[guides.counts > 0]))
+
+    def _whitened(self, features: Tensor) -> Tensor:
+        points = (features - self.centre) @ self.whitening / self._radius
+        return points if self.habits is None else allowing(self.habits, points)
 
     def probabilities(self, features: Tensor) -> Tensor:
         opinion = head_evidence(self.head, self.temperature, features - self.offset, len(self.bias))
@@ -49,5 +54,5 @@ class Classifier(nn.Module):
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         probabilities = self.probabilities(features)
-        distances = squared_distances((features - self.centre) @ self.whitening, self.centres)
+        distances = squared_distances(self._whitened(features), self.centres)
         return probabilities, distances.amin(dim=1)

@@ -1,5 +1,6 @@
 """Named tensors, as files and messages hold them."""
 
+import json
 from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import fields
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import load, save
 from torch import Tensor, nn
 
 from locum.common.config import R, parse_stored
@@ -20,9 +21,12 @@ from locum.common.method.statistics import ClassMeans, Statistics
 from locum.common.model.manifest import MANIFEST_KEY
 from locum.common.record import Record
 from locum.common.system.files import write_file
+from locum.common.system.parts import is_in_parts, own_bytes, read_whole, write_in_parts
 
 Tensors = dict[str, Tensor]
 M = TypeVar("M", bound=nn.Module)
+
+_LONGEST_INDEX = 2**22  # bytes
 
 
 class TensorError(ValueError):
@@ -58,20 +62,47 @@ def serialise(tensors: Mapping[str, Tensor], header: Record | None = None) -> by
     return save(copies, {MANIFEST_KEY: header.model_dump_json()} if header else None)
 
 
-def write_tensors(path: Path, header: Record, tensors: Mapping[str, Tensor]) -> None:
-    write_file(path, serialise(tensors, header))
+def write_tensors(
+    path: Path, header: Record, tensors: Mapping[str, Tensor], parts: Path | None = None
+) -> None:
+    """With a folder of `parts`, the large tensors go there, and other files may share them."""
+    content = serialise(tensors, header)
+    if parts is None:
+        write_file(path, content)
+    else:
+        index, arrays = _index(content), as_arrays(tensors)
+        names = sorted(arrays, key=lambda name: index[name]["data_offsets"])
+        write_in_parts(path, content, (arrays[name] for name in names), parts)
 
 
 def read_tensors(path: Path, kind: type[R]) -> tuple[R, Tensors]:
     if not path.is_file():
         raise InputError(f"{path} does not exist, or is not a file.")
     try:
+        if is_in_parts(path):
+            tensors = load(content := read_whole(path))
+            return parse_stored(kind, _index(content)["__metadata__"][MANIFEST_KEY], path), tensors
         with safe_open(path, "pt") as file:
             header = parse_stored(kind, (file.metadata() or {}).get(MANIFEST_KEY, ""), path)
             # Cloned, so that nothing depends on the file once it is closed.
             return header, {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-    except (SafetensorError, OSError) as error:
+    except (SafetensorError, OSError, KeyError) as error:
         raise InputError(f"{path} is not a whole safetensors file ({error}).") from error
+
+
+def read_header(path: Path, kind: type[R]) -> R:
+    """Without reading any tensor."""
+    try:
+        with own_bytes(path) as file:
+            text = _index(file.read(_LONGEST_INDEX))["__metadata__"][MANIFEST_KEY]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is not a whole safetensors file ({error}).") from error
+    return parse_stored(kind, text, path)
+
+
+def _index(content: bytes) -> dict[str, Any]:
+    """The table at the start of a safetensors file."""
+    return json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
 
 
 def check_like(given: Mapping[str, Tensor], model: Mapping[str, Tensor], what: str) -> None:

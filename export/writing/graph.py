@@ -1,62 +1,73 @@
-"""A network as an ONNX graph: the extractor's, which seldom changes, and then the classifier's."""
+"""A network as an ONNX graph: the encoder's, which never changes, and then all the rest."""
 
 import logging
 import warnings
 from contextlib import suppress
-from copy import deepcopy
 
 import onnx
 import torch
+from platformdirs import user_cache_path
 from torch import Tensor
 
-from locum.common.data.form import Form
-from locum.common.errors import LocumError
-from locum.common.method.extractor import Extractor
-from locum.common.method.settings import Architecture
+from locum.common.errors import InputError, LocumError
+from locum.common.method.encoder import MOST_BYTES, Encoder
 from locum.common.model.network import Network
+from locum.common.system.files import replacing
+from locum.export import checksum
 from locum.export.runtime import INPUT, OUTPUTS
 from locum.export.writing.operations import OPSET, UnknownOperationError
 from locum.export.writing.recording import record
 
 log = logging.getLogger(__name__)
 
-_FEATURES = "features"
+_ACTIVATIONS = "activations"
+_KEPT_CONVERSIONS = 3
 
-_last_extractor: dict[tuple[Form, str], onnx.ModelProto] = {}
 
-
-def to_onnx(network: Network, architecture: Architecture, images: Tensor) -> onnx.ModelProto:
+def to_onnx(network: Network, images: Tensor) -> onnx.ModelProto:
     """`images` are two or more examples."""
-    model = _extractor_model(network.extractor, architecture, images)
-    inputs = {INPUT: images[:1], _FEATURES: torch.zeros(1, network.extractor.width)}
-    rest = record(network.from_features, inputs, OUTPUTS).graph
+    encoder, tail = network.extractor.encoder, network.extractor.tail
+    if sum(weight.nbytes for weight in network.state_dict().values()) > MOST_BYTES:
+        raise InputError("The model is too large for an ONNX file, which holds 2 GB.")
+    try:
+        model = record(lambda batch: [encoder(batch)], {INPUT: images[:1]}, [_ACTIVATIONS])
+    except UnknownOperationError:
+        model = _converted_once(encoder, images[:2])
+    inputs = {INPUT: images[:1], _ACTIVATIONS: torch.zeros(1, *encoder.shape)}
+    rest = record(lambda batch, a: network.from_features(batch, tail(a)), inputs, OUTPUTS).graph
     del model.graph.input[:], model.graph.output[:], rest.input[1:]
     model.graph.MergeFrom(rest)
     return model
 
 
-def _extractor_model(
-    extractor: Extractor, architecture: Architecture, images: Tensor
-) -> onnx.ModelProto:
-    with suppress(UnknownOperationError):
-        return record(lambda batch: [extractor(batch)], {INPUT: images[:1]}, [_FEATURES])
-    key = (architecture.form, extractor.hash)
-    if (model := _last_extractor.get(key)) is None:
-        model = _exported_by_torch(extractor, images[:2])
-        _last_extractor.clear()
-        _last_extractor[key] = model
-    return deepcopy(model)
+def _converted_once(encoder: Encoder, images: Tensor) -> onnx.ModelProto:
+    """The user's cache keeps the latest few. They hold an encoder's weights, and nothing else."""
+    folder = user_cache_path("locum") / "encoders"
+    path = folder / f"{encoder.hash}-{encoder.form.size}-{torch.__version__}.onnx"
+    with suppress(OSError, LocumError):
+        if checksum.verified_digest(content := path.read_bytes(), path)[1]:
+            model = onnx.load_from_string(content)
+            del model.metadata_props[:]
+            return model
+    model = _exported_by_torch(encoder, images)
+    with suppress(OSError, LocumError):  # The next export then takes as long as this one.
+        with replacing(path) as scratch:
+            checksum.write_sealed(scratch, model.SerializeToString())
+        newest_first = sorted(folder.glob("*.onnx"), key=lambda file: -file.stat().st_mtime)
+        for older in newest_first[_KEPT_CONVERSIONS:]:
+            older.unlink()
+    return model
 
 
-def _exported_by_torch(extractor: Extractor, images: Tensor) -> onnx.ModelProto:
-    log.info("Converting the network to ONNX, which can take a minute")
+def _exported_by_torch(encoder: Encoder, images: Tensor) -> onnx.ModelProto:
+    log.info("Converting the encoder to ONNX, which can take a minute the first time")
     try:
         with warnings.catch_warnings(action="ignore"):  # of torch's own deprecations
             program = torch.onnx.export(
-                extractor,
+                encoder,
                 (images,),
                 input_names=[INPUT],
-                output_names=[_FEATURES],
+                output_names=[_ACTIVATIONS],
                 dynamic_shapes=({0: "batch"},),
                 opset_version=OPSET,
                 verbose=False,

@@ -21,6 +21,7 @@ from locum.common.errors import InputError, LocumError
 from locum.common.model.manifest import Agreement, Manifest
 from locum.common.system.progress import track
 from locum.export.runtime import INPUT, Runtime
+from locum.export.writing.int8_linear import linear_layers, with_int8_layers
 from locum.export.writing.rounding import round_kernels
 
 log = logging.getLogger(__name__)
@@ -48,11 +49,6 @@ def read_sample(paths: Sequence[ImageLike], form: Form) -> tuple[Pixels, list[Im
 def quantise(
     model: onnx.ModelProto, manifest: Manifest, images: Pixels
 ) -> tuple[onnx.ModelProto, Agreement]:
-    if _convolutional_share(model.graph) < _MIN_CONVOLUTIONAL_SHARE:
-        raise InputError(
-            f"int8 speeds up convolutions, and {manifest.model.backbone} has almost none. A "
-            "transformer loses too much precision in it. Export without --int8."
-        )
     count = min(_CALIBRATION_IMAGES, len(images) // 3)
     quantised = convert(model, images[:count])
     before, after = (_probabilities(m, images[count:]) for m in (model, quantised))
@@ -106,7 +102,15 @@ class _Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
 
 
 def convert(model: onnx.ModelProto, images: Pixels) -> onnx.ModelProto:
-    """The convolutional layers alone. The head is cheap, and decides close calls."""
+    """The extractor's large layers alone. The head is cheap, and decides close calls."""
+    is_convolutional = _convolutional_share(model.graph) >= _MIN_CONVOLUTIONAL_SHARE
+    if linear_layers(model.graph):
+        model = with_int8_layers(model, images)
+        return _with_int8_convolutions(model, images) if is_convolutional else model
+    return _with_int8_convolutions(model, images)
+
+
+def _with_int8_convolutions(model: onnx.ModelProto, images: Pixels) -> onnx.ModelProto:
     with tempfile.TemporaryDirectory() as scratch:
         given, out = Path(scratch, "fp32.onnx"), Path(scratch, "int8.onnx")
         onnx.save(_with_rounded_weights(model), given)

@@ -42,7 +42,7 @@ def export_onnx(
     if network.extractor.device.type != "cpu":
         network = deepcopy(network).cpu()
     # Only the bytes are kept, since a large site exports with all its features in memory.
-    content = to_onnx(network, manifest.model, probes).SerializeToString()
+    content = to_onnx(network, probes).SerializeToString()
     runtime = Runtime(content, path)
     difference = check_agreement(network, runtime, probes)
     if int8_images is not None:

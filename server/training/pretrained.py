@@ -9,7 +9,7 @@ from locum.common.config import validate
 from locum.common.data.form import Form
 from locum.common.errors import InputError
 from locum.common.method.backbones import BackboneError, build_extractor, build_network
-from locum.common.method.encoder import IMAGENET_MEAN, IMAGENET_STD
+from locum.common.method.encoder import IMAGENET_MEAN, IMAGENET_STD, MOST_BYTES
 from locum.common.method.extractor import Extractor
 from locum.common.method.settings import DINOV2, DINOV2_SIZE, Architecture, ModelSettings
 from locum.common.study import BUILT_IN_WEIGHTS, Recipe
@@ -67,6 +67,8 @@ def initial_extractor(recipe: Recipe) -> Extractor:
     try:
         weights = as_timm(weights, model) if model.definition.library == "timm" else weights
         network = build_network(model, weights or None)
+        if sum(weight.nbytes for weight in network.parameters()) > MOST_BYTES:
+            raise BackboneError("it has over 500 million weights, and no ONNX file could hold it")
         return build_extractor(model, network, backbone.mean, backbone.std)
     except BackboneError as error:
         raise InputError(f"Cannot use {model.backbone}: {error}.") from error

@@ -1,4 +1,4 @@
-"""The script that a user might write in place of `locum predict`: WEIGHTS IMAGE..."""
+"""The script that a user might write in place of `locum predict`: NETWORK WEIGHTS IMAGE..."""
 
 import sys
 from collections.abc import Sequence
@@ -7,20 +7,24 @@ import torch
 from PIL import Image
 from torchvision import models, transforms
 
-SIZE, BATCH = 224, 32
+SIZES, BATCH = {"dinov2": 126, "resnet18": 224}, 32
 
 
-def load(weights: str) -> torch.nn.Module:
-    network = models.resnet18()
-    network.load_state_dict(torch.load(weights, weights_only=True))
-    return network.eval()
+def build(name: str) -> torch.nn.Module:
+    if name == "resnet18":
+        return models.resnet18()
+    import timm
+
+    return timm.create_model("vit_small_patch14_dinov2", img_size=SIZES[name], num_classes=7)
 
 
 @torch.inference_mode()
-def predict(network: torch.nn.Module, paths: Sequence[str]) -> list[list[float]]:
+def predict(name: str, weights: str, paths: Sequence[str]) -> list[list[float]]:
+    network = build(name).eval()
+    network.load_state_dict(torch.load(weights, weights_only=True))
     prepare = transforms.Compose(
         [
-            transforms.Resize((SIZE, SIZE)),
+            transforms.Resize((SIZES[name], SIZES[name])),
             transforms.ToTensor(),
             transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
         ]
@@ -33,4 +37,4 @@ def predict(network: torch.nn.Module, paths: Sequence[str]) -> list[list[float]]
 
 
 if __name__ == "__main__":
-    print(predict(load(sys.argv[1]), sys.argv[2:]))
+    print(predict(sys.argv[1], sys.argv[2], sys.argv[3:]))

@@ -295,9 +295,11 @@ def test_stored_answers_are_those_of_the_onnx_file(site, monkeypatch):
 
     site.folder.store.delete("model 1 answers")  # as after an upgrade
     assert model_outputs(site.folder, 1, held, inputs)[0] == pytest.approx(expected, abs=1e-6)
+    model_outputs(site.folder, 1, inputs.scored.table, inputs)
     before = site.store.comparison(1)
     monkeypatch.setattr(ModelStore, "open", forbidden)
-    monkeypatch.setattr(Encoder, "forward", forbidden)
+    encode = Encoder.forward  # Building one measures its output on a black picture.
+    monkeypatch.setattr(Encoder, "forward", lambda e, x: forbidden() if x.any() else encode(e, x))
     assert judging.compare_stored(site.folder, 1).gains == before.gains
 
 

@@ -80,7 +80,7 @@ def test_a_new_tail_spares_the_encoder_and_an_earlier_one_is_remembered(folder):
 
 
 def test_beyond_the_room_for_activations_a_new_tail_reads_the_files_again(folder, monkeypatch):
-    monkeypatch.setattr(activations, "MOST_BYTES", 4 * 6)
+    monkeypatch.setattr(activations, "MOST_BYTES", 4 * 12)
     first, _ = encode(folder)
     moved, computed = encode(folder, centre=1)
     assert computed == (6, 10)

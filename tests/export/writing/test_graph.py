@@ -5,13 +5,14 @@ import pytest
 import torch
 from torch import nn
 
-from locum.common.errors import InputError
 from locum.common.method.backbones import build_extractor
 from locum.common.method.seeding import seeded
+from locum.common.method.settings import Architecture
 from locum.common.study import Recipe
 from locum.export import Predictor
 from locum.export.runtime import Runtime
 from locum.export.writing import graph, int8
+from locum.export.writing.int8_linear import quantised
 from locum.export.writing.onnx_file import export_onnx
 from locum.export.writing.operations import UnknownOperationError
 from locum.export.writing.recording import record
@@ -42,7 +43,7 @@ def converted(architecture, network=None):
     network, size = network or Bare(architecture).eval(), architecture.image_size
     with seeded(0):
         images = torch.randint(256, (3, size, size, 3), dtype=torch.uint8)
-    model = graph.to_onnx(network, architecture, images)
+    model = graph.to_onnx(network, images)
     features = Runtime(model.SerializeToString(), "the model").run(images.numpy())[0]
     with torch.no_grad():
         expected = network.extractor(images)
@@ -61,11 +62,9 @@ def torch_exports(monkeypatch):
     return calls
 
 
-def test_the_default_network_is_written_directly_and_is_not_quantised(torch_exports, bundle):
-    model = converted(described(image_size=32, features=["class", "mean"]))
+def test_the_default_network_is_written_directly(torch_exports):
+    converted(described(image_size=32, features=["class", "mean"]))
     assert not torch_exports
-    with pytest.raises(InputError, match="Export without --int8"):
-        int8.quantise(model, bundle.manifest, torch.zeros(60, 32, 32, 3).byte().numpy())
 
 
 def test_resnet18_is_written_directly(torch_exports):
@@ -74,7 +73,8 @@ def test_resnet18_is_written_directly(torch_exports):
 
 
 @pytest.mark.slow
-def test_another_network_goes_to_torch_once_for_its_weights(torch_exports):
+def test_another_network_goes_to_torch_once_whatever_its_tail(torch_exports, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     architecture = described(backbone="test_efficientnet", image_size=32)
     network = Bare(architecture).eval()
     first, second = (converted(architecture, network) for _ in range(2))
@@ -83,7 +83,43 @@ def test_another_network_goes_to_torch_once_for_its_weights(torch_exports):
     assert "BatchNormalization" not in {node.op_type for node in first.graph.node}
     network.extractor.tail.centre.data += 1
     converted(architecture, network)
+    assert len(torch_exports) == 1
+    [kept] = tmp_path.rglob("*.onnx")
+    kept.write_bytes(kept.read_bytes()[:-9])
+    converted(architecture, network)
     assert len(torch_exports) == 2
+
+
+def test_int8_keeps_a_transformer_s_features_though_a_few_channels_are_huge():
+    options = {"img_size": 32, "patch_size": 8, "embed_dim": 128, "depth": 5, "num_heads": 2}
+    definition = {"library": "timm", "name": "vit_base_patch16_224", "options": options}
+    network = Bare(architecture := Architecture(definition=definition, image_size=32)).eval()
+    for block in network.extractor.encoder.network.front.blocks:
+        block.norm2.weight.data[:3] *= 200
+        block.mlp.fc1.weight.data[:, :3] /= 200
+    with seeded(1):
+        images = torch.randint(256, (60, 32, 32, 3), dtype=torch.uint8).numpy()
+    model = converted(architecture, network)
+    small = int8.convert(model, images[:40])
+    onnx.checker.check_model(small)
+    kernels = [t for t in small.graph.initializer if t.data_type == onnx.TensorProto.INT8]
+    assert len(kernels) == 4 * 4
+    assert max(abs(onnx.numpy_helper.to_array(t)).max() for t in kernels) <= 64
+    exact, near = (Runtime(m.SerializeToString(), "").run(images[40:])[0] for m in (model, small))
+    assert 0 < (near - exact).std() < 0.1 * (exact - exact.mean(axis=0)).std()
+
+
+def test_later_rows_make_up_for_the_rounding_of_earlier_ones():
+    with seeded(0):
+        inputs = torch.randn(500, 10) @ torch.randn(10, 150) + torch.randn(500, 150) / 10
+        weights = torch.randn(150, 20)
+    factors, levels, steps = quantised(weights, inputs.T @ inputs / 500)
+    nearest = (weights / factors[:, None] / steps).round()
+    ours, plain = (
+        ((inputs * factors) @ q * steps - inputs @ weights).norm()
+        for q in (levels.float(), nearest)
+    )
+    assert ours < plain / 2
 
 
 @pytest.mark.parametrize(
