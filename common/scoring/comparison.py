@@ -124,7 +124,7 @@ class LeftOut(Record):
     def __str__(self) -> str:
         reasons = {
             "that a model learned from": self.learned_from,
-            "more of the same patients": self.same_patients,
+            "of patients whose other images taught one": self.same_patients,
             "that could not be read": self.unreadable,
         }
         found = ", ".join(f"{count} {reason}" for reason, count in reasons.items() if count)
