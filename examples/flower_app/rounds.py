@@ -13,7 +13,8 @@ from flwr.serverapp import Grid, ServerApp
 import locum
 import locum.flower
 
-server, client = ServerApp(), ClientApp()
+server = ServerApp()
+client = ClientApp()
 
 
 @server.main()

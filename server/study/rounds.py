@@ -75,10 +75,10 @@ class Rounds:
     def advance(self, is_finishing: bool) -> bool:
         """Run the next round, if one is due. Returns whether another version may soon follow."""
         self.doing, self._stalled = "", None
+        if self._awaits_arrivals(is_finishing):
+            return True
         if is_finishing:
             return False
-        if self._awaits_arrivals():
-            return True
         found, labelled = self.series.plan(), self._pool.sites_to_ask()
         plan = found if isinstance(found, Plan) else None
         # A site that is about to be ready is worth a wait, or it would miss a whole series.
@@ -89,11 +89,12 @@ class Rounds:
             self._run(plan, labelled)
         return bool(plan or labelled or (self._stalled and self._stalled.is_passing))
 
-    def _awaits_arrivals(self) -> bool:
+    def _awaits_arrivals(self, is_finishing: bool) -> bool:
+        """After a start, the sites have a while to connect. Required ones have longer."""
         roster, history = self._roster, self._coordinator.state.history
         arrived = roster.hellos.keys() | roster.registry.dismissed
         required = tuple(s for s in self._coordinator.study.required_sites if s not in arrived)
-        if required and not (history.rounds or history.visits or roster.simulated):
+        if required and not (history.rounds or history.visits or roster.simulated or is_finishing):
             text = (
                 f"The first round waits for {', '.join(required)}, which the study file requires. "
                 "`locum server revoke NAME` ends the wait for a site that will not come."

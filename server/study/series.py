@@ -38,7 +38,7 @@ class Plan:
 
 
 class Series:
-    """It stores nothing. All follows from the study's history, and from who is there."""
+    """It writes nothing. All follows from the study's history, and from who is there."""
 
     def __init__(self, coordinator: Coordinator, roster: Roster) -> None:
         self._coordinator, self._roster, self._study = coordinator, roster, coordinator.study
@@ -46,9 +46,8 @@ class Series:
         self._excused = {site.name for site in self._study.sites if not site.rap}
         self._started = datetime.now(UTC)
         self._missed: dict[int, float] = {}  # when a site was first missed, by round
-        self._sums = set[
-            frozenset[str]
-        ]()  # Sites recall even one that a kill kept from the history.
+        # The sites also recall any sum that a kill has kept out of the history.
+        self._sums = set[frozenset[str]]()
 
     def plan(self) -> Plan | Obstacle | None:
         """None where no round is due."""

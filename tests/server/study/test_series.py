@@ -16,6 +16,7 @@ from locum.common.method.rap import norm
 from locum.common.method.settings import DINOV2
 from locum.common.protocol.messages import SumRequest
 from locum.common.protocol.peers import read_peers
+from locum.common.report.results import read_results
 from locum.export import Predictor
 from locum.server.deploy.advice import advice
 from locum.simulations.synthetic import CAMERAS, write_site
@@ -162,6 +163,26 @@ def test_blank_images_train_nothing_and_stall_nothing(hospitals, tmp_path):
     study.run()
     assert "b" in study.summed[-1]
     assert (study.status.sites[1].last_visit, study.status.sites[1].sits_out) == ("adapted", None)
+
+
+def test_a_finish_brings_the_last_version_and_reports_a_site_that_is_away(hospitals, tmp_path):
+    study = hospitals("ab", federation={"secure": False})
+    rows = open_table(study.rows["a"][0].path.parents[1]).rows[-100:]
+    table = tmp_path / "held-out.csv"
+    table.write_text("\n".join(["image,label", *(f"{row.path},{row.label}" for row in rows)]))
+    for name in "ab":
+        study.configure(name, eval_labels=table)
+    study.label("a")
+    study.run(stop_before="round_request")
+    running = [site.gain for site in study.status.sites]
+    assert all(running)
+
+    study.away.add("b")
+    locum("server", "finish", "--no-wait", "--dir", study.server.root)
+    study.run()
+    results = read_results(study.server.results)
+    assert (results.unanswered, results.sites[1].gain) == (("b",), running[1])
+    assert [(site.name, site.visits) for site in results.participation] == [("a", 1), ("b", 0)]
 
 
 def test_two_sites_wait_and_are_never_unmasked(hospitals):
