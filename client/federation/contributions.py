@@ -24,6 +24,7 @@ from locum.common.data.patients import dicom_patient
 from locum.common.data.text import class_key
 from locum.common.method.statistics import Statistics
 from locum.common.model.shared import SharedModel
+from locum.common.model.tensors import guide_tensors
 from locum.common.protocol.messages import RoundRequest
 from locum.common.protocol.summands import (
     CLASSES,
@@ -42,7 +43,12 @@ def contribute(
     folder: SiteFolder, request: RoundRequest, model: SharedModel, policy: Policy
 ) -> dict[str, Summand]:
     """By part. Values that have left, and that the server has yet to settle, go again unchanged."""
-    ledger, vector = read_ledger(folder.store), {}
+    # A sum's sites must be given the same guides, or a server could zero the others' statistics.
+    basis, vector = digest(guide_tensors(model.guides), statistics_subject(model)), {}
+    subjects = {name: digest({}, basis, name) for name in (None, *request.new_classes)}
+    with folder.store.transaction():
+        ledger = read_ledger(folder.store).releasing(subjects.values(), request.settled)
+        folder.store.put("ledger", ledger)
     labelled, taken = _teaching(folder, model, ledger)
     if policy.budget and (unknown := sum(not row.patient for row in labelled.table)):
         log.warning("%d labelled images name no patient, so the budget keeps them here", unknown)
@@ -54,12 +60,10 @@ def contribute(
     for part, new_class in labelled_parts(request.new_classes).items():
         if kind_of(part) not in policy.shared or class_key(new_class or "") in closed:
             continue
-        subject = digest({}, statistics_subject(model), new_class)
         unsettled = (
             Summand.contributed(folder, entry)
             for entry in ledger.contributions
             if entry.new_class == new_class and entry.id not in request.settled
-            if entry.subject == subject or entry.summed_with
         )
         if again := next((one for one in unsettled if one.may_leave(policy)), None):
             vector[part] = again
@@ -69,7 +73,9 @@ def contribute(
         wanted = {name for name in labelled.table.labels if class_key(name) in keys}
         barred = taken if new_class else taken | reserved
         if chosen := choose(labelled, wanted, barred, policy, is_masked and folder.peers.exists()):
-            vector[part] = _summand(model, chosen, new_class, subject, is_masked, policy)
+            vector[part] = _summand(
+                model, chosen, new_class, subjects[new_class], is_masked, policy
+            )
             taken |= {*chosen.table.groups}
     if not vector:
         log.info("Too few newly labelled patients for the pool, which takes each patient once")

@@ -15,7 +15,7 @@ from locum.client.federation.labelled_statistics import statistics_of_labels
 from locum.client.store.ledger import read_ledger
 from locum.common.method.statistics import Statistics
 from locum.common.model.loading import load_bundle, load_shared
-from locum.common.protocol.messages import encode
+from locum.common.protocol.messages import SumRequest, encode
 from locum.common.protocol.noise import Budget
 from locum.common.protocol.summands import statistics_words
 from tests.support import locum
@@ -76,6 +76,26 @@ def test_sites_beyond_the_study_file_are_summed_too(hospitals):
     assert study.batches == [("abc", "pooled")]  # Until the last step, a site may drop out.
     assert_pool_is_of(study, "abc")
     assert not any(reply.unmasked for _, reply in study.replies("round_request"))
+
+
+def test_statistics_are_summed_only_under_one_model_and_are_spent_only_by_a_sum(labelled):
+    study = labelled("abc")
+    study.run(stop_before="reveal")
+    request, ledgers = study.last_round_request(), [f.store for f in study.sites.values()]
+    before = [read_ledger(store).contributions for store in ledgers]
+    means = {"guides/means": 2 * request.bundle["guides/means"]}
+    other = request.model_copy(update={"bundle": request.bundle | means})
+    offers = {
+        name: answer(study.sites[name], given).offers["statistics"]
+        for name, given in zip("abc", (request, other, other), strict=True)
+    }
+    demand = SumRequest(step="mask", sums={"statistics": offers})
+    assert answer(study.sites["a"], demand).kind == "refusal"
+
+    study.run()
+    assert study.batches == [("abc", "pooled")]
+    after = [read_ledger(store).contributions for store in ledgers]
+    assert [[c.patients for c in own] for own in after] == [[own[0].patients] for own in before]
 
 
 def test_a_site_with_a_budget_is_no_cover(labelled):

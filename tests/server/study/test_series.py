@@ -172,17 +172,18 @@ def test_a_finish_brings_the_last_version_and_reports_a_site_that_is_away(hospit
     table.write_text("\n".join(["image,label", *(f"{row.path},{row.label}" for row in rows)]))
     for name in "ab":
         study.configure(name, eval_labels=table)
-    study.label("a")
-    study.run(stop_before="round_request")
+    study.run()
     running = [site.gain for site in study.status.sites]
     assert all(running)
 
+    study.label("a")
+    study.run(stop_before="visit_request")
     study.away.add("b")
     locum("server", "finish", "--no-wait", "--dir", study.server.root)
     study.run()
     results = read_results(study.server.results)
     assert (results.unanswered, results.sites[1].gain) == (("b",), running[1])
-    assert [(site.name, site.visits) for site in results.participation] == [("a", 1), ("b", 0)]
+    assert [(site.name, site.version) for site in results.participation] == [("a", 2), ("b", 1)]
 
 
 def test_two_sites_wait_and_are_never_unmasked(hospitals):
