@@ -73,7 +73,7 @@ class SiteAdapter:
             settings.n_components,
         )
         self.shift_ = space.shift / (space.shift + settings.shift_scale)
-        self.temperature_ = 1 + settings.temperature_slope * space.shift
+        self.temperature_ = 1 + settings.temperature_slope * self.shift_**3
         taught = Labelled(space(labels.features), labels.labels)
         offset, means, apparent = self._expectation_maximisation(
             space, taught, case_mix, torch.zeros(classes) if drawn is None else drawn
