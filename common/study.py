@@ -107,9 +107,14 @@ class Source(TableKeys):
     """Their folder or label table, from --data or else from the study file's folder."""
     withhold: tuple[str, ...] = ()
     """Classes to leave out, so that a site can add them."""
+    images_per_class: int | None = Field(None, ge=4)
+    """Use only so many random images of each class, to try a small source."""
+    draw: Seed = 0
+    """Fixes which images those are."""
 
     def open(self, data: Path, split_rule: SplitRule = "by patient") -> "ImageTable":
-        return super().open(data, split_rule).without(self.withhold)
+        table = super().open(data, split_rule).without(self.withhold)
+        return table.sample(self.images_per_class, self.draw) if self.images_per_class else table
 
 
 class Site(TableKeys):

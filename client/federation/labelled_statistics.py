@@ -2,7 +2,12 @@
 
 from locum.client.data.features import LabelledFeatures
 from locum.client.federation.noisy_statistics import noisy_statistics
-from locum.common.method.statistics import Statistics, statistics_of, statistics_of_means
+from locum.common.method.statistics import (
+    Statistics,
+    statistics_of,
+    statistics_of_means,
+    without_camera,
+)
 from locum.common.model.shared import SharedModel
 from locum.common.protocol.noise import Budget
 from locum.common.protocol.summands import digest
@@ -13,10 +18,10 @@ def statistics_of_labels(
 ) -> Statistics:
     """Of images of the source's classes."""
     classes = model.manifest.source_classes
-    given = model.guides, chosen.values, chosen.indices(classes)
-    if budget:
-        return noisy_statistics(*given, chosen.table.groups, classes, budget)
-    return statistics_of(*given, classes)
+    guides, features, labels = model.guides, chosen.values, chosen.indices(classes)
+    if budget:  # With the camera left in, or each patient would move all the others' features.
+        return noisy_statistics(guides, features, labels, chosen.table.groups, classes, budget)
+    return statistics_of(guides, without_camera(guides, features, labels), labels, classes)
 
 
 def statistics_of_class(model: SharedModel, chosen: LabelledFeatures, name: str) -> Statistics:

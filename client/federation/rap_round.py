@@ -9,16 +9,17 @@ from locum.client.adapt.guard import check_images
 from locum.client.adapt.unlabelled import MIN_IMAGES, TooFewImagesError, adapter_of
 from locum.client.data.feature_cache import FeatureCache
 from locum.client.federation.refusals import RefusedError
-from locum.common.method.rap import RapTask, local_update
-from locum.common.method.seeding import seeded
+from locum.common.method.rap import Guesses, RapTask, local_update
+from locum.common.method.seeding import evenly, seeded
 from locum.common.method.settings import RapSettings, SapSettings
 from locum.common.method.shift import Shift
+from locum.common.method.tail_training import norm, rate_for, training_features, weight_norm
 from locum.common.model.computing import in_batches
 from locum.common.model.shared import SharedModel
 from locum.common.protocol.summands import Update
 
-# A round looks at a few hundred images, so more than this would only cost memory.
-MAX_IMAGES = 4000
+MAX_IMAGES = 256  # A round's steps draw no more than these.
+MAX_CHANGE = 0.04  # of an update, over the norm of the weights that it changes
 
 
 def sample_tokens(model: SharedModel, images: Sequence[Path], cache: FeatureCache) -> Tensor:
@@ -34,21 +35,23 @@ def site_update(
 ) -> tuple[Update, dict[str, float]]:
     """The update and its mean losses. `model` stays as it is."""
     tail = model.extractor.tail.copy()
+    tokens = evenly(tokens, MAX_IMAGES)
     features = in_batches(tail, tokens)
     # Images that the guard refuses must not train the extractor of every other site.
     shift = Shift.measure(model.guides, features)
     if reason := check_images(shift):
         raise RefusedError("foreign_images", f"This site takes no part in the round: {reason}.")
-    task = RapTask(
-        head=model.head,
-        source=model.guides,
-        mix=adapter_of(model, sap).fit(features).prior_,
-        earlier=list(model.site_guides.values()),
-        neighbour=None,
-        sites=1,
-        sap=sap,
-        rap=rap,
-    )
+    site = adapter_of(model, sap).fit(features)
+    earlier, encode = list(model.site_guides.values()), training_features(tail)
+    task = RapTask(model.head, model.guides, earlier, Guesses.of(site, features), sap, rap)
+
+    def centred(activations: Tensor) -> Tensor:
+        """Every site corrects for its own offset, so the tail need not."""
+        return encode(activations) - site.offset_
+
+    given = tail.trainable(), model.quantizer, task, rate_for(tail, rap.outer_rate)
     with seeded(seed):
-        update = local_update(tokens, tail, tail.trainable(), model.quantizer, task)
-    return Update(update.stage, update.quantizer), update.losses
+        update = local_update(tokens, centred, *given)
+    scale = min(1, MAX_CHANGE * weight_norm(model.extractor.tail) / (norm(update.change) or 1))
+    change = {name: scale * part for name, part in update.change.items()}
+    return Update(change, update.quantizer), update.losses

@@ -118,6 +118,17 @@ class ImageTable:
         """The rows of 'train', 'val', 'test' or 'all'."""
         return self.where(lambda row: name in ("all", row.split))
 
+    def sample(self, per_class: int, seed: int) -> Self:
+        """So many random rows of each class, three in ten of them from val, and all of test."""
+        room = {"val": round(0.3 * per_class), "train": per_class - round(0.3 * per_class)}
+        taken, kept = Counter[tuple[str, str]](), []
+        for place in np.random.default_rng(seed).permutation(len(self)).tolist():
+            row = self.rows[place]
+            taken[row.label, row.split] += 1
+            if taken[row.label, row.split] <= room.get(row.split, len(self)):
+                kept.append(place)
+        return self.at(sorted(kept))
+
     def without(self, classes: Iterable[str]) -> Self:
         dropped = set(map(fold, classes))
         if odd := dropped - set(map(fold, self.classes)):

@@ -4,87 +4,99 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 from torch.func import functional_call
 from torch.nn import functional
 
+from locum.common.method import tail_training
 from locum.common.method.guides import SiteGuides, SourceGuides
 from locum.common.method.head import Head
 from locum.common.method.labels import Labelled
+from locum.common.method.linear import Linear
 from locum.common.method.mmd import discrepancy, gaussian_mixture_kernel
 from locum.common.method.quantizer import Quantizer
 from locum.common.method.replay import draw_replay, draw_site_replay
 from locum.common.method.sap import BATCH_SIZE, SapObjective, kernel_for
 from locum.common.method.settings import RapSettings, SapSettings
+from locum.common.method.site_adapter import SiteAdapter
 
-_KERNEL_STEPS = 10
-_EPISODE_IMAGES = 48  # in the support, and as many in the query
+_KERNEL_STEPS = 4
 # The quantizer's penalty is zero at the first inner step, so one step would teach it nothing.
 _INNER_STEPS, _INNER_RATE = 3, 0.03
-MAX_CHANGE = 0.04  # of a site's update, over the norm of the weights that it changes
 QUANTIZER_STEP = 3.0
+
+
+class Guesses(NamedTuple):
+    """TIDo's confident guesses: the surer half of the images that are taken for each class."""
+
+    labels: Tensor
+    weights: Tensor  # how often an image is drawn, which is never if its class is unsure
+    evidence: Linear  # by which they were made, for features less the site's offset
+
+    @classmethod
+    def of(cls, site: SiteAdapter, features: Tensor) -> Self:
+        evidence = (site.temperature_ * site.linear_).moved(-site.offset_)
+        scores = evidence(features - site.offset_) + site.decision_prior_.log()
+        sureness, labels = scores.log_softmax(dim=1).max(dim=1)
+        medians = {c: sureness[labels == c].median() for c in labels.unique().tolist()}
+        is_sure = sureness >= torch.stack([medians[label] for label in labels.tolist()])
+        return cls(labels, is_sure * labels.bincount()[labels] ** -0.5, evidence)
 
 
 @dataclass(frozen=True)
 class RapTask:
-    """What a site is given for one round, beside the extractor and the quantizer."""
+    """What a site works with in one round, beside the tail and the quantizer."""
 
-    head: Head  # its predecessor's
+    head: Head
     source: SourceGuides
-    mix: Tensor  # the class shares in which the site is compared with the source
-    earlier: Sequence[SiteGuides]
-    neighbour: SiteGuides | None  # set at the two sites of the most distant consecutive pair
-    sites: int  # M
+    earlier: Sequence[SiteGuides]  # of the sites that the head has visited
+    guesses: Guesses
     sap: SapSettings
     rap: RapSettings
 
 
 @dataclass(frozen=True)
 class Episode:
-    """Every random draw of one outer step."""
+    """Every random draw of one outer step. The guides stand in for the source's images.
 
-    support: Tensor  # trunk activations
-    query: Tensor
+    A reference is drawn in the classes that the site's images are taken for, or the tail would
+    learn to hide a difference in diseases.
+    """
+
+    activations: Tensor  # the support, and then as many for the query
+    labels: Tensor  # guessed
     inner: Sequence[tuple[Labelled, Tensor]]  # replay and reference, for each inner step
     replay: Labelled
     reference: Tensor
     earlier: Labelled | None
-    neighbour: Tensor | None
 
     @classmethod
-    def draw(cls, activations: Tensor, task: RapTask) -> "Episode":
-        count = min(_EPISODE_IMAGES, len(activations) // 2)
-        support, query = torch.randperm(len(activations))[: 2 * count].split(count)
+    def draw(cls, activations: Tensor, task: RapTask) -> Self:
+        weights = task.guesses.weights
+        count = min(tail_training.BATCH_SIZE, int(weights.count_nonzero())) // 2
+        rows = torch.multinomial(weights, 2 * count)[torch.randperm(2 * count)]
+        support, query = task.guesses.labels[rows].split(count)
         *inner, outer = [
-            (
-                draw_replay(task.source, [], BATCH_SIZE),
-                task.source.draw_mix(count, task.mix),
-            )
-            for _ in range(_INNER_STEPS + 1)
+            (draw_replay(task.source, [], BATCH_SIZE), task.source.draw(labels))
+            for labels in (*[support] * _INNER_STEPS, query)
         ]
         earlier = draw_site_replay(task.earlier, BATCH_SIZE)
-        paired = task.neighbour is not None and not task.neighbour.is_empty
-        neighbour = task.neighbour.draw_mix(count) if task.neighbour and paired else None
-        return cls(activations[support], activations[query], inner, *outer, earlier, neighbour)
+        return cls(activations[rows], task.guesses.labels[rows], inner, *outer, earlier)
 
 
 class BoundTerms(NamedTuple):
     source: Tensor
     distance: Tensor
     earlier: Tensor
-    neighbour: Tensor
-
-    def total(self, sites: int) -> Tensor:
-        """The server weighs each site by 1/M, so Eq. 15's single max term is scaled by M."""
-        return self.source + self.distance + self.earlier + sites * self.neighbour
+    guesses: Tensor
 
 
 @dataclass(frozen=True)
 class LocalUpdate:
-    stage: dict[str, Tensor]  # the change of the last stage's weights
+    change: dict[str, Tensor]  # of the tail's weights
     quantizer: dict[str, Tensor]  # the mean gradient
     head: Head
     losses: dict[str, float]
@@ -107,70 +119,59 @@ def sap_steps(
 
 
 def upper_bound(
-    weights: Mapping[str, Tensor], query: Tensor, episode: Episode, task: RapTask
+    weights: Mapping[str, Tensor], features: Tensor, episode: Episode, task: RapTask
 ) -> BoundTerms:
-    """Eq. 15 under the adapted head.
+    """Eq. 15 under the adapted head, and the error on the guesses.
 
     The inner steps never see the earlier sites, so only D_Q can protect them.
     """
-    head = partial(functional_call, task.head, dict(weights))
-    seen = head(query)
+    head, query = partial(functional_call, task.head, dict(weights)), features.chunk(2)[1]
 
     def error(replay: Labelled | None) -> Tensor:
         if replay is None:
             return query.new_zeros(())
         return functional.cross_entropy(head(replay.features).logits, replay.labels)
 
-    def distance(other: Tensor | None) -> Tensor:
-        if other is None:
-            return query.new_zeros(())
-        return discrepancy(gaussian_mixture_kernel, head(other).embedding, seen.embedding)
-
+    embeddings = head(episode.reference).embedding, head(query).embedding
     return BoundTerms(
         error(episode.replay),
-        distance(episode.reference),
+        discrepancy(gaussian_mixture_kernel, *embeddings),
         error(episode.earlier),
-        distance(episode.neighbour),
+        functional.cross_entropy(task.guesses.evidence(features), episode.labels),
     )
 
 
 def local_update(
     activations: Tensor,
     encode: Callable[[Tensor], Tensor],
-    stage: Mapping[str, Tensor],
+    trained: Mapping[str, Tensor],
     quantizer: Quantizer,
     task: RapTask,
+    rate: float,
 ) -> LocalUpdate:
-    """Take a few steps of Eq. 17, in place, on `stage`: the parameters of `encode`."""
-    received = {name: weight.detach().clone() for name, weight in stage.items()}
+    """Take a few steps of Eq. 17, in place, on `trained`: the parameters of `encode`."""
+    received = {name: weight.detach().clone() for name, weight in trained.items()}
     quantizer = deepcopy(quantizer)
     quantizer.zero_grad()
     trainer = kernel_for(task.head, task.sap)
     objective = SapObjective(task.head, quantizer, trainer.kernel)
-    optimiser = torch.optim.SGD(stage.values(), task.rap.outer_rate)
     history = []
-    for _ in range(task.rap.local_steps):
+    for _ in tail_training.adam_steps(trained, rate, task.rap.local_steps):
         episode = Episode.draw(activations, task)
-        support, query = encode(episode.support), encode(episode.query)
+        features = encode(episode.activations)
+        support = features.chunk(2)[0]
         for _ in range(_KERNEL_STEPS):
-            reference = task.source.draw_mix(len(support), task.mix)
+            reference = task.source.draw(episode.labels.chunk(2)[0])
             trainer.step(task.head(reference).embedding, task.head(support).embedding)
         weights = sap_steps(objective, support, episode, task)
-        terms = upper_bound(weights, query, episode, task)
-        # Replay bypasses E, so nothing else holds the source's features in place.
-        drift = torch.stack([(stage[name] - received[name]).square().sum() for name in stage]).sum()
-        optimiser.zero_grad()
-        loss = terms.total(task.sites) + drift.cpu()
-        loss.backward(inputs=[*stage.values(), *quantizer.parameters()])
-        optimiser.step()
-        history.append(torch.stack(terms).detach())
+        terms = torch.stack(upper_bound(weights, features, episode, task))
+        terms.sum().backward(inputs=[*trained.values(), *quantizer.parameters()])
+        history.append(terms.detach())
 
     head = deepcopy(task.head)
     head.load_state_dict(weights)
-    change = {name: (stage[name].detach() - received[name]).cpu() for name in stage}
-    scale = min(1, MAX_CHANGE * norm(received) / (norm(change) or 1))
     return LocalUpdate(
-        {name: scale * part for name, part in change.items()},
+        {name: (weight.detach() - received[name]).cpu() for name, weight in trained.items()},
         {
             name: parameter.grad / task.rap.local_steps
             for name, parameter in quantizer.named_parameters()
@@ -181,15 +182,6 @@ def local_update(
     )
 
 
-@torch.no_grad()
-def distance_between(head: Head, first: SiteGuides, second: SiteGuides) -> float | None:
-    """The distance of Eq. 15's max term. None when a site has no guide."""
-    if first.is_empty or second.is_empty:
-        return None
-    x, y = (head(guides.draw_mix(256)).embedding for guides in (first, second))
-    return discrepancy(gaussian_mixture_kernel, x, y).item()
-
-
 def average(updates: Iterable[Mapping[str, Tensor]]) -> dict[str, Tensor]:
     """Each of the M sites counts 1/M, whatever its size. One update is held at a time."""
     mean: dict[str, Tensor] = {}
@@ -198,15 +190,11 @@ def average(updates: Iterable[Mapping[str, Tensor]]) -> dict[str, Tensor]:
     return mean
 
 
-def norm(tensors: Mapping[str, Tensor]) -> float:
-    return torch.stack([tensor.double().norm() for tensor in tensors.values()]).norm().item()
-
-
 @torch.no_grad()
 def step_quantizer(
     quantizer: Quantizer, gradient: Mapping[str, Tensor], length: float = QUANTIZER_STEP
 ) -> None:
     """Descend by a fixed length: a gradient taken through the SAP steps has no useful scale."""
-    if size := norm(gradient):
+    if size := tail_training.norm(gradient):
         for name, parameter in quantizer.named_parameters():
             parameter.sub_((length / size * gradient[name].double()).to(parameter.dtype))

@@ -161,11 +161,11 @@ class RapSettings(Record):
 
     rounds: int = Field(4, ge=0, le=10_000)
     """The number of rounds. With 0, sites start from the source model."""
-    local_steps: int = Field(4, ge=1, le=1000)
+    local_steps: int = Field(8, ge=1, le=1000)
     """The steps that a site takes in a round."""
     outer_rate: Weight = 0.01
-    """Their learning rate."""
-    source_steps: int = Field(12, ge=0, le=100_000)
+    """The learning rate of the tail, at the sites and at the server."""
+    source_steps: int = Field(24, ge=0, le=100_000)
     """The steps that the server then takes on the labelled source."""
     tolerance: Share = 0.03
     """The balanced accuracy that the source may lose before a round is discarded."""

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from locum.common.method.guides import SourceGuides, shrunk_factor
+from locum.common.method.settings import AdapterSettings
 
 # A count's part in a patient's bounded vector. The means need the rest of its length.
 _COUNT_SCALE = 0.3
@@ -80,6 +81,17 @@ def statistics_of(
     return Statistics(
         tuple(classes), members.sum(dim=0), members.T @ residuals, residuals.T @ residuals
     )
+
+
+def without_camera(source: SourceGuides, features: Tensor, labels: Tensor) -> Tensor:
+    """A site's labelled features, less their common move as far as its camera is plainly another.
+
+    Every site corrects for its own offset. In the pool, a large one would pass for a way in which
+    each class varies. A small one is rather the site's diseases, and stays.
+    """
+    move = (features - source.means[labels]).mean(dim=0)
+    shift = (move @ source.metric).square().sum() / source.class_variance
+    return features - (shift / (shift + AdapterSettings().shift_scale)) ** 3 * move
 
 
 def statistics_of_means(

@@ -3,23 +3,25 @@
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 
 import torch
+from torch.nn import functional
 
 from locum.common.method.extractor import Extractor
 from locum.common.method.guides import SiteGuides
 from locum.common.method.rap import step_quantizer
-from locum.common.method.settings import Augmentation
+from locum.common.method.settings import Augmentation, RapSettings
+from locum.common.method.tail_training import BATCH_SIZE, adam_steps, rate_for, training_features
 from locum.common.model.shared import SharedModel
 from locum.common.protocol.summands import Update
 from locum.common.study import Recipe
 from locum.server.training.augmentation_choice import choose_augmentation
 from locum.server.training.fitting import SourceFeatures
-from locum.server.training.learner import Feed, Learner
 from locum.server.training.source_data import SourceData
 from locum.server.training.views import Views, encode_views
 
-_SOURCE_RATE = 5e-5
+_HEAD_RATE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,31 @@ def apply_update(bundle: SharedModel, mean: Update) -> SharedModel:
             weights[name].add_(change.to(extractor.device))
     step_quantizer(quantizer, mean.gradient)
     return replace(bundle, extractor=extractor, head=deepcopy(bundle.head), quantizer=quantizer)
+
+
+def learn_source(model: SharedModel, views: Views, settings: RapSettings) -> list[float]:
+    """Eq. 15's error on the source, in place, with the classes alike. Returns each step's.
+
+    The guides stay as the sites were given them, so that both train towards the same classes.
+    """
+    tail, evidence = model.extractor.tail, model.guide_weight * model.guides.discriminant
+    chances = views.weights / views.labels.bincount(views.weights)[views.labels]
+    encode, head_optimiser = (
+        training_features(tail),
+        torch.optim.Adam(model.head.parameters(), _HEAD_RATE),
+    )
+    losses = []
+    for _ in adam_steps(
+        tail.trainable(), rate_for(tail, settings.outer_rate), settings.source_steps
+    ):
+        rows = torch.multinomial(chances, BATCH_SIZE, replacement=True)
+        features, labels = encode(views.values[rows]), views.labels[rows]
+        error = functional.cross_entropy(evidence(features), labels)
+        head_optimiser.zero_grad()
+        (error + functional.cross_entropy(model.head(features.detach()).logits, labels)).backward()
+        head_optimiser.step()
+        losses.append(error.item())
+    return losses
 
 
 class Aggregator:
@@ -83,16 +110,7 @@ class Aggregator:
             self._data, self._extractor, preset, self._cache
         )
         moved = apply_update(model, mean)
-        extractor = moved.extractor
-        learner = Learner(
-            extractor, moved.head, Feed.of_activations(extractor, train), recipe.train
-        )
-        count, guides = recipe.rap.source_steps, model.guides.leading(extractor.own_width)
-        losses = [
-            learner.step(guides, _SOURCE_RATE * (1 - done / count)).losses[0].item()
-            for done in range(count)
-        ]
-
+        losses = learn_source(moved, train, recipe.rap)
         features = self._features(moved)
         fitted = features.uncalibrated(moved.head, before.model, preset)
         fitted = features.calibrate(replace(fitted, quantizer=moved.quantizer), before.head_share)
@@ -111,7 +129,7 @@ class Aggregator:
         # A pool is measured from the source's guides, so it moves with them.
         fitted = fitted.with_pool(model.pool, model.manifest.pool_sites)
         validation = features.score(fitted).value
-        return Candidate(fitted, validation, sum(losses) / count if count else None)
+        return Candidate(fitted, validation, fmean(losses) if losses else None)
 
 
 def _carried_over(old: SharedModel, new: SharedModel) -> dict[str, SiteGuides]:

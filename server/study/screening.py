@@ -5,8 +5,8 @@ from typing import get_args
 
 import torch
 
-from locum.common.method.rap import norm
 from locum.common.method.statistics import Statistics
+from locum.common.method.tail_training import norm, weight_norm
 from locum.common.model.shared import SharedModel
 from locum.common.model.tensors import TensorError, check_like
 from locum.common.protocol.history import ScoredStage
@@ -48,7 +48,7 @@ def screen_round(
 
 def screen_update(update: Update, model: SharedModel, max_update: float) -> None:
     check_like(update.tensors(), Update.zero(model).tensors(), "the update")
-    if norm(update.change) > max_update * norm(model.extractor.tail.trainable()):
+    if norm(update.change) > max_update * weight_norm(model.extractor.tail):
         raise TensorError("the tail's update has an outsize norm")
     if norm(update.gradient) > _MAX_GROWTH:
         raise TensorError("the quantizer's update has an outsize norm")

@@ -44,13 +44,6 @@ class Feed:
         return cls(examples.labels, torch.ones(len(examples.labels)), features)
 
     @classmethod
-    def of_activations(cls, extractor: Extractor, views: Views) -> Self:
-        def features(rows: Tensor) -> Tensor:
-            return extractor.tail(views.values[rows])[:, : extractor.own_width]
-
-        return cls(views.labels, views.weights, features)
-
-    @classmethod
     def of_features(cls, views: Views, guides: SourceGuides) -> Self:
         """With the guides' own spread as noise, or the head would learn these few rows by heart."""
 

@@ -26,7 +26,7 @@ _COMMON, _CLIENT, _SERVER = (
 # A change in these trains no source model anew. Its own settings count by their values.
 _ADAPTATION = {"increment", "mmd", "projection", "rap", "replay", "sap", "shift"}
 _ADAPTATION |= {"expectation", "familiarity", "labels", "shares", "site_adapter", "site_space"}
-_ADAPTATION |= {"settings", "statistics"}
+_ADAPTATION |= {"settings", "statistics", "tail_training"}
 
 SOURCE_CODE = (
     *(path for path in _COMMON.glob("method/*.py") if path.stem not in _ADAPTATION),

@@ -6,7 +6,7 @@ It also knows the source model, and each candidate's image and label.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -14,16 +14,17 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from locum.client.adapt.unlabelled import adapter_of, visit
+from locum.client.adapt.unlabelled import visit
+from locum.client.federation.rap_round import site_update
 from locum.common.method.guides import SiteGuides
 from locum.common.method.mmd import gaussian_mixture_kernel
-from locum.common.method.rap import RapTask, local_update
 from locum.common.method.seeding import seeded
 from locum.common.method.statistics import Statistics, bounded, origins
 from locum.common.model.computing import in_batches
 from locum.common.model.shared import SharedModel
 from locum.common.protocol.noise import Budget, add_noise, noise_scale
 from locum.common.scoring.intervals import Estimate, mean_over_sites, ranking
+from locum.server.study.aggregation import apply_update
 from locum.simulations.bench.cache import Arrays, remembered
 from locum.simulations.bench.interface import ALL, Fold, Rows, Trial
 from locum.simulations.bench.ours import labelled
@@ -161,16 +162,9 @@ class _Game:
 
     def _after_round(self, rows: Rows) -> SharedModel:
         source, study = self.fold.source.model, self.fold.source.study
-        images, extractor = (
-            self.trial.images.at(rows),
-            source.extractor.with_tail(source.extractor.tail.copy()),
-        )
-        mix = adapter_of(source, study.sap).fit(images.features).prior_
-        task = RapTask(source.head, source.guides, mix, [], None, 1, study.sap, study.rap)
-        with seeded(self.trial.seed):
-            stage = extractor.tail.trainable()
-            local_update(images.activations, extractor.tail, stage, source.quantizer, task)
-        return replace(source, extractor=extractor)
+        activations = self.trial.images.activations[rows]
+        update, _ = site_update(source, activations, study.sap, study.rap, self.trial.seed)
+        return apply_update(source, update)
 
 
 def _lean(points: Tensor, known: Tensor, lean: Tensor, labels: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import numpy as np
 
 from locum.client.adapt.knowledge import Knowledge
 from locum.client.data.features import LabelledFeatures
-from locum.client.federation.noisy_statistics import noisy_statistics
+from locum.client.federation.labelled_statistics import statistics_of_labels
 from locum.common.method.statistics import Statistics
 from locum.common.model.shared import SharedModel
 from locum.common.names import MIN_SITES
@@ -39,12 +39,7 @@ def pooled(
     others, seen, source = fold.others(trial), visited(fold, trial), fold.source.model
     order = np.random.default_rng([trial.seed, draw, 2]).permutation(len(others))[:sites]
     began = time.process_time()
-    parts = [
-        _private(fold, others[place], draw, labels, epsilon)
-        if epsilon
-        else labelled(fold, others[place], others[place].labelled(labels, draw)).statistics(source)
-        for place in order
-    ]
+    parts = [_statistics(fold, others[place], draw, labels, epsilon) for place in order]
     pool = secure_sum(parts) if secure and len(parts) in _SECURE_SITES else _plain_sum(parts)
     model = seen.model.with_pool(pool, len(parts))
     _ = model.pooled_guides.discriminant  # Refitting the guides belongs to the pool's cost.
@@ -78,14 +73,12 @@ def _plain_sum(parts: Sequence[Statistics]) -> Statistics | None:
 
 
 @cache
-def _private(fold: Fold, trial: Trial, draw: int, labels: int, epsilon: float) -> Statistics:
+def _statistics(
+    fold: Fold, trial: Trial, draw: int, labels: int, epsilon: float | None
+) -> Statistics:
     """A site releases once, whoever then uses it."""
-    given, source = labelled(fold, trial, trial.labelled(labels, draw)), fold.source.model
-    return noisy_statistics(
-        source.guides,
-        given.values,
-        given.indices(source.classes),
-        given.table.groups,
-        source.classes,
-        Budget(epsilon=epsilon),
+    given, budget = (
+        labelled(fold, trial, trial.labelled(labels, draw)),
+        epsilon and Budget(epsilon=epsilon),
     )
+    return statistics_of_labels(fold.source.model, given, budget or None)

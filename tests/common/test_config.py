@@ -1,8 +1,10 @@
+from collections import Counter
+
 import pytest
 
 from locum.common.errors import InputError
 from locum.common.method.settings import DINOV2
-from locum.common.study import read_recipe, read_study
+from locum.common.study import Source, read_recipe, read_study
 from tests.support import ROOT
 
 STUDY = '[source]\ndata = "a"\n[[sites]]\nname = "b"\n'
@@ -53,3 +55,14 @@ def test_a_mistake_is_named(tmp_path, text, cause):
 def test_no_other_setting_chooses_the_backbone(tmp_path, setting):
     (tmp_path / "settings.toml").write_text(setting)
     assert read_recipe(tmp_path / "settings.toml").model.backbone == DINOV2
+
+
+def test_a_small_source_is_drawn_at_random_from_train_and_val(sites):
+    def drawn(draw):
+        return Source(data="source", images_per_class=10, draw=draw).open(sites / "source")
+
+    whole, first = Source(data="source").open(sites / "source"), drawn(0)
+    assert Counter(first.split("train").labels) == dict.fromkeys(whole.classes, 7)
+    assert Counter(first.split("val").labels) == dict.fromkeys(whole.classes, 3)
+    assert first.split("test").paths == whole.split("test").paths
+    assert drawn(0).paths == first.paths != drawn(1).paths

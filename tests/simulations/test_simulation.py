@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from locum.common.method.rap import norm
+from locum.common.method.tail_training import norm
 from locum.common.model.loading import load_bundle
 from locum.common.report.page import render
 from locum.common.system.offline import offline_environment

@@ -15,7 +15,7 @@ from locum.common.method.guides import (
 )
 from locum.common.method.replay import draw_replay
 from locum.common.method.seeding import seeded
-from locum.common.method.statistics import pooled_guides, statistics_of
+from locum.common.method.statistics import pooled_guides, statistics_of, without_camera
 from tests.common.method import toy
 
 
@@ -116,3 +116,11 @@ def test_pooled_guides_are_those_of_all_the_images():
     for part in ("counts", "means", "cholesky"):
         pooled = getattr(pooled_guides(source, pool), part)
         torch.testing.assert_close(pooled, getattr(together, part), atol=1e-4, rtol=0)
+
+
+def test_a_plainly_different_camera_stays_out_of_the_pool_and_a_slight_move_stays_in():
+    with seeded(0):
+        source, (features, labels) = toy.source_guides(), toy.draw(4000)
+    for move, kept in ((40.0, 0), (0.1, 0.1)):
+        moved = features + move * torch.eye(toy.WIDTH)[-1]
+        assert without_camera(source, moved, labels)[:, -1].mean() == pytest.approx(kept, abs=0.04)

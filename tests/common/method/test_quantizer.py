@@ -7,6 +7,7 @@ from locum.common.method.mmd import AdaptiveKernel
 from locum.common.method.quantizer import Quantizer, drift_penalty
 from locum.common.method.rap import (
     Episode,
+    Guesses,
     RapTask,
     local_update,
     sap_steps,
@@ -32,7 +33,8 @@ def _double_precision():
 def second_sites_task(sap, rap):
     """The head has been to the first site, whose guides the inner steps do not see."""
     source, earlier = toy.source_guides(), [toy.site_guides(FIRST)]
-    return RapTask(toy.trained_head(FIRST), source, source.shares, earlier, None, 2, sap, rap)
+    guesses = Guesses(torch.arange(400) % 2, torch.ones(400), source.discriminant)
+    return RapTask(toy.trained_head(FIRST), source, earlier, guesses, sap, rap)
 
 
 def test_the_penalty_matches_a_naive_sum():
@@ -52,15 +54,16 @@ def test_the_penalty_matches_a_naive_sum():
 def test_the_gradient_through_the_sap_steps_matches_finite_differences():
     with seeded(0):
         task = second_sites_task(SapSettings(), RapSettings())
-        episode = Episode.draw(toy.draw(64, SECOND)[0], task)
+        episode = Episode.draw(toy.draw(400, SECOND)[0], task)
         quantizer = Quantizer(toy.WIDTH, toy.WIDTHS)
         objective = SapObjective(task.head, quantizer, AdaptiveKernel(toy.WIDTHS[-1]))
         stage = torch.eye(toy.WIDTH).requires_grad_()
         directions = {p: torch.randn_like(p) for p in (*quantizer.parameters(), stage)}
 
     def bound():
-        weights = sap_steps(objective, episode.support @ stage, episode, task)
-        return upper_bound(weights, episode.query @ stage, episode, task).total(task.sites)
+        features = episode.activations @ stage
+        weights = sap_steps(objective, features.chunk(2)[0], episode, task)
+        return sum(upper_bound(weights, features, episode, task))
 
     gradients = torch.autograd.grad(bound(), list(directions))
     for (parameter, direction), gradient in zip(directions.items(), gradients, strict=True):
@@ -91,7 +94,7 @@ def test_the_learned_quantizer_forgets_less_than_uniform_or_misled_weights(seed,
 
     def visit_second_site(quantizer):
         stage = {"shift": torch.zeros(toy.WIDTH, requires_grad=True)}
-        return local_update(second, stage["shift"].add, stage, quantizer, task)
+        return local_update(second, stage["shift"].add, stage, quantizer, task, rate=0)
 
     def loss_at_first_site(head):
         return functional.cross_entropy(head(first).logits, labels).item()

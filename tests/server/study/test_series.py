@@ -12,8 +12,8 @@ from locum.client.federation.answers import answer
 from locum.client.store.models import ModelStore
 from locum.common.config import write_stored
 from locum.common.data.opening import open_table
-from locum.common.method.rap import norm
 from locum.common.method.settings import DINOV2
+from locum.common.method.tail_training import norm
 from locum.common.protocol.messages import SumRequest
 from locum.common.protocol.peers import read_peers
 from locum.common.report.results import read_results

@@ -8,6 +8,7 @@ import torch
 from flwr.supercore.task_identity import TaskIdentity
 
 from locum import flower
+from locum.client.federation import rap_round
 from locum.client.federation.delivery import take_delivery
 from locum.common.method import rap
 from locum.common.method.guides import SiteGuides
@@ -48,33 +49,37 @@ def test_one_federated_step_equals_the_objective_in_one_process(
     draws, sap_steps = [], rap.sap_steps
 
     def note_draws(objective, support, episode, task):
-        draws.append((objective, episode, task))
+        offset = (bundle.extractor.tail(episode.activations)[: len(support)] - support).mean(dim=0)
+        draws.append((objective, episode, task, offset.detach()))
         return sap_steps(objective, support, episode, task)
 
     monkeypatch.setattr(rap, "sap_steps", note_draws)
-    monkeypatch.setattr(rap, "MAX_CHANGE", 9)
+    monkeypatch.setattr(rap_round, "MAX_CHANGE", 9)
+    monkeypatch.setattr(rap_round, "training_features", lambda tail: tail)  # in full precision
     bundle, replies = coordinator.state.bundle, map(federation.update, ("warm", "cool"))
     updates = [update_of_words(reply.updates[UPDATES].numpy(), bundle) for reply in replies]
     federated = apply_update(bundle, Update.mean(updates))
 
     extractor, quantizer = deepcopy(bundle.extractor), deepcopy(bundle.quantizer)
-    shares = []
-    for objective, episode, task in draws:
-        support, query = extractor.tail(episode.support), extractor.tail(episode.query)
-        weights = sap_steps(replace(objective, quantizer=quantizer), support, episode, task)
-        shares.append(rap.upper_bound(weights, query, episode, task))
+    flat, shares = torch.nn.utils.parameters_to_vector, []
+    for objective, episode, task, offset in draws:
+        features, own = (
+            extractor.tail(episode.activations) - offset,
+            replace(objective, quantizer=quantizer),
+        )
+        weights = sap_steps(own, features.chunk(2)[0], episode, task)
+        shares.append(rap.upper_bound(weights, features, episode, task))
     assert len(shares) == 2
-    assert all(shares[1][:3])
-    bound = sum(share.source + share.distance + share.earlier for share in shares) / 2
+    assert all(shares[1])
+    bound = sum(map(sum, shares)) / 2
 
-    stage = list(extractor.tail.parameters())
-    gradients = torch.autograd.grad(bound, stage, retain_graph=True)
-    for before, gradient, after in zip(
-        stage, gradients, federated.extractor.tail.parameters(), strict=True
-    ):
-        assert gradient.abs().max() > 1e-4
-        assert (after - before + 0.1 * gradient).norm() < 0.05 * (0.1 * gradient).norm()
-    flat = torch.nn.utils.parameters_to_vector
+    # Adam's first step has the gradient's sign, and a third of the adapters' rate for its length.
+    tail = list(extractor.tail.parameters())
+    signs = [flat(torch.autograd.grad(sum(s), tail, retain_graph=True)).sign() for s in shares]
+    step = -0.1 * 0.2 / 3 * sum(signs) / 2
+    assert (
+        flat(federated.extractor.tail.parameters()) - flat(tail) - step
+    ).norm() < 0.05 * step.norm()
     gradient = flat(torch.autograd.grad(bound, list(quantizer.parameters())))
     change = flat(federated.quantizer.parameters()) - flat(quantizer.parameters())
     change /= rap.QUANTIZER_STEP
