@@ -36,7 +36,7 @@ def accuracy(
         withhold: Measure these as new classes instead. The source lacks the first, then the first
             two, and so on.
         methods: Methods by name, or by group: floor, ours, told, rival and ablation (the default),
-            journey, pool, curve, membership, or all.
+            rounds, journey, pool, curve, membership, or all.
         estimator: Your own estimator, as MODULE:NAME, to score beside Locum's. Its code is run.
         protocol: With splits, adapt on train and score test. With halves, adapt on half of a site
             and score the other. With pairs, each data set is the source in turn.

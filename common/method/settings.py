@@ -130,7 +130,7 @@ class AdapterSettings(Record):
     presence_threshold: Rate = 0.6
     """A class is held back if its share seems below this part of what mistakes would give it."""
     temperature_slope: Weight = 2.5
-    """What a plainly different camera adds to the temperature of the evidence, which starts at 1."""
+    """What a plainly different camera adds to the evidence's temperature, which starts at 1."""
     regression_variance: Weight = 6.0
     """The prior variance of the logistic regression that learns the rest from the labels."""
     n_iter: int = Field(8, ge=1, le=1000)

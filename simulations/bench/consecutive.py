@@ -15,24 +15,56 @@ from locum.common.method.seeding import derive_seed
 from locum.common.model.computing import in_batches
 from locum.common.model.shared import SharedModel
 from locum.common.protocol.summands import Update
-from locum.server.study.aggregation import Aggregator
+from locum.common.study import Study
+from locum.server.study.aggregation import Aggregator, apply_update
 from locum.server.study.strategy import RapStrategy
-from locum.simulations.bench.interface import Answer, Fold, Images
+from locum.simulations.bench.interface import Answer, Fold, Images, Trial
 from locum.simulations.bench.ours import adapted, orders_of
+from locum.simulations.bench.sources import Source
 
 
-def whole_study(fold: Fold, draw: int) -> list[Answer]:
-    """Locum with no labels, as `locum simulate` runs it."""
-    model, answers = after_rap(fold), []
+def whole_study(fold: Fold, draw: int, steps: str = "rounds") -> list[Answer]:
+    """Locum with no labels, as `locum simulate` runs it.
+
+    With `steps` at "source" the server takes its steps and the sites take none. At "site", each
+    site takes its own, with no server and so with the source's guides as they were.
+    """
+    source, answers = fold.source, []
+    model = after_rap(fold) if steps == "rounds" else source.model
+    model = _after_source_steps(source) if steps == "source" else model
     for trial in fold.trials:
+        model = _after_site_steps(source, trial) if steps == "site" else model
         own, asked = _features(model, trial.images), _features(model, trial.asked)
         orders = orders_of(fold, trial)
         seen = visit(model, own, trial.site, orders.sap, trial.seed)
-        fitted, facts = adapted(fold.source, seen, own, Knowledge(), orders)
+        fitted, facts = adapted(source, seen, own, Knowledge(), orders)
         features = trial.asked.features if facts["refused"] else asked
         answers.append(Answer.of(fitted, features, fold.classes, facts=facts))
         model = seen.model
     return answers
+
+
+@cache
+def _after_source_steps(source: Source) -> SharedModel:
+    study = source.study
+    rap = study.rap.model_copy(update={"source_steps": study.rounds * study.rap.source_steps})
+    strategy = _strategy(source, study.model_copy(update={"rap": rap}))
+    return strategy.step(source.model, Update.zero(source.model), 1).model or source.model
+
+
+def _after_site_steps(source: Source, trial: Trial) -> SharedModel:
+    model, study = source.model, source.study
+    with suppress(RefusedError):
+        for number in range(study.rounds):
+            given = trial.images.activations, study.sap, study.rap, trial.seed + number
+            model = apply_update(model, site_update(model, *given)[0])
+    return model
+
+
+def _strategy(source: Source, study: Study) -> RapStrategy:
+    strategy, cache = RapStrategy(source.model, ImageTable(), study), source.cache / "features"
+    strategy.aggregator = Aggregator(source.data, source.model.extractor, study, cache)
+    return strategy
 
 
 def clkm(fold: Fold, draw: int, rap: str = "whole", **sap: object) -> list[Answer]:
@@ -60,8 +92,7 @@ def after_rap(fold: Fold) -> SharedModel:
     sites = {trial.site: trial.images for trial in fold.trials if trial.site in study.rap_sites}
     if not (study.rounds and sites):
         return source.model
-    strategy, model = RapStrategy(source.model, ImageTable(), study), source.model
-    strategy.aggregator = Aggregator(source.data, model.extractor, study, source.cache / "features")
+    strategy, model = _strategy(source, study), source.model
     for number in range(1, study.rounds + 1):
         updates = []
         for name, images in sites.items():

@@ -1,6 +1,7 @@
 """Other ways to learn from several hospitals' labels: FedAvg, and pooling the images."""
 
 import time
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -8,8 +9,11 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
+from locum.common.method.tail_training import BATCH_SIZE as TAIL_BATCH
+from locum.common.method.tail_training import adam_steps, rate_for, training_features
+from locum.common.model.computing import in_batches
 from locum.simulations.bench.floors import balance, only, regression
-from locum.simulations.bench.interface import Answer, Fold, Trial
+from locum.simulations.bench.interface import Answer, Fold, Images, Trial
 from locum.simulations.bench.student import BATCH_SIZE, Student, answer_from, descend
 
 ROUNDS, _LOCAL_STEPS = 20, 3
@@ -23,6 +27,42 @@ def fedavg(fold: Fold, draw: int, labels: int, own: bool, **setting: Any) -> lis
             student, facts = _averaged(fold, _clients(fold, trial, draw, labels, own), **setting)
         answers.append(_answer(fold, trial, draw, student, labels if own else 0, facts=facts))
     return answers
+
+
+def fedavg_of_tail(fold: Fold, draw: int, labels: int, rate: float) -> list[Answer]:
+    """The same on the tail that RAP trains, in as many rounds and steps, with all sites' labels."""
+    source, study = fold.source, fold.source.study
+    clients = [(source.encode(source.data.train.images), source.data.train.labels)]
+    for trial in fold.trials:
+        rows = trial.labelled(labels, draw)
+        clients.append((trial.images.activations[rows], torch.from_numpy(trial.labels[rows])))
+    student, tail = Student(source.model).requires_grad_(False), source.model.extractor.tail.copy()
+    trained = [*tail.parameters(), *student.train_only(student.weights, student.bias)]
+    shared, named = (
+        parameters_to_vector(trained).detach(),
+        {str(n): p for n, p in enumerate(trained)},
+    )
+    for _ in range(study.rounds):
+        mean = torch.zeros_like(shared)
+        for activations, given in clients:
+            vector_to_parameters(shared.clone(), trained)
+            for _ in adam_steps(named, rate_for(tail, rate), study.rap.local_steps):
+                batch = torch.multinomial(balance(given), TAIL_BATCH, replacement=True)
+                logits = student.evidence(training_features(tail)(activations[batch]))
+                functional.cross_entropy(
+                    logits + only(given, len(fold.classes)), given[batch]
+                ).backward()
+            mean += parameters_to_vector(trained).detach() / len(clients)
+        shared = mean
+    vector_to_parameters(shared, trained)
+
+    def through_tail(images: Images) -> Images:
+        return replace(images, features=in_batches(tail, images.activations))
+
+    trials = (
+        replace(t, images=through_tail(t.images), asked=through_tail(t.asked)) for t in fold.trials
+    )
+    return [_answer(fold, trial, draw, student, labels) for trial in trials]
 
 
 def pooled_images(fold: Fold, draw: int, labels: int, own: bool, penalty: float) -> list[Answer]:

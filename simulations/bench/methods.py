@@ -126,10 +126,19 @@ def _aligning(name: str) -> list[Method]:
     ]
 
 
+def _trained(name: str, title: str, steps: str, *beside: str) -> Method:
+    settings = [{"steps": steps}]
+    return Method(name, title, "rounds", consecutive.whole_study, settings, beside, folds=2)
+
+
+_ROUNDS = [
+    _trained("source-steps", "Locum, after as many steps on the source alone", "source"),
+    _trained("full", "Locum, after the rounds", "rounds", "source-steps"),
+    _trained("lone", "Locum, after a lone site's steps on the tail", "site"),
+]
 _FAST = {"head_rate": 1e-3}
 _CLKM = [{"head_rate": 2e-5}, {"head_rate": 2e-4}, _FAST, {**_FAST, "quantizer": 10}]
 _JOURNEYS = [
-    Method("full", "Locum, after RAP and the journey", "journey", consecutive.whole_study, folds=2),
     Method("head", "the source's head alone", "journey", aligning.head_alone, folds=2),
     _journey("clkm", "CLKM as published", _CLKM, "head"),
     *_aligning("dan"),
@@ -189,7 +198,17 @@ _POOL = [
     ),
 ]
 
-METHODS = [*_UNLABELLED, *_TOLD, *_POOL, *_ABLATIONS, *_JOURNEYS]
+_TAIL_FEDAVG = Method(
+    "everyone-tail",
+    "FedAvg of the tail and the linear term, 20 labels a class at every site",
+    "pool",
+    federated.fedavg_of_tail,
+    grid(labels=[20], rate=[0.01, 0.03]),
+    ("everyone",),
+    folds=2,
+)
+
+METHODS = [*_UNLABELLED, *_TOLD, *_POOL, *_ABLATIONS, *_ROUNDS, _TAIL_FEDAVG, *_JOURNEYS]
 
 
 def choose_methods(names: Sequence[str]) -> list[Method]:
