@@ -47,7 +47,7 @@ def fit_site_model(
     classes, known = knowledge.classes(shared), len(shared.guides.means)
     labelled, shares = _labelled(knowledge, classes, images), knowledge.shares(shared)
     drawn = Counter(r.label for r in knowledge.labelled.table if r.digest in knowledge.drawn)
-    fit = site_adapter(shared, orders.sap.adapter, pooled, classes).fit(
+    fit = site_adapter(shared, orders.sap.estimator, pooled, classes).fit(
         images if orders.sap.method == "locum" else images[:0],
         labelled,
         torch.tensor(shares) if shares else None,

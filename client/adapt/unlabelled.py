@@ -63,4 +63,4 @@ def visit(
 
 def adapter_of(model: SharedModel, settings: SapSettings) -> SiteAdapter:
     """On the source's own guides, since the pool comes from labels."""
-    return SiteAdapter(model.guides, model.guide_weight, settings.adapter)
+    return SiteAdapter(model.guides, model.guide_weight, settings.estimator)

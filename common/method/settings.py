@@ -152,7 +152,7 @@ class SapSettings(Record):
     """The weight of the quantizer's penalty on forgetting earlier sites."""
     min_guide_images: int = Field(10, ge=5)
     """The fewest images of a class that a site may summarise for others."""
-    adapter: AdapterSettings = AdapterSettings()
+    estimator: AdapterSettings = AdapterSettings()
     """The estimator that moves the guides to the site."""
 
 

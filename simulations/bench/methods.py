@@ -132,8 +132,8 @@ def _trained(name: str, title: str, steps: str, *beside: str) -> Method:
 
 
 _ROUNDS = [
-    _trained("source-steps", "Locum, after as many steps on the source alone", "source"),
-    _trained("full", "Locum, after the rounds", "rounds", "source-steps"),
+    _trained("source-trained", "Locum, after as many steps on the source alone", "source"),
+    _trained("full", "Locum, after the rounds", "rounds", "source-trained"),
     _trained("lone", "Locum, after a lone site's steps on the tail", "site"),
 ]
 _FAST = {"head_rate": 1e-3}

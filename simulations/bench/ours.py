@@ -30,7 +30,7 @@ def visited(fold: Fold, trial: Trial) -> Visit:
 
 def orders_of(fold: Fold, trial: Trial, **adapter: float) -> Orders:
     study = fold.source.study
-    sap = study.sap.model_copy(update={"adapter": study.sap.adapter.model_copy(update=adapter)})
+    sap = study.sap.model_copy(update={"estimator": study.sap.estimator.model_copy(update=adapter)})
     return Orders(sap=sap, increment=study.increment, seed=trial.seed)
 
 

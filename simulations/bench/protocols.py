@@ -12,6 +12,7 @@ from locum.common.data.table import ImageTable, Row
 from locum.common.data.text import match_classes
 from locum.common.errors import InputError
 from locum.common.method.seeding import derive_seed
+from locum.common.model.activations import features_of
 from locum.common.model.computing import choose_device
 from locum.simulations.bench.interface import Fold, Images, Rows, Trial
 from locum.simulations.bench.sources import Source
@@ -133,16 +134,17 @@ def _source(given: Simulation, name: str, dataset: ImageTable, withheld: Sequenc
 
 def _read(dataset: ImageTable, source: Source, classes: Sequence[str]) -> _Site:
     """Split by split, as source training does, so that both find the same cached features."""
-    samples, parts = list[Row](), []
+    samples, parts, features = list[Row](), [], []
     for split in filter(None, map(dataset.split, ("train", "val", "test"))):
         found, pixels = split.read(source.model.manifest.form, f"Reading {dataset.name}")
         samples += found.rows
-        parts.append(source.encode(torch.from_numpy(pixels)))
+        parts.append(source.encode(batch := torch.from_numpy(pixels)))
+        features.append(features_of(source.model.extractor, batch, source.cache / "features"))
     names = match_classes((sample.label for sample in samples), classes)
     if foreign := sorted(set(names) - set(classes)):
         raise InputError(f"The source model lacks the classes {', '.join(foreign)}.")
     activations, groups = torch.cat(parts), np.array([sample.group for sample in samples])
-    images = Images(activations, source.features(activations), groups, np.arange(len(names)))
+    images = Images(activations, torch.cat(features), groups, np.arange(len(names)))
     labels = np.array([classes.index(name) for name in names])
     return _Site(images, labels, np.array([sample.split for sample in samples]))
 

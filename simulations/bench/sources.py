@@ -12,7 +12,7 @@ from torch import Tensor
 
 from locum.common.data.table import ImageTable
 from locum.common.method.encoder import fingerprint
-from locum.common.model.activations import activations_of
+from locum.common.model.activations import activations_of, features_of
 from locum.common.model.computing import in_batches
 from locum.common.model.loading import load_shared
 from locum.common.model.shared import SharedModel
@@ -78,7 +78,10 @@ class Source:
     @cached_property
     def train(self) -> tuple[Tensor, Tensor]:
         """The features of the train split, and their labels."""
-        return self.features(self.encode(self.data.train.images)), self.data.train.labels
+        train = self.data.train
+        return features_of(
+            self.model.extractor, train.images, self.cache / "features"
+        ), train.labels
 
     def encode(self, pixels: Tensor) -> Tensor:
         return activations_of(self.model.extractor.encoder, pixels, self.cache / "features")

@@ -47,7 +47,7 @@ class Sweep(Record):
 
 def sweep(benchmark: Benchmark, draws: int, factory: EstimatorFactory | None = None) -> Sweep:
     study = benchmark.folds[0].source.study
-    factory = factory or partial(site_adapter, settings=study.sap.adapter)
+    factory = factory or partial(site_adapter, settings=study.sap.estimator)
     planned, found = list(_planned(benchmark, draws)), []
     for number, fold, whole in track(planned, "Sweeping", len(planned), "draw"):
         truth = benchmark.truths[whole.site].labels
