@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import time
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -30,6 +31,7 @@ class _Part(NamedTuple):
     gap: int  # the file's own bytes before it
     digest: str
     rows: int  # If not 0, it is stored as a matrix of so many rows of 4 bytes, and is transposed.
+    is_deflated: bool  # as a triangular matrix is, which then takes half the room
 
 
 def write_in_parts(
@@ -61,9 +63,9 @@ def read_whole(path: Path) -> bytes:
     pieces, start = list[bytes](), 0
     for file, part in parts:
         try:
-            own = file.read_bytes()
+            own = zlib.decompress(file.read_bytes()) if part.is_deflated else file.read_bytes()
             matrix = np.frombuffer(own, "f4").reshape(part.rows, -1) if part.rows else None
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, zlib.error) as error:
             raise InputError(
                 f"{path} shares its weights with a site's other models, and {file} is missing or "
                 "damaged. It works only within the site's folder, where model.onnx alone is whole."
@@ -118,18 +120,20 @@ def _find(content: bytes, own: bytes, start: int) -> int:
     return start
 
 
-def _keep(array: NDArray[Any], own: bytes, folder: Path) -> tuple[str, int]:
-    """Store an array unless it is there and whole. Gives its digest and its rows."""
+def _keep(array: NDArray[Any], own: bytes, folder: Path) -> tuple[str, int, bool]:
+    """Store an array unless it is there and whole. Gives the rest of its `_Part`."""
     digest, rows = hashlib.sha256(own).hexdigest(), 0
     if not (folder / digest).exists() and array.ndim == 2 and array.itemsize == 4:
         turned = array.T.tobytes()
         if (folder / (other := hashlib.sha256(turned).hexdigest())).exists():
             own, digest, rows = turned, other, array.shape[1]
+    if is_deflated := bool(np.count_nonzero(array) < 0.6 * array.size):
+        own = zlib.compress(own, level=1)
     if (file := folder / digest).exists() and file.read_bytes() == own:
         file.touch()
     else:
         write_file(file, own)
-    return digest, rows
+    return digest, rows, is_deflated
 
 
 def _parts_of(path: Path) -> list[tuple[Path, _Part]]:
@@ -144,7 +148,7 @@ def _listed(opened: BinaryIO, path: Path) -> list[tuple[Path, _Part]]:
         return []
     try:
         place, listed = json.loads(opened.readline())
-        parts = [_Part(int(gap), bytes.fromhex(name).hex(), int(n)) for gap, name, n in listed]
+        parts = [_Part(int(g), bytes.fromhex(d).hex(), int(r), bool(z)) for g, d, r, z in listed]
         return [(path.parent / place / part.digest, part) for part in parts]
     except (ValueError, TypeError) as error:
         raise InputError(f"{path} is damaged.") from error

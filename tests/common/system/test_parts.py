@@ -20,11 +20,12 @@ def write(path, *arrays):
 def test_files_come_back_whole_and_share_an_array_even_if_it_is_transposed(tmp_path):
     zeros = np.zeros_like(MATRIX)
     files = {"a": [MATRIX, MATRIX[0], zeros, zeros], "b": [MATRIX.T, OTHER, MATRIX]}
+    files |= {"c": [np.triu(OTHER[:, :300])], "d": [np.triu(OTHER[:, :300]).T]}
     for name, arrays in files.items():
         content = write(tmp_path / name, *arrays)
         assert read_whole(tmp_path / name) == content
         assert whole_digest(tmp_path / name) == hashlib.sha256(content).hexdigest()
-    assert sum(f.stat().st_size for f in tmp_path.rglob("*") if f.is_file()) < 3.1 * MATRIX.nbytes
+    assert sum(f.stat().st_size for f in tmp_path.rglob("*") if f.is_file()) < 2.5 * MATRIX.nbytes
 
 
 def test_a_file_of_small_arrays_is_an_ordinary_one(tmp_path):

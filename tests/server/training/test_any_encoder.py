@@ -15,6 +15,7 @@ from locum.common.data.images import stack_images
 from locum.common.data.opening import open_table
 from locum.common.errors import InputError
 from locum.common.method.backbones import BackboneError, build_network
+from locum.common.method.encoder import Encoder
 from locum.common.method.seeding import seeded
 from locum.common.method.settings import Architecture
 from locum.common.method.vision_transformer import BlockTail
@@ -180,3 +181,14 @@ def test_features_come_in_order_and_leave_no_gap(source_bundle, sites, tmp_path)
     assert rows[1] == pytest.approx(api.features(source_bundle, [Image.open(second)])[0], abs=1e-2)
     with pytest.raises(api.LocumError, match=r"gone\.png"):
         api.features(source_bundle, [first, tmp_path / "gone.png"])
+
+
+def test_a_run_with_other_settings_puts_no_image_through_the_encoder(sites, tmp_path, monkeypatch):
+    table, passes, encode = open_table(sites / "source").at(range(40)), [], Encoder.forward
+    model = {"backbone": str(saved("dinov2", tmp_path / "network"))}
+    monkeypatch.setattr(Encoder, "forward", lambda e, x: passes.append(x.any()) or encode(e, x))
+    for seed, is_needed in [(1, True), (2, False)]:
+        passes.clear()
+        config = {"seed": seed, "model": model, "train": {"steps": seed, "augmentation": "strong"}}
+        api.train(table.paths, table.labels, config=config, cache=tmp_path / "cache")
+        assert any(passes) == is_needed
