@@ -5,6 +5,7 @@ in one folder, named by its SHA-256. Reading gives back the very bytes that were
 """
 
 import hashlib
+import io
 import json
 import os
 import time
@@ -19,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from locum.common.errors import InputError
-from locum.common.system.digests import files_stamp, sha256_of
+from locum.common.system.digests import files_stamp
 from locum.common.system.files import write_file
 
 _MARK = b"Locum parts 1\n"
@@ -58,9 +59,17 @@ def write_in_parts(
 
 def read_whole(path: Path) -> bytes:
     """The bytes of any file, in parts or not."""
+    if not is_in_parts(path):
+        return path.read_bytes()
+    whole = io.BytesIO()  # It hands its bytes over with no copy, so they are in memory once.
+    whole.writelines(_pieces(path))
+    return whole.getvalue()
+
+
+def _pieces(path: Path) -> Iterator[bytes]:
     with path.open("rb") as opened:
         parts, content = _listed(opened, path), opened.read()
-    pieces, start = list[bytes](), 0
+    start = 0
     for file, part in parts:
         try:
             own = zlib.decompress(file.read_bytes()) if part.is_deflated else file.read_bytes()
@@ -70,9 +79,10 @@ def read_whole(path: Path) -> bytes:
                 f"{path} shares its weights with a site's other models, and {file} is missing or "
                 "damaged. It works only within the site's folder, where model.onnx alone is whole."
             ) from error
-        pieces += [content[start : start + part.gap], own if matrix is None else matrix.T.tobytes()]
+        yield content[start : start + part.gap]
+        yield own if matrix is None else matrix.T.tobytes()
         start += part.gap
-    return b"".join([*pieces, content[start:]]) if parts else content
+    yield content[start:]
 
 
 @contextmanager
@@ -110,7 +120,10 @@ def drop_unused_parts(folder: Path, files: Iterable[Path]) -> None:
 
 @lru_cache(64)
 def _digest(path: Path, state: str) -> str:
-    return hashlib.sha256(read_whole(path)).hexdigest() if is_in_parts(path) else sha256_of(path)
+    digest = hashlib.sha256()
+    for piece in _pieces(path):
+        digest.update(piece)
+    return digest.hexdigest()
 
 
 def _find(content: bytes, own: bytes, start: int) -> int:

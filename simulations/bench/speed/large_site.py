@@ -106,19 +106,19 @@ def _run_site(material: Material, count: int) -> _Costs:
 
 
 def _fill(folder: SiteFolder, count: int, extractor: Extractor, real: Tensor) -> list[Path]:
-    """Each file is one pixel of its own colour, whose features are drawn near a real image's."""
+    """A file's colour is its number, which says what real image its features are drawn near."""
     folder.config.images.mkdir()
     paths = [folder.config.images / f"{number:06}.bmp" for number in range(count)]
     for number, path in enumerate(paths):
         Image.frombytes("RGB", (1, 1), number.to_bytes(3, "little")).save(path)
 
-    def draw(digests: list[str]) -> Tensor:
-        noise = torch.randn(len(digests), real.shape[1]) * real.std(dim=0) / 3
-        return real[torch.randint(len(real), [len(digests)])] + noise
-
     class StandIn(FeatureCache):
         def _features(self, database: Connection, extractor: Extractor, load: Load) -> Outputs:
-            return Outputs(database, "tail", extractor.hash, draw, count)
+            def draw(digests: list[str]) -> Tensor:
+                noise = torch.randn(len(digests), real.shape[1]) * real.std(dim=0) / 3
+                return real[load(digests)[:, 0, 0, 0].long() % len(real)] + noise
+
+            return Outputs(database, "fresh tail", extractor.hash, draw, count)
 
     with seeded(0):
         StandIn(folder.cache).fill(paths, extractor)
@@ -149,7 +149,8 @@ def _as_edge_client(root: Path, source: Path) -> list[_Wait]:
         return _Wait(stored - started, whole)
 
     waits = [wait_for(lambda: keep_received(folder, model, Orders()), follow)]
-    _label(folder, images[-1], model.classes[0])
+    for image in images[-5:]:  # One alone might be held out, and then teaches nothing.
+        _label(folder, image, model.classes[0])
     waits.append(wait_for(follow))
     folder.write_settings(folder.config.model_copy(update={"case_mix": CLASS_SHARES}), Policy())
     return [*waits, wait_for(follow)]

@@ -13,7 +13,7 @@ from locum.common.method.settings import ModelSettings, TrainSettings
 from locum.common.model.loading import load_shared
 from locum.common.model.manifest import MANIFEST_KEY
 from locum.common.study import Recipe
-from locum.export import Predictor
+from locum.export import Predictor, checksum
 from locum.export.writing import int8
 from locum.export.writing.onnx_file import export_onnx
 from locum.server.training.pretrained import source_form
@@ -80,5 +80,5 @@ def _quantised(model: Path, photos: Sequence[Path]) -> Path:
     graph = int8.convert(onnx.load(model), stack_images(photos, manifest.form))
     unchecked = manifest.model_copy(update={"known_answer": None})
     onnx.helper.set_model_props(graph, {MANIFEST_KEY: unchecked.model_dump_json()})
-    onnx.save(graph, path)
+    checksum.write_sealed(path, graph.SerializeToString())
     return path
