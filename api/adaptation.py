@@ -118,12 +118,14 @@ def adapt(
     images, attributes = attributes_given(by, images)
     case_mix, new_classes = mix_of(case_mix), _named(new_classes or {})
     recipe, bundle = recipe_from(config, seed=seed), on_device(model, device)
-    warn_of_unused("adapt", recipe, bundle.manifest)
     shared, earlier = bundle.travelling(), bundle.own_classes()
     name = validate(Site, {"name": site or shared.manifest.unused_site_name()}, "the site").name
     given = GivenImages.collect(images, labels, patients, new_classes, layout)
     classes = tuple(dict.fromkeys([*bundle.classes, *match_classes(new_classes, bundle.classes)]))
     given.check_labels(classes)
+    shown = match_classes({*earlier, *new_classes, *given.labels.labels}, classes)
+    adds_classes = not {*shown} <= {*shared.manifest.source_classes}
+    warn_of_unused("adapt", recipe, bundle.manifest, adds_classes=adds_classes)
     attributes = attributes or attributes_named(by, given.labels, layout)
     choices = _configured_alerts(recipe, bundle, classes) | checked_choices(alerts or {}, classes)
     if case_mix:  # A misspelt class should not wait for the features.

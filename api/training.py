@@ -1,5 +1,6 @@
 """Training the source model."""
 
+import logging
 import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ from locum.loading import Config, recipe_from
 from locum.server.training.pretrained import source_form
 from locum.server.training.source_data import load_source
 from locum.server.training.source_model import train_source
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,8 @@ def train(
     source = load_source(table, source_form(recipe))
 
     scratch = path and path.with_name(f"{path.name}.unfinished")
+    if cache and recipe.fine_tunes:
+        log.warning("The cache is not used, since fine-tuning changes the encoder's features.")
     kept = Path(cache) if cache and not recipe.fine_tunes else scratch
     trained = train_source(source, recipe, choose_device(device), kept)
     if path:

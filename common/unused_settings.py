@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Literal
 
 from locum.common.model.provenance import settings_of
 from locum.common.record import Record
+from locum.common.study import Recipe, Study
 
 if TYPE_CHECKING:
     from locum.common.model.manifest import Manifest
-    from locum.common.study import Recipe
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,6 @@ Command = Literal["train", "import", "adapt", "simulate", "server init"]
 
 _LATER = "rap.* sap.* increment.*"
 _TRAINING = "model.* train.*"
-_IN_ROUNDS = "!train.batch_size !train.learning_rate !train.trunk_rate"
 _DESCRIBING = "!train.titles !train.alerts"
 _TRAINED = "the model is trained already. Give that to `locum train`"
 
@@ -33,9 +32,9 @@ _UNUSED: Mapping[Command, Mapping[str, str]] = {
         _LATER: "nothing is adapted yet. Give that to `locum adapt`, or put it in a study",
     },
     "adapt": {f"{_TRAINING} {_DESCRIBING}": _TRAINED, "rap.*": "a lone site has no rounds"},
-    "simulate": {f"{_TRAINING} {_IN_ROUNDS}": _TRAINED, "sites.required": "every site is there"},
+    "simulate": {_TRAINING: _TRAINED, "sites.required": "every site is there"},
     "server init": {
-        f"{_TRAINING} {_IN_ROUNDS}": _TRAINED,
+        _TRAINING: _TRAINED,
         "score_on sites.data sites.labels sites.new_classes sites.secure sites.budget": (
             "a real hospital chooses its own data and policy, with `locum site init`"
         ),
@@ -43,12 +42,23 @@ _UNUSED: Mapping[Command, Mapping[str, str]] = {
 }
 
 
-def warn_of_unused(command: Command, recipe: "Recipe", model: "Manifest | None" = None) -> None:
-    """`model` is the one that the command starts from. What is true of it already is not named."""
+def warn_of_unused(
+    command: Command, recipe: Recipe, model: "Manifest | None" = None, *, adds_classes: bool = True
+) -> None:
+    """`model` is the one that the command starts from. What is true of it already is not named.
+
+    `adds_classes` says whether any site may give examples of a class that the source lacks.
+    """
     given, in_force = dict(_given(recipe)), _in_force(model) if model else {}
     causes = dict(_UNUSED[command])
     if command == "simulate" and not model:
-        del causes[f"{_TRAINING} {_IN_ROUNDS}"]
+        del causes[_TRAINING]
+    if command in ("simulate", "server init") and isinstance(recipe, Study) and not recipe.rounds:
+        causes["rap.* !rap.rounds" if recipe.rap.rounds == 0 else "rap.*"] = (
+            "the study has no rounds, or no site that takes part in them"
+        )
+    if not adds_classes:
+        causes["increment.*"] = "no example of a new class is given"
     for patterns, cause in causes.items():
         names = [n for n in given if _matches(n, patterns) and given[n] != in_force.get(n)]
         if names:

@@ -44,7 +44,11 @@ def prepare(simulation: Simulation) -> None:
     study, server = simulation.plan, simulation.server
     device = choose_device(simulation.device)
     given = load_shared(simulation.source) if simulation.source else None
-    warn_of_unused("simulate", study, given.manifest if given else None)
+    model = given.manifest if given else None
+    adds_classes = any(
+        site.new_classes or (site.labels and model and model.added) for site in study.sites
+    )
+    warn_of_unused("simulate", study, model, adds_classes=adds_classes)
     source = study.source.open(simulation.source_data, simulation.split_rule)
     if not source.split(study.score_on):
         raise InputError(f"{source.origin} has no {study.score_on} split to score.")

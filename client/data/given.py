@@ -1,5 +1,6 @@
 """The images and labels that one call of `adapt` or `suggest` is given, as files or in memory."""
 
+import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,6 +18,8 @@ from locum.common.data.splits import parse_split
 from locum.common.data.table import ImageTable, Row
 from locum.common.errors import InputError
 from locum.common.model.shared import SharedModel
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -65,6 +68,10 @@ class GivenImages:
     def encode(self, model: SharedModel, cache: Path | None, keeps: bool) -> SiteFeatures:
         if keeps and self.root and all(isinstance(image, Path) for image in self.images.values()):
             return FeatureCache.of(self.root, cache).encode(list(self.images), model.extractor)
+        if keeps:
+            log.warning(
+                "The cache is not used. It takes a folder or a .txt list, and no image from memory."
+            )
         return encode_in_memory(self.images, model.extractor)
 
     def readable_labels(self, features: SiteFeatures) -> list[Row]:

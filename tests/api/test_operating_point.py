@@ -132,3 +132,13 @@ def test_labels_that_are_noise_get_no_good_figure_by_cross_validation(root):
     assert (done.comparison.refitted, done.comparison.patients) == (80, 40)
     assert done.comparison.candidate.balanced_accuracy.low < 25
     assert not done.onward.manifest.provenance[-1].data
+
+
+def test_a_cache_or_an_increment_that_cannot_serve_is_named(root, tmp_path, caplog):
+    images = [np.array(Image.open(root / f"warm/{number}.png")) for number in range(20)]
+    given = {"config": {"increment": {"method": "tido"}}}
+    locum.adapt(root / "source.safetensors", images, new_classes={"new": images[:2]}, **given)
+    assert not caplog.text
+    locum.adapt(root / "source.safetensors", images, cache=tmp_path, **given)
+    assert "increment.method" in caplog.text
+    assert "cache" in caplog.text

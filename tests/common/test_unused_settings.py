@@ -39,11 +39,11 @@ def named(caplog):
         ("import", None, "model.image_size train.steps train.batch_size rap.rounds sap.steps"),
         ("adapt", manifest_of(), "model.image_size train.steps train.batch_size rap.rounds"),
         ("simulate", None, ""),
-        ("simulate", manifest_of(), "model.image_size train.steps train.titles"),
+        ("simulate", manifest_of(), "model.image_size train.steps train.batch_size train.titles"),
         (
             "server init",
             manifest_of(),
-            "model.image_size train.steps train.titles score_on sites.secure",
+            "model.image_size train.steps train.batch_size train.titles score_on sites.secure",
         ),
     ],
 )
@@ -55,10 +55,30 @@ def test_each_command_names_what_it_cannot_apply(file, caplog, command, model, u
 
 
 def test_what_is_true_of_the_model_already_is_not_named(file, caplog):
-    trained = Step(command="train", settings={"train.steps": 7})
+    trained = Step(command="train", settings={"train.steps": 7, "train.batch_size": 8})
     model = manifest_of(titles={"mel": "Melanoma"}, provenance=(trained,))
     warn_of_unused("simulate", read_study(file), model)
     assert named(caplog) == {"model.image_size"}
+
+
+@pytest.mark.parametrize(
+    ("rounds", "takes_part", "adds_classes", "unused"),
+    [
+        (1, "true", True, ""),
+        (0, "true", True, "rap.local_steps"),
+        (1, "false", True, "rap.rounds rap.local_steps"),
+        (1, "true", False, "increment.method"),
+    ],
+)
+def test_a_setting_that_has_no_occasion_is_named(
+    file, caplog, rounds, takes_part, adds_classes, unused
+):
+    file.write_text(
+        f"rap = {{ rounds = {rounds}, local_steps = 2 }}\nincrement.method = 'tido'\n"
+        f"source.data = 'a'\nsites = [{{ name = 'b', rap = {takes_part} }}]"
+    )
+    warn_of_unused("simulate", read_study(file), adds_classes=adds_classes)
+    assert named(caplog) == set(unused.split())
 
 
 def test_a_site_says_once_which_of_its_settings_another_overrules(tmp_path, caplog):
