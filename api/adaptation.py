@@ -127,7 +127,8 @@ def adapt(
     adds_classes = not {*shown} <= {*shared.manifest.source_classes}
     warn_of_unused("adapt", recipe, bundle.manifest, adds_classes=adds_classes)
     attributes = attributes or attributes_named(by, given.labels, layout)
-    choices = _configured_alerts(recipe, bundle, classes) | checked_choices(alerts or {}, classes)
+    choices = {name: a.sensitivity for name, a in bundle.manifest.alerts.items() if a.is_chosen}
+    choices |= _configured_alerts(recipe, shared, classes) | checked_choices(alerts or {}, classes)
     if case_mix:  # A misspelt class should not wait for the features.
         class_shares(case_mix, classes)
     _warn_of_forgetting(bundle, bool(given.labels), bool(case_mix))
@@ -144,7 +145,12 @@ def adapt(
         enough_of(rows) if random_labels or is_census(rows.digests, own.digests) else frozenset()
     )
     knowledge = Knowledge(
-        case_mix, labelled, earlier_classes=earlier, order=bundle.classes, drawn=drawn
+        case_mix,
+        labelled,
+        earlier_classes=earlier,
+        order=bundle.classes,
+        drawn=drawn,
+        critical=frozenset(filter(choices.get, choices)),
     )
     orders = Orders(sap=recipe.sap, increment=recipe.increment, seed=recipe.seed)
     first = visit(shared, own.values, name, orders.sap, orders.seed)
@@ -152,7 +158,7 @@ def adapt(
     if outcome.model is None:
         raise RejectedError(outcome.report)
     made = _with_marks_of(bundle, outcome.model) if earlier else outcome.model
-    titles = made.manifest.titles | _known(recipe.train.titles, classes, "train.titles")
+    titles = bundle.manifest.titles | _known(recipe.train.titles, classes, "train.titles")
     step = adaptation_step(orders, own.digests, labelled.table)
     made = finished(made.described(titles=titles), step, own.values, choices)
     onward = made.onward(recipe.sap.min_guide_images, labelled.table)
@@ -193,7 +199,9 @@ def _judged(
     return replace(model, manifest=found.manifest), found.comparison(site, source=TITLES["shared"])
 
 
-def _configured_alerts(recipe: Recipe, model: Bundle, classes: tuple[str, ...]) -> dict[str, float]:
+def _configured_alerts(
+    recipe: Recipe, model: SharedModel, classes: tuple[str, ...]
+) -> dict[str, float]:
     """A study's file repeats the source's alerts, and those are no choice of the site's."""
     had = {name: alert.sensitivity for name, alert in model.manifest.alerts.items()}
     if recipe.train.alerts == {}:
@@ -226,7 +234,7 @@ def _warn_of_unmet(model: Bundle, choices: Mapping[str, float], is_asked: bool) 
 
 
 def _warn_of_forgetting(earlier: Bundle, has_labels: bool, has_mix: bool) -> None:
-    """A site's bundle starts again from the shared model in it, and keeps only its new classes."""
+    """A site's bundle starts again from its shared model. Its new classes and its choices stay."""
     if not (learned := earlier.manifest.learned_from):
         return
     had_labels = not learned.labels.keys().isdisjoint(earlier.manifest.source_classes)

@@ -1,6 +1,7 @@
 """From the shared model and what a site knows, to its own model. It takes about a second."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
 
 import torch
@@ -47,7 +48,7 @@ def fit_site_model(
     classes, known = knowledge.classes(shared), len(shared.guides.means)
     labelled, shares = _labelled(knowledge, classes, images), knowledge.shares(shared)
     drawn = Counter(r.label for r in knowledge.labelled.table if r.digest in knowledge.drawn)
-    fit = site_adapter(shared, orders.sap.estimator, pooled, classes).fit(
+    fit = site_adapter(shared, orders.sap.estimator, pooled, classes, knowledge.critical).fit(
         images if orders.sap.method == "locum" else images[:0],
         labelled,
         torch.tensor(shares) if shares else None,
@@ -91,16 +92,21 @@ def site_adapter(
     settings: AdapterSettings | None = None,
     pooled: SharedModel | None = None,
     classes: tuple[str, ...] = (),
+    critical: Collection[str] = (),
 ) -> SiteAdapter:
-    """The estimator for this model, yet to be fitted. `classes` may add new ones."""
+    """The estimator for this model, yet to be fitted.
+
+    `classes` may add new ones, and `critical` adds to those that have an alert of the source's.
+    """
     classes, rest = classes or shared.classes, _rest(shared)
     guides = _guides_to_start_from(pooled or shared, classes)
+    critical = {*critical, *shared.manifest.alerts}
     return SiteAdapter(
         guides,
         shared.guide_weight * _gain_in_reliability(shared.guides, guides),
         settings or AdapterSettings(),
         rest=lambda x: shared.head_evidence(x, len(classes)) + rest.widened(len(classes))(x),
-        critical=tuple(n for n, name in enumerate(classes) if name in shared.manifest.alerts),
+        critical=tuple(n for n, name in enumerate(classes) if name in critical),
     )
 
 

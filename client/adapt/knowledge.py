@@ -20,6 +20,7 @@ class Knowledge:
     earlier_classes: ClassMeans = field(default_factory=dict)  # whose examples are gone
     order: tuple[str, ...] = ()  # the classes of its last model, which keep their places
     drawn: frozenset[str] = frozenset()  # the digests of those labels that were drawn at random
+    critical: frozenset[str] = frozenset()  # the classes for which it has chosen an alert
 
     def new_classes(self, model: SharedModel) -> tuple[str, ...]:
         """Those that the site has shown, and the source lacks."""

@@ -19,6 +19,7 @@ from locum.client.data.feature_cache import FeatureCache
 from locum.client.data.features import LabelledFeatures
 from locum.client.folder import SiteFolder
 from locum.client.store.adaptation import LastAdaptation, last_adaptation
+from locum.client.store.alerts import chosen_alerts
 from locum.client.store.models import ModelStore
 from locum.common.model.bundle import Bundle
 from locum.common.model.loading import load_bundle
@@ -62,7 +63,7 @@ def _is_current(folder: SiteFolder, key: str, inputs: Inputs) -> bool:
 
 def fitted(folder: SiteFolder, received: Received, inputs: Inputs) -> Outcome:
     """The site's own model from these inputs. It is neither stored nor judged."""
-    last = last_adaptation(folder)
+    last, choices = last_adaptation(folder), chosen_alerts(folder)
     knowledge = Knowledge(
         inputs.case_mix,
         inputs.teaching,
@@ -70,6 +71,7 @@ def fitted(folder: SiteFolder, received: Received, inputs: Inputs) -> Outcome:
         received.own_part,
         drawn=inputs.drawn,
         order=last.classes if last else (),
+        critical=frozenset(filter(choices.get, choices)),
     )
     visit = visit_to(folder, received, inputs)
     return own_model(visit, inputs.images.sample, knowledge, received.orders)

@@ -142,3 +142,20 @@ def test_a_cache_or_an_increment_that_cannot_serve_is_named(root, tmp_path, capl
     locum.adapt(root / "source.safetensors", images, cache=tmp_path, **given)
     assert "increment.method" in caplog.text
     assert "cache" in caplog.text
+
+
+def test_a_sites_choices_outlast_its_model(root):
+    config = {"train": {"alerts": {"blue": 0.8}, "titles": {"blue": "Blue"}}}
+    own = locum.adapt(root / "source.safetensors", root / "warm", config=config).model
+    for given in (None, config):
+        manifest = locum.adapt(own, root / "warm", config=given).model.manifest
+        assert (manifest.alerts["blue"].sensitivity, manifest.title("blue")) == (0.8, "Blue")
+
+
+def test_a_class_whose_alert_the_site_chose_is_not_held_back(root):
+    images = [root / f"source/{number}.png" for number in range(400) if number % 4 != 2]
+    plain, chosen = (
+        locum.adapt(root / "source.safetensors", images, alerts=alerts).model.manifest.held_back
+        for alerts in (None, {"blue": 0.8})
+    )
+    assert (plain, chosen) == (("blue",), ())
