@@ -166,7 +166,7 @@ def adapt(
 
     def refit(rest: LabelledFeatures) -> Bundle:
         return (
-            own_model(first, own.values, replace(knowledge, labelled=rest), orders).model or shared
+            own_model(first, own.values, knowledge.with_only(rest, shared), orders).model or shared
         )
 
     refits = cross_validate(refit, labelled, drawn, made.classes)

@@ -1,10 +1,12 @@
 """What a site knows of itself, beside its unlabelled images."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 from locum.client.data.case_mix import class_shares
 from locum.client.data.features import LabelledFeatures
+from locum.common.data.text import match_classes
 from locum.common.errors import InputError
 from locum.common.method.statistics import ClassMeans, Statistics
 from locum.common.model.manifest import MAX_CLASSES
@@ -39,3 +41,11 @@ class Knowledge:
         if not self.case_mix:
             return None
         return class_shares(self.case_mix, self.classes(model), self.new_classes(model))
+
+    def with_only(self, labelled: LabelledFeatures, model: SharedModel) -> Self:
+        """With a part of its labels. A new class that loses all of its own leaves the case mix."""
+        fewer, mix = replace(self, labelled=labelled), self.case_mix or {}
+        shares = zip(match_classes(mix, self.classes(model)), mix.values(), strict=True)
+        left = set(fewer.classes(model))
+        kept = {name: share for name, share in shares if name in left}
+        return replace(fewer, case_mix=kept if any(kept.values()) else None)

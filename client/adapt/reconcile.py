@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -61,8 +61,13 @@ def _is_current(folder: SiteFolder, key: str, inputs: Inputs) -> bool:
     return bool(np.isin(before, now).all()) and len(now) - len(before) < may_wait
 
 
-def fitted(folder: SiteFolder, received: Received, inputs: Inputs) -> Outcome:
-    """The site's own model from these inputs. It is neither stored nor judged."""
+def fitted(
+    folder: SiteFolder, received: Received, inputs: Inputs, only: LabelledFeatures | None = None
+) -> Outcome:
+    """The site's own model from these inputs, or from `only` some of their labels.
+
+    It is neither stored nor judged.
+    """
     last, choices = last_adaptation(folder), chosen_alerts(folder)
     knowledge = Knowledge(
         inputs.case_mix,
@@ -73,6 +78,8 @@ def fitted(folder: SiteFolder, received: Received, inputs: Inputs) -> Outcome:
         order=last.classes if last else (),
         critical=frozenset(filter(choices.get, choices)),
     )
+    if only is not None:
+        knowledge = knowledge.with_only(only, received.model)
     visit = visit_to(folder, received, inputs)
     return own_model(visit, inputs.images.sample, knowledge, received.orders)
 
@@ -86,7 +93,7 @@ def _adapt(folder: SiteFolder, received: Received, inputs: Inputs, key: str) -> 
         log.warning("The adaptation is rejected: %s.", reason)
 
     def refit(rest: LabelledFeatures) -> Bundle:
-        return fitted(folder, received, replace(inputs, teaching=rest)).model or received.model
+        return fitted(folder, received, inputs, rest).model or received.model
 
     stored = None
     # A site with no adapted model gets the received one, which only a person can put into use.

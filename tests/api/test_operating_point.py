@@ -159,3 +159,16 @@ def test_a_class_whose_alert_the_site_chose_is_not_held_back(root):
         for alerts in (None, {"blue": 0.8})
     )
     assert (plain, chosen) == (("blue",), ())
+
+
+def test_a_refit_that_loses_a_new_class_takes_it_out_of_the_case_mix(root):
+    rows = pd.read_csv(root / "warm/labels.csv")[:40]
+    images = [*(root / "warm" / rows.image)]
+    done = locum.adapt(
+        root / "source.safetensors",
+        images,
+        ["rare", *rows.label[1:]],
+        new_classes={"rare": images[:1]},
+        case_mix={"red": 9, "green": 10, "blue": 10, "grey": 10, "Rare": 1},
+    )
+    assert done.comparison.refitted == 40
