@@ -6,10 +6,10 @@ from pathlib import Path
 from locum.client.adapt.inputs import gather
 from locum.client.adapt.received import Received, recall_received
 from locum.client.adapt.reconcile import fitted
+from locum.client.adapt.site_model import hits_of
 from locum.client.folder import SiteFolder
 from locum.common.data.table import ImageTable
 from locum.common.scoring.intervals import paired_difference
-from locum.common.scoring.scores import Answers
 
 
 def does_harm(folder: SiteFolder, new: Received, images: Sequence[Path]) -> bool:
@@ -36,6 +36,6 @@ def _hits(
     inputs = gather(folder, received.model, images)
     if not (held_out := inputs.held_out):
         return held_out.table, []
-    model = fitted(folder, received, inputs).model or received.model
-    answers = Answers.of(model.manifest, model.probabilities(held_out.values).numpy())
-    return held_out.table, answers.hits(held_out.table.labels).tolist()
+    return held_out.table, hits_of(
+        fitted(folder, received, inputs).model or received.model, held_out
+    )

@@ -58,10 +58,11 @@ def own_model(visit: Visit, features: Tensor, knowledge: Knowledge, orders: Orde
 
 
 def _is_worse(model: Bundle, other: Bundle, held_out: LabelledFeatures) -> bool:
-    hits = _hits(model, held_out), _hits(other, held_out)
+    hits = hits_of(model, held_out), hits_of(other, held_out)
     return paired_difference(*hits, held_out.table.groups, held_out.table.labels).high < 0
 
 
-def _hits(model: Bundle, labelled: LabelledFeatures) -> list[bool]:
+def hits_of(model: Bundle, labelled: LabelledFeatures) -> list[bool]:
+    """Whether its best guess is right, for each image."""
     answers = Answers.of(model.manifest, model.probabilities(labelled.values).numpy())
     return answers.hits(labelled.table.labels).tolist()

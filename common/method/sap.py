@@ -83,15 +83,10 @@ def kernel_for(head: Head, settings: SapSettings) -> KernelTrainer | FixedKernel
 
 @torch.no_grad()
 def fit_site_guides(
-    features: Tensor,
-    head: Head,
-    source: SourceGuides,
-    settings: SapSettings,
-    offset: Tensor | float = 0,
+    features: Tensor, head: Head, source: SourceGuides, settings: SapSettings
 ) -> SiteGuides:
-    """Of the images that the head labels with confidence, once the site's `offset` is taken out."""
-    moved = features - offset
-    labels, sure = confident_labels(source, moved, head(moved).logits, float(source.radius))
+    """Of the images that the head labels with confidence."""
+    labels, sure = confident_labels(source, features, head(features).logits, float(source.radius))
     return SiteGuides.fit(
         features[sure], labels[sure], len(source.means), source.extractor, settings.min_guide_images
     )

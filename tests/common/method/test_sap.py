@@ -48,8 +48,8 @@ def test_alignment_brings_the_sites_embeddings_nearer(kernel, monkeypatch):
 
 
 def test_a_sites_guides_lie_where_its_features_do():
-    offset, head, source = torch.tensor(SHIFT), toy.trained_head(), toy.source_guides()
-    guides = fit_site_guides(toy.draw(600, SHIFT)[0], head, source, SapSettings(), offset)
+    offset, head, source = torch.eye(toy.WIDTH)[-1] / 2, toy.trained_head(), toy.source_guides()
+    guides = fit_site_guides(toy.draw(3000)[0] + offset, head, source, SapSettings())
     torch.testing.assert_close(guides.means, source.means + offset, atol=0.2, rtol=0)
 
 
