@@ -125,9 +125,9 @@ class Manifest(Record):
         if not self.held_back:
             return ""
         return (
-            f"The site seems to see no {', '.join(map(self.title, self.held_back))}, so the model "
-            "holds these classes back, and names them only on strong evidence. If the site does "
-            "see one, label an image of it, or list it in the case mix."
+            f"The site seems to see little or no {', '.join(map(self.title, self.held_back))}, so "
+            "the model holds these classes back, and names them only on strong evidence. If the "
+            "site does see one, label an image of it, or list it in the case mix."
         )
 
     def with_classes(self, added: tuple[str, ...]) -> Self:
