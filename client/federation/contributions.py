@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from functools import reduce
 from operator import add
 
-from locum.client.adapt.inputs import gather
+from locum.client.adapt.inputs import Inputs, gather
 from locum.client.data import image_folder
 from locum.client.data.features import LabelledFeatures
 from locum.client.federation.batch_rules import choose
@@ -49,7 +49,8 @@ def contribute(
     with folder.store.transaction():
         ledger = read_ledger(folder.store).releasing(subjects.values(), request.settled)
         folder.store.put("ledger", ledger)
-    labelled, taken = _teaching(folder, model, ledger)
+    inputs = _inputs(folder, model)
+    labelled, taken = inputs.teaching, _taken(inputs, ledger)
     if policy.budget and (unknown := sum(not row.patient for row in labelled.table)):
         log.warning("%d labelled images name no patient, so the budget keeps them here", unknown)
     source, closed = model.manifest.source_classes, set(map(class_key, ledger.closed_classes))
@@ -73,10 +74,10 @@ def contribute(
         wanted = {name for name in labelled.table.labels if class_key(name) in keys}
         barred = taken if new_class else taken | reserved
         if chosen := choose(labelled, wanted, barred, policy, is_masked and folder.peers.exists()):
-            vector[part] = _summand(
-                model, chosen, new_class, subjects[new_class], is_masked, policy
-            )
-            taken |= {*chosen.table.groups}
+            fresh = _summand(model, chosen, new_class, subjects[new_class], is_masked, policy)
+            assert fresh.contribution
+            vector[part], ledger = fresh, ledger.entering(fresh.contribution)
+            taken = _taken(inputs, ledger)
     if not vector:
         log.info("Too few newly labelled patients for the pool, which takes each patient once")
     return vector
@@ -119,16 +120,18 @@ def _summand(
     return Summand.of(entry, statistics_words(statistics))
 
 
-def _teaching(
-    folder: SiteFolder, model: SharedModel, ledger: Ledger
-) -> tuple[LabelledFeatures, set[str]]:
-    """With the patients and images that have left, whatever a table has called them since."""
+def _inputs(folder: SiteFolder, model: SharedModel) -> Inputs:
     with folder.adapting():
         inputs = gather(folder, model, list(image_folder.scan(folder)))
     if inputs.fault:  # The server asks again when the tables or the settings change.
         log.error("No label enters the pool until this is mended: %s", inputs.fault)
+    return inputs
+
+
+def _taken(inputs: Inputs, ledger: Ledger) -> set[str]:
+    """The patients and images that have left, whatever a table has called them since."""
     taken, digests = ledger.taken, inputs.images.digest_of
-    return inputs.teaching, taken | {
+    return taken | {
         row.group
         for row in inputs.labels.table
         if digests.get(row.path) in taken or dicom_patient(row.path) in taken

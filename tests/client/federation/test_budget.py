@@ -83,17 +83,21 @@ def test_a_demand_or_a_budget_withholds_what_it_cannot_protect():
     assert everything.model_copy(update={"budget": Budget(epsilon=8)}).shared == ["statistics"]
 
 
+def write_scan(path, picture, patient):
+    dataset = Dataset()
+    dataset.file_meta = FileMetaDataset()
+    dataset.SOPClassUID, dataset.PatientID = uid.SecondaryCaptureImageStorage, patient
+    dataset.set_pixel_data(np.asarray(Image.open(picture)), "RGB", 8)
+    dataset.save_as(path, enforce_file_format=True)
+
+
 def test_a_patient_spends_once_whatever_a_table_or_dicom_calls_them(hospitals, tmp_path):
     study, rows = hospitals("a", federation={"secure": False}), []
     images, table = tmp_path / "scans", tmp_path / "labels.csv"
     images.mkdir()
     for number, row in enumerate(study.rows["a"]):
         path = images / f"{number}.dcm"
-        dataset = Dataset()
-        dataset.file_meta = FileMetaDataset()
-        dataset.SOPClassUID, dataset.PatientID = uid.SecondaryCaptureImageStorage, f"0{number // 3}"
-        dataset.set_pixel_data(np.asarray(Image.open(row.path)), "RGB", 8)
-        dataset.save_as(path, enforce_file_format=True)
+        write_scan(path, row.path, f"0{number // 3}")
         rows.append((path, row.label, number // 3))
 
     def contribute(lines):
@@ -116,3 +120,20 @@ def test_a_patient_spends_once_whatever_a_table_or_dicom_calls_them(hospitals, t
     renamed = [f"{path},{label},H{patient}" for path, label, patient in rows[2::3]]
     assert len(contribute(renamed)) == 2
     assert not study.replies("round_request")[-1][1].unmasked
+
+
+def test_a_patient_with_two_names_is_in_one_part_of_a_vector(hospitals, tmp_path):
+    study = hospitals("a", federation={"secure": False, "new_classes": ["spots"]})
+    images, table = tmp_path / "scans", tmp_path / "labels.csv"
+    images.mkdir()
+    known, lines = study.rows["a"][0].label, ["image,label,patient,split"]
+    for number, row in enumerate(study.rows["a"][:22]):
+        # The table takes the first and the last for two patients.
+        write_scan(path := images / f"{number}.dcm", row.path, f"D{number % 21}")
+        lines.append(f"{path},{known if number < 10 else 'spots'},T{number},train")
+    table.write_text("\n".join(lines))
+    study.configure("a", images=images, labels=table)
+    study.sites["a"].label_journal.label("A", path.name, file_digest(path), "spots")
+    study.run()
+    assert {reply.kind for _, reply in study.replies("round_request")} == {"round_reply"}
+    assert [batch.images for batch in study.state.history.batches] == [10, 11]
