@@ -1,90 +1,98 @@
-"""Fills in the tables of docs/benchmarks.md, and draws its figures beside it.
+"""Fills in the tables of docs/benchmarks.md, and draws its figure beside it.
 
     python -m locum.simulations.bench.page OUT docs/benchmarks.md
 
-OUT holds the folders skin, blood, office and small-source, as `locum bench accuracy` wrote them.
+OUT holds skin, blood, chest and office, as `locum bench accuracy` and `sweep` wrote them.
 Any folder in it may hold the results of `--withhold`.
 """
 
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from locum.common.config import read_stored
 from locum.common.system.files import write_file
-from locum.simulations.bench.figures import gain_figure, pool_figure, svg
+from locum.simulations.bench.figures import gain_figure, svg
 from locum.simulations.bench.methods import METHODS
 from locum.simulations.bench.new_classes import NewClasses
-from locum.simulations.bench.results import Results, Row
+from locum.simulations.bench.results import Results
+from locum.simulations.bench.sweep import Sweep
 from locum.simulations.bench.tables import (
     gain,
     membership_table,
     new_class_table,
-    one_class_table,
+    signed,
+    sweep_table,
     table,
 )
 
 Runs = Mapping[str, Results]
 
-SETS = {"skin": "Skin lesions", "blood": "White blood cells", "office": "Office-31"}
-SMALL_SOURCE = "small-source"  # skin, with few of the source's images
+SETS = {
+    "skin": "Skin lesions",
+    "blood": "White blood cells",
+    "chest": "Chest",
+    "office": "Office-31",
+}
 _BLOCK = re.compile(r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
-_POOLS, _PEERS = ("others", "others-all", "everyone"), ("fedavg", "linear", "images")
+_TITLES = {method.name: method.title for method in METHODS}
 
 
 def write_page(out: Path, page: Path) -> None:
     runs = {name: read_stored(Results, out / name / "results.json") for name in SETS}
-    found = sorted(out.glob("*/new-classes.json"))
-    blocks = _blocks(runs, read_stored(Results, out / SMALL_SOURCE / "results.json"))
-    blocks["new-classes"] = new_class_table(read_stored(NewClasses, f) for f in found)
-    text = page.read_text(encoding="utf-8")
+    blocks, text = _blocks(out, runs), page.read_text(encoding="utf-8")
     write_file(page, _BLOCK.sub(lambda old: f"{old[1]}\n{blocks[old[2]]}\n{old[3]}", text))
     write_file(page.with_name("gain.svg"), svg(gain_figure({SETS[n]: runs[n] for n in SETS})))
-    write_file(page.with_name("pool.svg"), svg(pool_figure(runs["skin"])))
 
 
-def _blocks(runs: Runs, small: Results) -> dict[str, str]:
-    def group(name: str, over: str) -> dict[str, str]:
-        return {method.name: over for method in METHODS if method.group == name}
+def _blocks(out: Path, runs: Runs) -> dict[str, str]:
+    def group(name: str) -> dict[str, str]:
+        return {m.name: (*m.beside, "locum")[0] for m in METHODS if m.group == name}
 
-    told = ["source", "locum", "held-out", "full", "mix", "labels-5", "labels", "labels-all"]
-    floors = {m.name: m.beside[0] for m in METHODS if m.group == "told" and m.beside}
-    journeys = {m.name: m.beside[0] for m in METHODS if m.group == "journey" and m.beside}
-    ablations = {m.name: (*m.beside, "locum")[0] for m in METHODS if m.group == "ablation"}
-    pools = dict.fromkeys(["locum", "others", "others-all", "epsilon-8", "labels"], "locum")
+    told = dict.fromkeys(["source", "locum", "mix", "labels-5", "labels"], "source")
+    sweeps = {name: read_stored(Sweep, out / name / "sweep.json") for name in runs}
+    increments = sorted(out.glob("*/new-classes.json"))
     return {
-        "information": _compared(runs, dict.fromkeys(told, "source")),
-        "floors": _floors(runs, floors),
+        "information": _compared(runs, told),
+        "log-loss": _log_losses(runs, told),
+        "floors": _floors(runs, {"labels-5": "fair-labels-5", "labels": "fair-labels"}),
         "sites": _by_site(runs),
-        "one-class": one_class_table(runs["skin"]),
-        "rivals": _compared(
-            runs, dict.fromkeys(["fair", "placebo"], "locum") | group("rival", "locum")
-        ),
-        "office": _pairs(runs["office"]),
-        "ablations": _compared(runs, ablations),
-        "journeys": _journeys(runs, {"head": "source", **journeys}),
-        "pool": _compared({**runs, "skin, small source": small}, pools | {"everyone": "labels"}),
-        "peers": _compared(runs, {f"{pool}-{peer}": pool for pool in _POOLS for peer in _PEERS}),
-        "costs": _costs(runs["skin"]),
+        "sweep": sweep_table(sweeps),
+        "rivals": _compared(runs, group("rival")),
+        "ablations": _compared(runs, group("ablation")),
+        "rounds": _compared(runs, dict.fromkeys(group("rounds"), "locum"), with_auroc=True),
+        "pool": _compared(runs, {"others": "locum", "everyone": "labels"}),
         "membership": membership_table({n: run for n, run in runs.items() if run.membership}),
+        "new-classes": new_class_table(read_stored(NewClasses, file) for file in increments),
     }
 
 
-def _cell(row: Row | None, over: str) -> str:
-    if row is None:
-        return "not run"
-    return ", ".join(filter(None, [f"{row.accuracy.value:.1f}", gain(row.gains.get(over))]))
+def _compared(runs: Runs, rows: Mapping[str, str], with_auroc: bool = False) -> str:
+    """`rows` gives for each method the one that it is compared with. What never ran is left out."""
+    runs = {name: run for name, run in runs.items() if rows.keys() & run.methods.keys()}
 
+    def cell(run: Results, name: str) -> str:
+        if not (row := run.methods.get(name)):
+            return "not run"
+        auroc = f"AUROC {signed(row.auroc - run.methods[rows[name]].auroc)}" * with_auroc
+        parts = f"{row.accuracy.value:.1f}", gain(row.gains.get(rows[name])), auroc
+        return ", ".join(filter(None, parts))
 
-def _compared(runs: Runs, rows: Mapping[str, str]) -> str:
-    """`rows` gives for each method the one that it is compared with."""
-    titles = {method.name: method.title for method in METHODS}
     cells = [
-        [titles[name], *(_cell(run.methods.get(name), over) for run in runs.values())]
-        for name, over in rows.items()
+        [_TITLES[name], *(cell(run, name) for run in runs.values())]
+        for name in rows
+        if any(name in run.methods for run in runs.values())
     ]
     return table(["method", *runs], cells)
+
+
+def _log_losses(runs: Runs, names: Iterable[str]) -> str:
+    cells = [
+        [_TITLES[name], *(f"{run.methods[name].log_loss:.2f}" for run in runs.values())]
+        for name in names
+    ]
+    return table(["log loss", *runs], cells)
 
 
 def _floors(runs: Runs, rows: Mapping[str, str]) -> str:
@@ -114,47 +122,6 @@ def _by_site(runs: Runs) -> str:
         for site, source in run.methods["source"].sites.items()
     ]
     return table(["site", "source model", *names.values()], rows)
-
-
-def _pairs(run: Results) -> str:
-    pairs = sorted(run.methods["source"].sites)
-    initials = ["→".join(name[0].upper() for name in pair.split(" → ")) for pair in pairs]
-    rows = [
-        [
-            row.title,
-            *(f"{row.sites[pair].accuracy.value:.1f}" for pair in pairs),
-            f"{row.accuracy.value:.1f}",
-        ]
-        for row in map(run.methods.__getitem__, ("source", "shot", "aad", "locum"))
-    ]
-    return table(["here, with DINOv2-small", *initials, "mean"], rows)
-
-
-def _journeys(runs: Runs, rows: Mapping[str, str]) -> str:
-    runs = {name: run for name, run in runs.items() if "clkm" in run.methods}
-    cells = [
-        [
-            runs["skin"].methods[name].title,
-            *(_cell(run.methods.get(name), over) for run in runs.values()),
-            gain(runs["skin"].methods[name].forgetting),
-        ]
-        for name, over in rows.items()
-        if name in runs["skin"].methods
-    ]
-    return table(["method", *runs, "forgotten on skin"], cells)
-
-
-def _costs(run: Results) -> str:
-    rows = [
-        [
-            row.title,
-            f"{row.accuracy.value:.1f}",
-            *(f"{row.facts[name]:.1f}" for name in ("seconds", "megabytes")),
-        ]
-        for name in ("others-all", "clear", "others-all-fedavg", "others-all-linear")
-        if (row := run.methods.get(name))
-    ]
-    return table(["method", "skin", "CPU seconds in all", "MB a site"], rows)
 
 
 if __name__ == "__main__":

@@ -61,7 +61,7 @@ def one_class_table(results: Results) -> str:
 
 
 def membership_table(runs: Mapping[str, Results]) -> str:
-    names = next(iter(runs.values())).membership
+    names = dict.fromkeys(name for run in runs.values() for name in run.membership)
     rows = [[name, *(level(run.membership[name]) for run in runs.values())] for name in names]
     return table(["what the membership test is given", *runs], rows)
 

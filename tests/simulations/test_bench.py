@@ -12,7 +12,7 @@ from locum.evaluation import evaluate
 from locum.simulations.bench import cache, scoring
 from locum.simulations.bench.interface import ALL, Method
 from locum.simulations.bench.methods import METHODS, choose_methods
-from locum.simulations.bench.page import SETS, SMALL_SOURCE, write_page
+from locum.simulations.bench.page import SETS, write_page
 from locum.simulations.bench.protocols import Benchmark, Truth, lay_out
 from locum.simulations.bench.runs import Run, run_method
 from locum.simulations.simulation import Simulation
@@ -195,9 +195,10 @@ def test_every_row_runs_and_fills_the_page(data, source_bundle, tmp_path):
     assert stage["withheld"] == ["Speckled"]
     assert stage["rows"]["old"]["recall"]["value"] > 25
 
-    for name in [*list(SETS)[1:], SMALL_SOURCE]:
-        (tmp_path / name).mkdir()
-        shutil.copy(tmp_path / "skin" / "results.json", tmp_path / name)
+    given = ["--study", data / "study.toml", "--data", data, "--source", source_bundle]
+    locum("bench", "sweep", *given, "--out", tmp_path / "skin", "--draws", 1)
+    for name in list(SETS)[1:]:
+        shutil.copytree(tmp_path / "skin", tmp_path / name, ignore=shutil.ignore_patterns("cache"))
     page = shutil.copy(ROOT / "docs" / "benchmarks.md", tmp_path)
     write_page(tmp_path, tmp_path / "benchmarks.md")
     assert f"| Locum | {rows['locum']['accuracy']['value']:.1f}, " in (tmp_path / page).read_text()
