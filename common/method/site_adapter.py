@@ -184,6 +184,9 @@ class SiteAdapter:
             present = torch.where(case_mix > 0, 1, _RULED_OUT)
         elif len(evidence):
             present = presence(evidence, apparent, self.settings.presence_threshold)
+            # A guide that is mostly the noise of its few images misses a class that is there.
+            noise = self.guides.overlap / (self.guides.overlap + self.guides.counts)
+            present = present.maximum(noise**2)
             present[[*self.critical]] = 1
         else:
             present = decision_prior(self.prior_) / decision_prior(self.prior_).max()

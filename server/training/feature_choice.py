@@ -13,16 +13,19 @@ from locum.server.training.views import Views
 log = logging.getLogger(__name__)
 
 _APART = 0.17  # Everyday objects have a separation of 0.2 or more.
+# The class token's separation over the patches' is about 1 or more for objects, and 0.6 or less for
+# lesions, cells and radiographs.
+_LEVEL = 0.8
 
 
 def choose_features(train: Views, val: Views) -> tuple[Pooling, ...]:
-    """The class token alone serves where it tells the classes apart, and better than the patches.
+    """The class token alone serves where it tells the classes apart, about as well as the patches.
 
     That holds for kinds of object. Diseases differ in textures, which the patch tokens keep, even
     where the source is so easy that the class token would do at home.
     """
     alone, patches = POOLINGS[:1], POOLINGS[1:]
-    is_enough = separation(train, val, alone) > max(_APART, separation(train, val, patches))
+    is_enough = separation(train, val, alone) > max(_APART, _LEVEL * separation(train, val, patches))
     chosen = alone if is_enough else POOLINGS
     log.info("The source's images chose the setting model.features = %s", list(chosen))
     return chosen

@@ -1,5 +1,7 @@
 """Each kind of information, on Gaussian classes whose truth is known."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from torch.nn import functional
@@ -136,6 +138,14 @@ def test_a_small_site_holds_back_no_class_that_it_has_yet_to_meet():
     few, many = (SiteAdapter(guides).fit(draw(count, 3, shares).features) for count in (10, 2000))
     assert few.decision_prior_[3] > 0.2
     assert many.decision_prior_[3] < 0.05
+
+
+def test_a_class_that_the_source_hardly_knows_is_not_taken_for_absent():
+    guides, images = source(1.5), draw(2000, 1.5, torch.tensor([0.5, 0.5, 0, 0])).features
+    guides = replace(guides, counts=torch.tensor([1000.0, 1000, 1000, 2]))
+    shares = SiteAdapter(guides).fit(images).decision_prior_
+    assert shares[2] < 0.2 * shares[0]
+    assert shares[3] > 0.6 * shares[0]
 
 
 def test_only_a_case_mix_holds_back_a_critical_class_and_a_label_ends_it():
