@@ -54,4 +54,6 @@ def site_update(
         update = local_update(tokens, centred, *given)
     scale = min(1, MAX_CHANGE * weight_norm(model.extractor.tail) / (norm(update.change) or 1))
     change = {name: scale * part for name, part in update.change.items()}
-    return Update(change, update.quantizer), update.losses
+    length = norm(update.quantizer) or 1  # It has no useful scale, and each site counts the same.
+    direction = {name: part / length for name, part in update.quantizer.items()}
+    return Update(change, direction), update.losses

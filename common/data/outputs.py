@@ -21,14 +21,14 @@ _MARKS = {
 _IN_BOTH = {"lock", "run", "audit.jsonl", "audit.end"}
 _RESERVED = {
     "server.json": _IN_BOTH
-    | {"heads", "tls", "cache", "sites.json", "server.log"}
+    | {"heads", "tls", "cache", "sites.json", "reports.json", "server.log"}
     | {"finished", "finish-requested", "results.json", "report.html"}
     | {f"{name}.safetensors" for name in ("source", "federated", "checkpoint")},
     "site.toml": _IN_BOTH
     | {"policy.toml", "site.key", "ca.pem", "peers.json", "delivery.json", "site.log"}
     | {"site.sqlite", "site.sqlite-journal", "cache.sqlite", "models", "model.onnx"}
     | {"model.card.md", "extractor.safetensors", "received.safetensors", "adapted.safetensors"}
-    | {"migrating"},
+    | {"migrating", "weights"},
 }
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _OLDER_TORCH = b"\x80\x02\x8a\x0al\xfc\x9c"  # how its files began before version 1.6

@@ -15,14 +15,14 @@ from locum.common.method.rap import average
 from locum.common.method.statistics import Statistics
 from locum.common.model.shared import SharedModel
 from locum.common.model.tensors import Tensors, nest, serialise, unnest
-from locum.common.protocol.secure_sum.fixed_point import FixedPoint, Words
+from locum.common.protocol.secure_sum.fixed_point import FixedPoint, PairedFixedPoint, Words
 from locum.common.protocol.secure_sum.offers import statement
 
 UPDATES, STATISTICS, CLASSES = "updates", "statistics", "classes"
 
 # Enough for 400,000 images at one site, each a hundred standard deviations from its class.
 STATISTICS_GRID = FixedPoint(2**-24)
-_UPDATE_GRID = FixedPoint(2**-46)
+_UPDATE_GRID = PairedFixedPoint(2**-22)  # for values up to 4
 
 
 def labelled_parts(new_classes: Sequence[str]) -> dict[str, str | None]:
@@ -41,7 +41,7 @@ def classes_of(model: SharedModel, new_class: str | None) -> tuple[str, ...]:
 
 class Update(NamedTuple):
     change: Tensors  # of the tail
-    gradient: Tensors  # of the quantizer
+    gradient: Tensors  # of the quantizer. A site sends only its direction.
 
     @classmethod
     def zero(cls, model: SharedModel) -> Self:
@@ -72,7 +72,8 @@ def update_of_words(words: Words, model: SharedModel, sites: int = 1) -> Update:
     """The mean update of the `sites` that these words are the sum of."""
     like = Update.zero(model).tensors()
     flat = torch.from_numpy(_UPDATE_GRID.decode(words) / sites).float()
-    parts = zip(like, flat.split([tensor.numel() for tensor in like.values()]), strict=True)
+    lengths = [tensor.numel() for tensor in like.values()]
+    parts = zip(like, flat[: sum(lengths)].split(lengths), strict=True)
     return Update.from_tensors({name: part.view(like[name].shape) for name, part in parts})
 
 
@@ -90,7 +91,7 @@ def part_lengths(model: SharedModel, new_classes: Sequence[str]) -> dict[str, in
         part: Statistics.flat_length(len(classes_of(model, name)), model.extractor.width)
         for part, name in labelled_parts(new_classes).items()
     }
-    return lengths | {UPDATES: sum(t.numel() for t in Update.zero(model).tensors().values())}
+    return lengths | {UPDATES: len(update_words(Update.zero(model), model))}
 
 
 def digest(tensors: Mapping[str, Tensor], *settings: object) -> str:

@@ -19,13 +19,15 @@ _LEVEL = 0.8
 
 
 def choose_features(train: Views, val: Views) -> tuple[Pooling, ...]:
-    """The class token alone serves where it tells the classes apart, about as well as the patches.
+    """The class token alone serves where it sets the classes apart about as well as the patches.
 
     That holds for kinds of object. Diseases differ in textures, which the patch tokens keep, even
     where the source is so easy that the class token would do at home.
     """
     alone, patches = POOLINGS[:1], POOLINGS[1:]
-    is_enough = separation(train, val, alone) > max(_APART, _LEVEL * separation(train, val, patches))
+    is_enough = separation(train, val, alone) > max(
+        _APART, _LEVEL * separation(train, val, patches)
+    )
     chosen = alone if is_enough else POOLINGS
     log.info("The source's images chose the setting model.features = %s", list(chosen))
     return chosen

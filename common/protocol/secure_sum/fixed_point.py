@@ -27,3 +27,22 @@ class FixedPoint:
 
     def decode(self, words: Words) -> NDArray[np.float64]:
         return words.astype(np.float64) * self.step
+
+
+@dataclass(frozen=True)
+class PairedFixedPoint(FixedPoint):
+    """Two values to a word, as low + 2**32 * high. Sums of such words hold the two sums."""
+
+    @property
+    def limit(self) -> float:
+        return self.step * 2**30 / MAX_SITES
+
+    def encode(self, values: ArrayLike) -> Words:
+        single = super().encode(values)
+        low, high = np.pad(single, (0, len(single) % 2)).reshape(-1, 2).T
+        return low + (high << 32)
+
+    def decode(self, words: Words) -> NDArray[np.float64]:
+        """An odd number of values has gained a zero."""
+        low = words.astype(np.int32)
+        return super().decode(np.stack([low, (words - low) >> 32], axis=1).ravel())

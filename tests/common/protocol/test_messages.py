@@ -86,7 +86,7 @@ def changed(update, group, name, change):
     [
         ("updates", "updates", lambda t: t[1:], "wrong shape"),
         ("updates", "updates", lambda t: t.double(), "wrong shape or type"),
-        ("updates", "updates", lambda t: t + 2**46, "outsize"),
+        ("updates", "updates", lambda t: t + 2**54, "outsize"),
         ("updates", "features", lambda _: torch.zeros(3), "the round lacks"),
         ("classes", "updates", lambda _: torch.zeros(3), "twice"),
         ("statistics", "classes 0", lambda _: torch.zeros(3), "the round lacks"),

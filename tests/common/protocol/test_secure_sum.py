@@ -11,7 +11,7 @@ from hypothesis.extra.numpy import arrays
 from locum.common.protocol.enrolment import new_key
 from locum.common.protocol.secure_sum import masks
 from locum.common.protocol.secure_sum.cover import is_covered, singled_out
-from locum.common.protocol.secure_sum.fixed_point import FixedPoint
+from locum.common.protocol.secure_sum.fixed_point import FixedPoint, PairedFixedPoint
 from locum.common.protocol.secure_sum.offers import MAX_SITES, Offer, SumError, Terms
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=40)
@@ -134,3 +134,11 @@ def test_a_sum_in_fixed_point_is_within_half_a_step_for_each_site(exponent, shar
 def test_a_value_beyond_the_limit_is_refused_and_not_wrapped(share):
     with pytest.raises(ValueError, match="too large"):
         (grid := FixedPoint(1)).encode([0, share * grid.limit])
+
+
+def test_two_values_to_a_word_sum_as_they_would_apart_up_to_the_limit():
+    grid = PairedFixedPoint(2**-22)
+    values = np.random.default_rng(0).uniform(-grid.limit, grid.limit, (MAX_SITES, 9))
+    values[:, :4] = np.array([1, -1, -1, 1]) * grid.limit
+    total = grid.decode(sum(map(grid.encode, values)))
+    assert total == pytest.approx([*values.sum(axis=0), 0], abs=MAX_SITES * grid.step / 2)

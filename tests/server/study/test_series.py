@@ -234,7 +234,7 @@ def test_one_sites_outsize_update_spoils_the_round_and_changes_no_weight(
 
     def spoil(*given):
         calls.append(given)
-        return words(*given) + 2**46 * (len(calls) == 2)
+        return words(*given) + 2**54 * (len(calls) == 2)
 
     monkeypatch.setattr(site_round, "update_words", spoil)
     study.run()

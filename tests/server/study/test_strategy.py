@@ -71,7 +71,6 @@ def test_one_federated_step_equals_the_objective_in_one_process(
         shares.append(rap.upper_bound(weights, features, episode, task))
     assert len(shares) == 2
     assert all(shares[1])
-    bound = sum(map(sum, shares)) / 2
 
     # Adam's first step has the gradient's sign, and a third of the adapters' rate for its length.
     tail = list(extractor.tail.parameters())
@@ -80,7 +79,8 @@ def test_one_federated_step_equals_the_objective_in_one_process(
     assert (
         flat(federated.extractor.tail.parameters()) - flat(tail) - step
     ).norm() < 0.05 * step.norm()
-    gradient = flat(torch.autograd.grad(bound, list(quantizer.parameters())))
+    own = (flat(torch.autograd.grad(sum(s), list(quantizer.parameters()))) for s in shares)
+    gradient = sum(part / part.norm() for part in own)
     change = flat(federated.quantizer.parameters()) - flat(quantizer.parameters())
     change /= rap.QUANTIZER_STEP
     torch.testing.assert_close(change, -gradient / gradient.norm(), atol=1e-4, rtol=1e-2)
