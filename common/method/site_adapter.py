@@ -191,7 +191,7 @@ class SiteAdapter:
         else:
             present = decision_prior(self.prior_) / decision_prior(self.prior_).max()
         present[labels.labels] = 1
-        return (present.log() / self.temperature_).softmax(dim=0)
+        return present / present.sum()
 
     def _discriminant(self, means: Tensor) -> Linear:
         middle = means.mean(dim=0)
