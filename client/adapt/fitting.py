@@ -119,9 +119,16 @@ def _guides_to_start_from(model: SharedModel, classes: tuple[str, ...]) -> Sourc
     """One for each of the site's classes. That of a class which is new here is empty."""
     guides = model.guides
     if model.pool:
-        most = _MOST_OF_A_HOSPITAL * max(1, model.manifest.pool_sites)
-        guides = pooled_guides(guides, model.pool, most / max(most, float(model.pool.counts.sum())))
-        guides = replace(guides, means=expected_means(guides, len(model.guides.means)))
+        pool, known = model.pool, len(guides.means)
+        given = max(1.0, float(pool.counts.sum()))
+        counted = min(given, _MOST_OF_A_HOSPITAL * max(1, model.manifest.pool_sites))
+        # Other hospitals' means carry their cameras, which a large source has no need to take in.
+        need = counted / (counted + float(guides.counts.sum()))
+        guides = pooled_guides(guides, pool, need * counted / given)
+        guides = replace(
+            guides, counts=torch.cat([guides.counts[:known], guides.counts[known:] / need])
+        )
+        guides = replace(guides, means=expected_means(guides, known))
     places = {name: place for place, name in enumerate(model.classes)}
     return guides.over([places.get(name) for name in classes])
 
