@@ -16,13 +16,14 @@ from locum.server.study.coordinator import Coordinator
 from locum.server.study.rounds import round_request, take_update
 from locum.server.study.secure_sums import Total
 from locum.server.study.visits import finish_visit, visit_request
+from tests.support import source_cache
 
 
 class Federation:
     def __init__(self, root, sites, source_bundle, **settings):
         study = override(read_study(sites / "study.toml"), **settings)
         self.server = ServerFolder(root / "server")
-        config = ServerConfig(study=study, source_data=sites / "source")
+        config = ServerConfig(study=study, source_data=sites / "source", cache=source_cache(sites))
         write_stored(self.server.config_file, config)
         shutil.copy(source_bundle, self.server.source)
         self.coordinator = Coordinator(self.server)

@@ -28,6 +28,7 @@ from locum.server.folder import Endpoint, ServerConfig, ServerFolder
 from locum.server.study import calls, fleet, outcome, roster, series, visits
 from locum.server.study.checkpoint import Checkpoint
 from locum.simulations.preparation import introduce
+from tests.support import source_cache
 
 _QUIET_SECONDS, _MOST_MESSAGES = 130, 200
 
@@ -84,7 +85,8 @@ class Hospitals:
         self.server = ServerFolder(root / "server")
         endpoint = Endpoint(hosts=["localhost"], port=1, listen="127.0.0.1")
         config = {"study": override(study, **settings), "source_data": data / "source"}
-        write_stored(self.server.config_file, ServerConfig(**config, endpoint=endpoint))
+        config |= {"endpoint": endpoint, "cache": source_cache(data)}
+        write_stored(self.server.config_file, ServerConfig(**config))
         shutil.copy(source, self.server.source)
         TlsFiles(self.server.tls).make_authority()
         TlsFiles(self.server.tls).issue(endpoint.hosts)

@@ -133,3 +133,8 @@ def assert_same_bundle(first, second):
         for path in (first, second)
     ]
     torch.testing.assert_close(*tensors, atol=2e-3, rtol=2e-3)
+
+
+def source_cache(sites):
+    """Where this process's servers keep the source's features, which each would compute anew."""
+    return sites.parent / f"cache-{os.getpid()}"
