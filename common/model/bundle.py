@@ -58,9 +58,9 @@ class Bundle(ABC):
         return classifier(features)[0]
 
     def predictions(self, features: Tensor) -> Tensor:
-        """Indices into the classes."""
+        """Indices into the classes or, with findings, (N, classes) marks of presence."""
         probabilities = self.probabilities(features).numpy()
-        return torch.from_numpy(self.manifest.calibration.decide(probabilities))
+        return torch.from_numpy(self.manifest.decide(probabilities))
 
     def described(self, **entries: object) -> Self:
         return replace(self, manifest=self.manifest.model_copy(update=entries))

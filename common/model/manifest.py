@@ -70,7 +70,10 @@ def _preprocessing(fields: dict[str, Any]) -> Preprocessing:
 
 class Manifest(Record):
     format_version: int = 3
-    classes: tuple[str, ...] = Field(min_length=2, max_length=MAX_CLASSES)
+    classes: tuple[str, ...] = Field(min_length=1, max_length=MAX_CLASSES)
+    # Whether an image may have any number of the classes. Each probability and each share is then
+    # that of one finding's being present, and they do not add up to 1.
+    findings: bool = False
     model: Architecture
     preprocessing: Preprocessing = Field(default_factory=_preprocessing)
     # How the source was split and varied. RAP goes on in the same way.
@@ -106,7 +109,7 @@ class Manifest(Record):
 
     @property
     def source_classes(self) -> tuple[str, ...]:
-        return self.classes[: len(self.classes) - len({*self.added, *self.added_here})]
+        return self.classes[: -len({*self.added, *self.added_here}) or None]
 
     @property
     def shared_classes(self) -> tuple[str, ...]:
@@ -116,7 +119,8 @@ class Manifest(Record):
     def held_back(self) -> tuple[str, ...]:
         """The classes that its site seems not to see, and that it names only on strong evidence."""
         shares = self.calibration.decision_prior
-        low = (n for n, s in zip(self.classes, shares, strict=True) if s < max(shares) / 2)
+        even = 0.5 if self.findings else max(shares)
+        low = (n for n, s in zip(self.classes, shares, strict=True) if s < even / 2)
         return tuple(low) if self.adapted_to else ()
 
     @property
@@ -130,6 +134,21 @@ class Manifest(Record):
             "site does see one, label an image of it, or list it in the case mix."
         )
 
+    @property
+    def thresholds(self) -> NDArray[np.floating]:
+        """For each finding, the network's probability above which it is called present."""
+        prior, leaning = np.array(self.calibration.prior), np.array(self.calibration.decision_prior)
+        return prior * (1 - leaning) / (prior * (1 - leaning) + (1 - prior) * leaning)
+
+    def decide(self, probabilities: NDArray[np.floating]) -> NDArray[np.intp] | NDArray[np.bool_]:
+        """What it names, from the network's (N, classes) probabilities, before `reported`.
+
+        That is (N,) indices into the classes or, with findings, (N, classes) marks of presence.
+        """
+        if self.findings:
+            return probabilities > self.thresholds
+        return self.calibration.decide(probabilities)
+
     def with_classes(self, added: tuple[str, ...]) -> Self:
         """With these after the source's. Each is taken to be as common as those are on average."""
         source, calibration = self.source_classes, self.calibration
@@ -138,7 +157,7 @@ class Manifest(Record):
 
         def resized(shares: tuple[float, ...]) -> tuple[float, ...]:
             values = np.pad(shares[: len(source)], (0, len(added)), mode="mean")
-            return tuple((values / values.sum()).tolist())
+            return tuple((values if self.findings else values / values.sum()).tolist())
 
         calibration = Calibration(
             temperature=calibration.temperature,
@@ -221,8 +240,12 @@ class Manifest(Record):
         shares += [self.recalibration.bias] if self.recalibration else []
         if any(len(row) != len(self.classes) for row in shares):
             raise ValueError("the calibration needs one figure for each class")
+        if self.findings and max(*self.calibration.prior, *self.calibration.decision_prior) >= 1:
+            raise ValueError("a finding's prevalence must be less than 1")
         check_figures(self)
+        if len(self.source_classes) < (1 if self.findings else 2):
+            raise ValueError("the source needs two classes, or one finding")
         later = self.classes[len(self.source_classes) :]
-        if len(later) > len(self.classes) - 2 or {*later} != {*self.added, *self.added_here}:
+        if {*later} != {*self.added, *self.added_here}:
             raise ValueError("every class after the source's needs a guide")
         return self
