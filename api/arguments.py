@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 from locum.common.data.attributes import read_attributes
 from locum.common.data.images import Images, image_name
 from locum.common.data.layout import Layout
+from locum.common.data.marks import HasTask
 from locum.common.data.opening import from_lists, open_table
 from locum.common.data.pairing import listed, texts
 from locum.common.data.splits import SplitRule
@@ -97,19 +98,21 @@ def table_of(
     patients: Iterable[object] | None,
     layout: Layout | None,
     rule: SplitRule = "by patient",
+    model: HasTask | None = None,
 ) -> ImageTable:
     """The labelled images that these arguments name, on disk or in lists."""
     check_pairing(labels, patients, layout)
     if not (labels is None or isinstance(labels, str | os.PathLike)):
-        return from_lists(data, labels, patients)
+        return from_lists(data, labels, patients, model=model)
     if not is_path(data):
         raise InputError(
             "Give the images and their `labels` as two lists or columns, or else the path of a "
             "label table."
         )
     if labels is None:
-        return open_table(Path(data), layout, rule)
+        return open_table(Path(data), layout, rule, model)
     if not Path(data).is_dir():
         raise InputError(f"{data} is not a folder, in which to find the images of {labels}.")
     layout = layout or Layout()
-    return open_table(Path(labels), replace(layout, images=layout.images or Path(data)), rule)
+    layout = replace(layout, images=layout.images or Path(data))
+    return open_table(Path(labels), layout, rule, model)

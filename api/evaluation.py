@@ -100,7 +100,7 @@ def open_labelled(
     manifest: Manifest,
 ) -> ImageTable:
     """With no `split`, the test split of data that has splits of its own, and else all of it."""
-    table = table_of(data, labels, patients, layout, manifest.split_rule)
+    table = table_of(data, labels, patients, layout, manifest.split_rule, manifest)
     if not table.origin and split not in (None, "all"):
         raise InputError("`split` chooses among a label table's rows, and `labels` is a list.")
     return to_score(table, split or ("test" if table.has_own_splits else "all"))

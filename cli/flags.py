@@ -107,6 +107,7 @@ class TableFlags:
             label out.
         where: Read only these rows. It can be repeated.
         image_folder: Where the images are (default: the table's own folder).
+        findings: Whether an image can have several labels (default: seen from the table).
     """
 
     image_column: str | None = None
@@ -116,6 +117,7 @@ class TableFlags:
     map: Annotated[tuple[str, ...], Parameter(metavar="LABEL=CLASS")] = ()
     where: Annotated[tuple[str, ...], Parameter(metavar="COLUMN=VALUE")] = ()
     image_folder: Path | None = None
+    findings: Annotated[bool | None, Parameter(negative="--no-findings")] = None
 
     def layout(self) -> "Layout":
         from locum.common.data.layout import Layout
@@ -128,6 +130,7 @@ class TableFlags:
             where=_mapping("--where", self.where),
             classes=_mapping("--map", self.map),
             images=self.image_folder,
+            findings=self.findings,
         )
 
 

@@ -145,6 +145,14 @@ class SiteConfig(Record):
         )
 
 
+class SiteTask(Record):
+    """What the study's model names, which decides how the site's tables are read."""
+
+    format_version: int = 1
+    classes: tuple[str, ...]
+    findings: bool
+
+
 @cache  # A running site reads its settings again and again.
 def _warn_once(message: str) -> None:
     log.warning("%s", message)
@@ -195,6 +203,11 @@ class SiteFolder:
     @property
     def cache(self) -> Path:
         return self.root / (self.config.cache or "") / "cache.sqlite"
+
+    @property
+    def task(self) -> SiteTask | None:
+        """None until a model has come."""
+        return self.store.get("task", SiteTask)
 
     @property
     def label_journal(self) -> LabelJournal:

@@ -23,6 +23,7 @@ from locum.common.protocol.noise import Budget
 from locum.common.record import Record
 
 if TYPE_CHECKING:
+    from locum.common.data.marks import HasTask
     from locum.common.data.table import ImageTable
 
 log = logging.getLogger(__name__)
@@ -80,8 +81,12 @@ class TableKeys(Record):
     """The class of each label. `*` stands for any text, and an empty class leaves it out."""
     image_folder: str | None = None
     """Where the images are, from the table's folder."""
+    findings: bool | None = None
+    """Whether an image can have several labels. By default Locum sees that from the table."""
 
-    def open(self, data: Path, split_rule: SplitRule = "by patient") -> "ImageTable":
+    def open(
+        self, data: Path, split_rule: SplitRule = "by patient", model: "HasTask | None" = None
+    ) -> "ImageTable":
         from locum.common.data.layout import Layout
         from locum.common.data.opening import open_table
 
@@ -94,8 +99,9 @@ class TableKeys(Record):
             where={column: str(value) for column, value in self.where.items()},
             classes=self.map,
             images=locate(self.image_folder, data, folder) if self.image_folder else None,
+            findings=self.findings,
         )
-        return open_table(data, layout, split_rule)
+        return open_table(data, layout, split_rule, model)
 
 
 class Source(TableKeys):
@@ -112,8 +118,10 @@ class Source(TableKeys):
     draw: Seed = 0
     """Fixes which images those are."""
 
-    def open(self, data: Path, split_rule: SplitRule = "by patient") -> "ImageTable":
-        table = super().open(data, split_rule).without(self.withhold)
+    def open(
+        self, data: Path, split_rule: SplitRule = "by patient", model: "HasTask | None" = None
+    ) -> "ImageTable":
+        table = super().open(data, split_rule, model).without(self.withhold)
         return table.sample(self.images_per_class, self.draw) if self.images_per_class else table
 
 

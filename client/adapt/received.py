@@ -8,7 +8,7 @@ import torch
 from locum.client.adapt.fitting import Orders
 from locum.client.adapt.inputs import key_of
 from locum.client.data.latest import Latest
-from locum.client.folder import SiteFolder
+from locum.client.folder import SiteFolder, SiteTask
 from locum.common.method.statistics import Statistics
 from locum.common.model.bundle import Bundle
 from locum.common.model.loading import load_shared
@@ -57,6 +57,7 @@ def keep_received(
     _MODEL.get(files_stamp(folder.received), lambda: (model, model_key(model)))
     header = _Header(orders=orders, pool=_pool(model), classes=own_part.classes if own_part else ())
     arrays = as_arrays(statistics_tensors(own_part)) if own_part and model.pool else None
+    folder.store.put("task", SiteTask(classes=model.classes, findings=model.manifest.findings))
     folder.store.put("received", header, arrays)
 
 

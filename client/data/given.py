@@ -10,9 +10,11 @@ from typing import Self
 from locum.client.data.feature_cache import FeatureCache, encode_in_memory
 from locum.client.data.features import SiteFeatures
 from locum.common.data.images import ImageLike, Images, image_name
+from locum.common.data.label_lists import check_findings
 from locum.common.data.layout import Layout
+from locum.common.data.marks import HasTask, example_label, shown
 from locum.common.data.opening import from_lists, open_table
-from locum.common.data.pairing import texts, unpacked
+from locum.common.data.pairing import labels_of, unpacked
 from locum.common.data.patients import with_patients
 from locum.common.data.splits import parse_split
 from locum.common.data.table import ImageTable, Row
@@ -39,14 +41,16 @@ class GivenImages:
         patients: Iterable[object] | None = None,
         new_classes: Mapping[str, Images] = {},
         layout: Layout | None = None,
+        model: HasTask | None = None,
     ) -> Self:
         given = cls(Path(images) if isinstance(images, str | os.PathLike) else None)
         if labels is None or isinstance(labels, str | os.PathLike):
             given.unlabelled = given._add(images)
-            given.labels = _teaching(Path(labels), given.root, layout) if labels else ImageTable()
+            if labels:
+                given.labels = _teaching(Path(labels), given.root, layout, model)
         else:
-            labels = texts(labels, "labels")
-            table = from_lists(images, labels, patients, may_lack=True)
+            labels = labels_of(labels, model)
+            table = from_lists(images, labels, patients, may_lack=True, model=model)
             given.unlabelled, given.labels = table.paths, table.where(lambda row: row.label)
             given.images = {row.path: row.image for row in table}
             given._count = len(labels)
@@ -54,12 +58,16 @@ class GivenImages:
         for name, examples in new_classes.items():
             if not (found := given._add(examples)):
                 raise InputError(f"The class '{name}' has no example. Check its folder.")
-            given.examples += with_patients([Row(image, name) for image in found])
+            given.examples += with_patients(
+                [Row(image, example_label(name, model)) for image in found]
+            )
         return given
 
     def check_labels(self, classes: Sequence[str]) -> None:
         """A label that the model lacks is likelier a slip than a new class."""
-        if foreign := self.labels.foreign_labels(classes):
+        if self.labels.findings:
+            check_findings(self.labels.classes, classes, self.labels.name)
+        elif foreign := self.labels.foreign_labels(classes):
             raise InputError(
                 f"The model lacks the labels {foreign}. It has {', '.join(classes)}. "
                 "Map them with --map LABEL=CLASS, or add a class with --new-class."
@@ -79,7 +87,8 @@ class GivenImages:
         labels = [row for row in self.labels if row.path in features.rows]
         examples = [row for row in self.examples if row.path in features.rows]
         if lost := {row.label for row in self.examples} - {row.label for row in examples}:
-            raise InputError(f"The class '{min(lost)}' has no readable example. Check its folder.")
+            name = shown(min(lost))
+            raise InputError(f"The class '{name}' has no readable example. Check its folder.")
         if self.labels and len({row.label for row in (*labels, *examples)}) < 2:
             raise InputError("Labels help only with readable images of at least two classes.")
         return labels + examples
@@ -93,10 +102,12 @@ class GivenImages:
         return names
 
 
-def _teaching(file: Path, images: Path | None, layout: Layout | None) -> ImageTable:
+def _teaching(
+    file: Path, images: Path | None, layout: Layout | None, model: HasTask | None
+) -> ImageTable:
     """Of a table with splits, only the patients who are in `train` alone."""
     layout, folder = layout or Layout(), images if images and images.is_dir() else None
-    table = open_table(file, replace(layout, images=layout.images or folder))
+    table = open_table(file, replace(layout, images=layout.images or folder), model=model)
     if table.has_own_splits:
         table = table.where(
             lambda row: row.split and row.line and parse_split(row.line.split) == "train"

@@ -11,6 +11,7 @@ from typing import Any
 
 from locum.client.data.identity import file_digest
 from locum.client.folder import SiteConfig, SiteFolder
+from locum.common.data.marks import HasTask
 from locum.common.data.opening import read_rows
 from locum.common.data.patients import dicom_patient, with_patients
 from locum.common.data.stored_path import StoredPath
@@ -81,7 +82,7 @@ def site_holdout(folder: SiteFolder) -> Holdout:
         return Holdout()
     last = folder.store.get("held out", Holdout)
     try:
-        holdout = read_holdout(folder.config, last)
+        holdout = read_holdout(folder.config, last, folder.task)
     except InputError as error:
         if last is None:
             raise InputError(
@@ -102,7 +103,7 @@ def _complain(fault: str, stamp: str) -> None:
 def check_holdout(folder: SiteFolder) -> None:
     """Raise an InputError unless the table, as it is now, holds out every image that it names."""
     if table := folder.config.eval_labels:
-        holdout = read_holdout(folder.config, folder.store.get("held out", Holdout))
+        holdout = read_holdout(folder.config, folder.store.get("held out", Holdout), folder.task)
         if unmatched := holdout.unmatched:
             raise InputError(unmatched_rows(unmatched, table))
 
@@ -111,7 +112,9 @@ def unmatched_rows(rows: Sequence[Listed], table: Path | None) -> str:
     return f"{len(rows)} held-out rows match no file, such as {rows[0].path.name}. Mend {table}."
 
 
-def read_holdout(config: SiteConfig, last: Holdout | None = None) -> Holdout:
+def read_holdout(
+    config: SiteConfig, last: Holdout | None = None, model: HasTask | None = None
+) -> Holdout:
     """Every row is held out, and scored if it has a label.
 
     In a table with splits, only test rows are scored, and train rows stay open to adaptation
@@ -119,7 +122,8 @@ def read_holdout(config: SiteConfig, last: Holdout | None = None) -> Holdout:
     row that it dropped would leave a patient open to training.
     """
     assert config.eval_labels
-    rows = with_patients(read_rows(config.eval_labels, replace(config.layout, where={})))
+    layout = replace(config.layout, where={})
+    rows = with_patients(read_rows(config.eval_labels, layout, model=model))
     held = {row.group for row in rows if row.split != "train"}
     # A row that gives a bare name has another path once its file has gone.
     known = {row.cell: row for row in last.withheld} if last else {}

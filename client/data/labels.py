@@ -15,6 +15,8 @@ from locum.client.data.image_names import image_at, normalised, stored_name
 from locum.client.data.settling import Revisions, Settled, by_picture, settle
 from locum.client.folder import SiteConfig, SiteFolder
 from locum.common.data.errors import DataError
+from locum.common.data.label_lists import check_findings
+from locum.common.data.marks import example_label, is_marks, marks_of
 from locum.common.data.opening import read_rows, with_one_spelling
 from locum.common.data.patients import with_patients
 from locum.common.data.splits import Split, draw_split
@@ -55,6 +57,10 @@ class SiteLabels:
         """A table adds no class by itself, or every misspelling would."""
         known = {class_key(name) for name in (*classes, *self.made)}
         lines = sorted(row.line for row in self.table if row.line and row.line.label)
+        if any(is_marks(line.label) for line in lines):
+            names = sorted({name for line in lines for name in marks_of(line.label)})
+            check_findings(names, [*classes, *self.made], table)
+            return
         odd = {name for name in {line.label for line in lines} if class_key(name) not in known}
         if line := next((line for line in lines if line.label in odd), None):
             raise DataError(
@@ -72,7 +78,7 @@ def read_site_labels(
 
     Raises an InputError that names a table's fault.
     """
-    config, holdout = folder.config, site_holdout(folder)
+    config, holdout, task = folder.config, site_holdout(folder), folder.task
     rows = {path: Row(path) for path in images}
 
     def add(new: Row) -> None:
@@ -80,7 +86,7 @@ def read_site_labels(
         old = rows.get(new.path)
         rows[new.path] = Row._make(a or b for a, b in zip(new, old, strict=True)) if old else new
 
-    for row in read_rows(config.labels, config.layout) if config.labels else ():
+    for row in read_rows(config.labels, config.layout, model=task) if config.labels else ():
         add(row._replace(path=normalised(row.path)))
     for listed in holdout.rows:
         # Where the two tables name a patient differently, both names are held out.
@@ -91,12 +97,14 @@ def read_site_labels(
         path = image_at(name, config.image_root)
         row = rows.get(path) or Row(path)
         settled = settle(entries, row.label)
-        made |= dict.fromkeys(entry.label for entry in settled.answers)
+        made |= dict.fromkeys(n for e in settled.answers for n in marks_of(e.label) or [e.label])
         if file_digest(path) == content:
             answered[path], rows[path] = settled, row._replace(label=settled.label)
         elif settled.answers:
             replaced.add(path)
-    shown = [Row(path, name) for name, paths in examples.items() for path in paths]
+    shown = [
+        Row(path, example_label(name, task)) for name, paths in examples.items() for path in paths
+    ]
     found = with_patients(with_one_spelling([*rows.values(), *shown]))
     found = _with_splits(folder, holdout, found[: len(rows)], found[len(rows) :])
     gone = {row.path for row in found if row.label and not row.path.is_file()}
@@ -112,9 +120,10 @@ def read_site_labels(
 
 
 def labels_stamp(folder: SiteFolder) -> tuple[str, int]:
-    """It changes when a table or the console's journal does, and reads neither."""
+    """It changes when a table, the console's journal or the model's classes do."""
     config = folder.config
-    return files_stamp(config.labels, config.eval_labels), folder.label_journal.changes()
+    tables = files_stamp(config.labels, config.eval_labels)
+    return f"{tables} {folder.task}", folder.label_journal.changes()
 
 
 def _with_splits(

@@ -1,23 +1,23 @@
 """Label tables, as publishers, spreadsheets and people save them."""
 
-import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
 
 from locum.common.data.cells import Lines, is_workbook, readings
-from locum.common.data.columns import COLUMN_NAMES, MAX_TITLE_ROWS, column_key
+from locum.common.data.columns import COLUMN_NAMES, MAX_TITLE_ROWS, column_advice, column_key
 from locum.common.data.errors import DataError
+from locum.common.data.label_lists import read_labels, wants_findings
 from locum.common.data.layout import Layout
 from locum.common.data.mangling import BLANKS, restored
+from locum.common.data.mark_columns import Cells, are_marks, mark_reader
+from locum.common.data.marks import HasTask, combined, finding_key, is_marks, names_in
 from locum.common.data.table import Line
 from locum.common.data.text import MAX_CELLS, fold, id_key
 
-_MARKED = re.compile(r"1([.,]0*)?(e\+?0+)?|true|yes|x")
-_UNMARKED = re.compile(r"0([.,]0*)?(e[+-]?\d+)?|false|no|")
 _IDS = Line._fields[4:]
 
 
@@ -25,40 +25,66 @@ _IDS = Line._fields[4:]
 class _Header:
     cells: list[str]
     columns: dict[str, int]  # by role
-    marks: list[int]  # one column for each class, where there is no label column
+    marks: list[int]  # one column for each class or finding, where there is no label column
     wanted: dict[int, str]  # the values that a row must have
-    has_zeros: bool = False
 
     @cached_property
     def width(self) -> int:
         """Up to the last column that is read."""
         return 1 + max([*self.columns.values(), *self.marks, *self.wanted])
 
+    def marks_in(self, cells: list[str]) -> Cells:
+        return tuple(cells[column] for column in self.marks)
 
-def read_lines(path: Path, layout: Layout | None = None) -> list[Line]:
-    """Those below the header, with their labels mapped. A label that is left out is blank."""
+
+def read_lines(
+    path: Path, layout: Layout | None = None, model: HasTask | None = None
+) -> list[Line]:
+    """Those below the header, with their labels mapped. A label that is left out is blank.
+
+    With a `model`, that decides whether the labels are classes or findings.
+    """
     layout = layout or Layout()
-    header, lines = _find_header(path, layout)
-    body = list(lines)
+    header, lines = _find_header(path, layout, model)
+    body = [(number, cells) for number, cells in lines if any(cells) and cells != header.cells]
     if len(header.marks) * len(body) > MAX_CELLS:
         raise DataError(f"{path} has more than {MAX_CELLS // 10**6} million cells of marks.")
-    # Where zeros are written out, a row with nothing in it has yet to be labelled.
-    marks = (fold(cells[i]) for _, cells in body for i in header.marks if i < len(cells))
-    if any(mark and _UNMARKED.fullmatch(mark) for mark in marks):
-        header = replace(header, has_zeros=True)
-    found = list(_parsed(body, header, layout, path))
+    rows = (cells + [""] * (header.width - len(cells)) for _, cells in body)
+    if layout.label_columns and not header.marks and wants_findings(layout, model):
+        rows, column = iter(listed := list(rows)), header.columns["label"]
+        if are_marks(cells[column] for cells in listed):  # the column of one finding
+            header = replace(header, marks=[column])
+    marked = None
+    if header.marks:
+        named = (header.marks_in(cells) for cells in rows if cells[header.columns["image"]])
+        marked = mark_reader(header.marks_in(header.cells), named, layout, model, path)
+    found = list(_parsed(body, header, layout, marked, path))
     if header.wanted and not found:
         raise DataError(f"{path} has no row with the values {dict(layout.where)}.")
-    classes = layout.map_labels((line.label for line in found if line.image and line.label), path)
-    return [
-        line if (name := classes.get(line.label, "")) == line.label else line._replace(label=name)
+    labels = read_labels((line.label for line in found if line.image), layout, model, path)
+    found = [
+        line if (name := labels.get(line.label, "")) == line.label else line._replace(label=name)
         for line in found
+    ]
+    return found if marked or not any(map(is_marks, labels.values())) else _gathered(found)
+
+
+def _gathered(lines: list[Line]) -> list[Line]:
+    """Where each line names one finding, as for a box, an image has those of all its lines."""
+    labels = defaultdict(list)
+    for line in lines:
+        if len(names := names_in(line.label)) > 1:
+            return lines
+        labels[line.image] += [line.label] if names else []
+    return [
+        line._replace(label=combined(labels[line.image])) if names_in(line.label) else line
+        for line in lines
     ]
 
 
 def read_columns(path: Path, layout: Layout | None = None) -> dict[str, dict[int, str]]:
     """Every column's cells as they are written, by the number of their line."""
-    header, lines = _find_header(path, layout or Layout())
+    header, lines = _find_header(path, replace(layout or Layout(), findings=True), None)
     body = list(lines)
     return {
         name: {number: cells[column] for number, cells in body if column < len(cells)}
@@ -67,7 +93,7 @@ def read_columns(path: Path, layout: Layout | None = None) -> dict[str, dict[int
     }
 
 
-def _find_header(path: Path, layout: Layout) -> tuple[_Header, Lines]:
+def _find_header(path: Path, layout: Layout, model: HasTask | None) -> tuple[_Header, Lines]:
     """The first line that names an image column and a label column, or else columns of marks."""
     widest: list[str] = []
     for by_marks in (False, True):
@@ -75,7 +101,7 @@ def _find_header(path: Path, layout: Layout) -> tuple[_Header, Lines]:
         for name, lines in readings(path):
             for _, cells in islice(lines, MAX_TITLE_ROWS):
                 widest = max(widest, [cell for cell in cells if cell], key=len)
-                if header := _as_header(cells, layout, by_marks, path):
+                if header := _as_header(cells, layout, model, by_marks, path):
                     found[name] = header, lines
                     break
             if found and not is_workbook(path):
@@ -91,17 +117,12 @@ def _find_header(path: Path, layout: Layout) -> tuple[_Header, Lines]:
     given = [layout.image_column, *layout.label_columns, layout.group_column, *layout.where]
     missing = [name for name in given if name and column_key(name) not in map(column_key, widest)]
     problem = f"column '{missing[0]}'" if missing else "header with an image and a label column"
-    raise DataError(f"{path} has no {problem}. {_advice(widest)}")
+    raise DataError(f"{path} has no {problem}. {column_advice(widest)}")
 
 
-def _advice(columns: Sequence[str]) -> str:
-    return (
-        f"Its columns seem to be: {', '.join(columns[:40])[:800]}. Name the right ones with "
-        "--image-column and --label-column, or in the study file."
-    )
-
-
-def _as_header(cells: list[str], layout: Layout, by_marks: bool, path: Path) -> _Header | None:
+def _as_header(
+    cells: list[str], layout: Layout, model: HasTask | None, by_marks: bool, path: Path
+) -> _Header | None:
     names = list(map(column_key, cells))
     given = {"image": layout.image_column, "group": layout.group_column}
     given["label"] = layout.label_columns[0] if len(layout.label_columns) == 1 else None
@@ -122,8 +143,11 @@ def _as_header(cells: list[str], layout: Layout, by_marks: bool, path: Path) -> 
         others = [
             i for i, name in enumerate(names) if name and name not in (*found.values(), *named)
         ]
+        findings = set(map(finding_key, model.classes)) if model and model.findings else set()
+        if not layout.label_columns and findings & {finding_key(cells[i]) for i in others}:
+            found["label"], by_marks = "", True
         marks = others if by_marks and not found["label"] else []
-        if not found["label"] and len(marks) < 2:
+        if not found["label"] and len(marks) < (1 if wants_findings(layout, model) else 2):
             return None
     counts = Counter(names)
     for name in filter(None, (*found.values(), *named, *(names[i] for i in marks))):
@@ -135,13 +159,15 @@ def _as_header(cells: list[str], layout: Layout, by_marks: bool, path: Path) -> 
 
 
 def _parsed(
-    body: Iterable[tuple[int, list[str]]], header: _Header, layout: Layout, path: Path
+    body: Iterable[tuple[int, list[str]]],
+    header: _Header,
+    layout: Layout,
+    marked: Callable[[Cells], str] | None,
+    path: Path,
 ) -> Iterator[Line]:
     image_of, label_of, *ids = (_reader(role, header, layout) for role in ("image", "label", *_IDS))
     wanted = header.wanted.items()
     for number, cells in body:
-        if not any(cells) or cells == header.cells:
-            continue
         try:
             if any(cells[len(header.cells) :]) and not is_workbook(path):
                 raise ValueError(
@@ -153,8 +179,8 @@ def _parsed(
                 continue
             image, label = image_of(cells), label_of(cells)
             written = cells[header.columns["label"]] if "label" in header.columns else ""
-            if header.marks:
-                label = _marked(cells, header, layout) if image else ""
+            if marked:
+                label, written = marked(header.marks_in(cells)) if image else "", ""
             elif not written:
                 label = layout.unmarked or ""
             yield Line(number, label, "" if label else written, image, *[of(cells) for of in ids])
@@ -179,33 +205,3 @@ def _reader(role: str, header: _Header, layout: Layout) -> Callable[[list[str]],
             raise ValueError(f"'{header.cells[column]}' holds '{written}', {error}.") from error
 
     return lambda cells: value(cells[column])
-
-
-def _marked(cells: list[str], header: _Header, layout: Layout) -> str:
-    """The name of the one column that has a mark."""
-    values = {header.cells[column]: fold(cells[column]) for column in header.marks}
-    marked = [name for name, value in values.items() if _MARKED.fullmatch(value)]
-    for name, value in values.items():
-        if name not in marked and not _UNMARKED.fullmatch(value):
-            raise ValueError(
-                f"there is no label column, and '{name}' holds '{value[:40]}', not 0 or "
-                "1. --label-column may be repeated, for each class's column. "
-                + _advice([cell for cell in header.cells if cell])
-            )
-    if len(marked) > 1:
-        raise ValueError(
-            f"both {marked[0]} and {marked[1]} are marked. If one is not a class, name "
-            "each class's column with --label-column."
-        )
-    if marked:
-        return marked[0]
-    if not any(values.values()) and (header.has_zeros or not layout.unmarked):
-        return ""
-    if layout.unmarked and header.has_zeros and not all(values.values()):
-        raise ValueError("no class is marked, and a cell is empty. Fill it in.")
-    if layout.unmarked:
-        return layout.unmarked
-    raise ValueError(
-        f"none of {', '.join(values)} is marked. Name the class of such rows with "
-        "--unmarked, or `unmarked` in the study file."
-    )

@@ -22,6 +22,7 @@ class Layout:
     where: Mapping[str, str] = field(default_factory=dict)  # only rows with these values
     classes: Mapping[str, str] = field(default_factory=dict)  # by label; "" leaves the label out
     images: Path | None = None  # where the files are, if not below the table
+    findings: bool | None = None  # whether an image may have several labels; None to see
 
     def __post_init__(self) -> None:
         """Python callers give numbers for labels, text for a path, and one name for a list."""
@@ -42,7 +43,7 @@ class Layout:
         """Whether the map has this very label, or a class of its name."""
         return bool(label) and fold(label) in map(fold, (*self.classes, *self.classes.values()))
 
-    def map_labels(self, labels: Iterable[str], origin: Path) -> dict[str, str]:
+    def map_labels(self, labels: Iterable[str], origin: object) -> dict[str, str]:
         """Each label's class. With a map, a label that it does not cover is an error."""
         counts = Counter(labels)
         if not self.classes:
@@ -57,7 +58,12 @@ class Layout:
             log.info("%s: left out the labels %s", origin, ", ".join(dropped))
         return {label: name or "" for label, name in found.items()}
 
-    def _class_of(self, label: str, origin: Path) -> str | None:
+    def finding_of(self, name: str, origin: object) -> str:
+        """A finding's name after the map, which need not cover it. '' leaves it out."""
+        mapped = self._class_of(name, origin) if self.classes else None
+        return " ".join((name if mapped is None else mapped).split())
+
+    def _class_of(self, label: str, origin: object) -> str | None:
         """The label's own entry, else the class of that name, else a pattern with '*'."""
         rules = [(fold(key), name.strip()) for key, name in self.classes.items()]
         patterns = [(".*".join(map(re.escape, key.split("*"))), name) for key, name in rules]

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -11,10 +12,12 @@ from pathlib import Path
 from locum.common.data.errors import DataError
 from locum.common.data.folders import walk_images
 from locum.common.data.images import Images, image_name
+from locum.common.data.label_lists import read_labels
 from locum.common.data.label_tables import read_lines
 from locum.common.data.layout import Layout
 from locum.common.data.locator import Locator
-from locum.common.data.pairing import listed, one_for_each
+from locum.common.data.marks import HasTask, is_marks
+from locum.common.data.pairing import labels_of, listed, one_for_each
 from locum.common.data.patients import check_groups, with_patients
 from locum.common.data.splits import VAL_FROM_TRAIN, SplitRule, mentioned_splits, parse_split
 from locum.common.data.splitting import with_splits
@@ -24,22 +27,30 @@ from locum.common.data.text import class_key, fold, id_key
 log = logging.getLogger(__name__)
 
 _TABLES = ("labels.csv", "labels.xlsx")
+# CheXpert names its patients only in its paths.
+_PATIENT_FOLDER = re.compile(r"(?:^|[/\\])(patient\d+)[/\\]study\d+[/\\]", re.IGNORECASE)
 
 
 def open_table(
-    data: Path, layout: Layout | None = None, rule: SplitRule = "by patient"
+    data: Path,
+    layout: Layout | None = None,
+    rule: SplitRule = "by patient",
+    model: HasTask | None = None,
 ) -> ImageTable:
-    """The labelled images of a table, a folder with a labels.csv or .xlsx, or class folders."""
+    """The labelled images of a table, a folder with a labels.csv or .xlsx, or class folders.
+
+    With a `model`, that decides whether the labels are classes or findings.
+    """
     layout = layout or Layout()
     if not data.exists():
         raise DataError(f"{data} does not exist.")
     if data.suffix.lower() in (".safetensors", ".onnx"):
         raise DataError(f"{data} is a model. Give a label table or a folder of images here.")
     if file := label_table_of(data):
-        rows, roots = read_rows(file, layout, rule == "by patient"), [file.parent]
+        rows, roots = read_rows(file, layout, rule == "by patient", model), [file.parent]
         _note_unlabelled(rows, file)
     else:
-        rows, roots = _from_folders(data, layout), [data]
+        rows, roots = _from_folders(data, layout, model), [data]
     if not any(row.label for row in rows):
         raise DataError(
             f"{file} has no row with both an image and a label."
@@ -65,10 +76,11 @@ def from_lists(
     labels: Iterable[object],
     patients: Iterable[object] | None = None,
     may_lack: bool = False,
+    model: HasTask | None = None,
 ) -> ImageTable:
     """Labels and patients go with the images by their place. A fifth is drawn for validation."""
     pictures = list(listed(images))
-    names, people = one_for_each(len(pictures), labels, patients, may_lack)
+    names, people = one_for_each(len(pictures), labels_of(labels, model), patients, may_lack)
     rows = (
         Row(
             image_name(picture, place),
@@ -82,9 +94,11 @@ def from_lists(
     return with_splits(table, shares=VAL_FROM_TRAIN)
 
 
-def read_rows(table: Path, layout: Layout, checks_groups: bool = True) -> list[Row]:
+def read_rows(
+    table: Path, layout: Layout, checks_groups: bool = True, model: HasTask | None = None
+) -> list[Row]:
     """A row for each image of a label table, with just the label, patient and split written."""
-    lines = [line for line in read_lines(table, layout) if line.image]
+    lines = [line for line in read_lines(table, layout, model) if line.image]
     split_of, locator = cache(parse_split), Locator(table, layout.images)
     odd = [line for line in lines if not split_of(line.split) and (line.label or line.split)]
     if odd and any(line.split for line in lines):
@@ -97,6 +111,8 @@ def read_rows(table: Path, layout: Layout, checks_groups: bool = True) -> list[R
 
     def row(line: Line) -> Row:
         patient = key(line.group or groups.get(key(line.patient), line.patient))
+        if not patient and is_marks(line.label) and (found := _PATIENT_FOLDER.search(line.image)):
+            patient = key(found[1])
         path, split = locator.locate(line), split_of(line.split)
         return Row(path, line.label, patient, key(line.lesion), split, "", line)
 
@@ -149,7 +165,9 @@ def _each_once(rows: Iterable[Row], table: Path | None = None) -> list[Row]:
                 place = (
                     f"{table}, lines {first.line.number} and {row.line.number}: {row.line.image}"
                 )
-            raise DataError(f"{place} has two {kind}. Keep one of the rows.")
+            hint = kind == "labels" and table and not is_marks(row.label)
+            cure = ", or add --findings if it can have both" if hint else ""
+            raise DataError(f"{place} has two {kind}. Keep one of the rows{cure}.")
         found[key] = merged
     return list(found.values())
 
@@ -169,8 +187,8 @@ def _note_unlabelled(rows: Sequence[Row], table: Path) -> None:
         )
 
 
-def _from_folders(root: Path, layout: Layout) -> list[Row]:
-    if replace(layout, classes={}) != Layout():
+def _from_folders(root: Path, layout: Layout, model: HasTask | None) -> list[Row]:
+    if replace(layout, classes={}, findings=None) != Layout():
         raise DataError(f"{root} has no labels.csv whose columns could be named. Give the table.")
     rows = list(_in_folders(root))
     named = {label: mentioned_splits(label) for label in {r.label for r in rows if not r.split}}
@@ -179,7 +197,7 @@ def _from_folders(root: Path, layout: Layout) -> list[Row]:
             f"The folders {', '.join(sorted(named))} in {root} seem to be splits, and not classes. "
             "Rename them to train, val and test."
         )
-    classes = layout.map_labels((row.label for row in rows), root)
+    classes = read_labels((row.label for row in rows), layout, model, root)
     return [row._replace(label=classes[row.label]) for row in rows]
 
 

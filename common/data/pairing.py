@@ -11,6 +11,10 @@ from PIL import Image
 from locum.common.data.errors import DataError
 from locum.common.data.folders import list_images
 from locum.common.data.images import ImageLike, Images, each_image
+from locum.common.data.label_lists import read_labels
+from locum.common.data.layout import Layout
+from locum.common.data.mark_columns import mark_reader
+from locum.common.data.marks import NO_FINDING, SEPARATOR, HasTask
 
 
 def unpacked(images: Images) -> Iterable[ImageLike]:
@@ -56,6 +60,45 @@ def one_for_each(
     if "" in names and not may_lack:
         raise DataError(f"Image {names.index('')} has no label. Leave it out.")
     return names, people
+
+
+def labels_of(given: Any, model: HasTask | None = None) -> list[str]:
+    """A label for each image, from a list of classes or from findings.
+
+    Those are a list such as ["edema|mass", "no finding"], a list of lists of names, or columns of
+    marks: a DataFrame, or an array whose columns are the model's findings.
+    """
+    layout, origin = Layout(), "`labels`"
+    if getattr(given, "ndim", 1) == 2 and (names := _column_names(given, model)):
+        rows = [tuple(_text(cell, "marks") for cell in row) for row in np.asarray(given, object)]
+        try:
+            return list(map(mark_reader(names, rows, layout, model, origin), rows))
+        except DataError:
+            raise
+        except ValueError as error:
+            raise DataError(f"In the columns of {origin}, {error}") from error
+    if not isinstance(given, str | bytes | os.PathLike | Set):
+        _check_column(given, "labels")
+        given = list(given)
+        lists = list(filter(_is_names, given))
+        if any(len(names) != 1 for names in lists) or (lists and model and model.findings):
+            layout = Layout(findings=True)
+            given = [SEPARATOR.join(v) or NO_FINDING if _is_names(v) else v for v in given]
+    written = texts(given, "labels")
+    found = read_labels(written, layout, model, origin)
+    return [found.get(label, "") for label in written]
+
+
+def _column_names(marks: Any, model: HasTask | None) -> list[str]:
+    if hasattr(marks, "columns"):
+        names = list(map(str, marks.columns))
+        return names if len(names) > 1 or (model and model.findings) else []
+    is_theirs = model and model.findings and marks.shape[1] == len(model.classes)
+    return list(model.classes) if model and is_theirs else []
+
+
+def _is_names(value: object) -> bool:
+    return isinstance(value, list | tuple | Set) and all(isinstance(name, str) for name in value)
 
 
 def texts(values: Iterable[object], kind: str) -> list[str]:

@@ -10,10 +10,20 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from locum.common.data.errors import DataError, ImageError
 from locum.common.data.form import Form
 from locum.common.data.images import ImageLike, Pixels, read_images
+from locum.common.data.marks import (
+    as_label,
+    finding_key,
+    is_marks,
+    mark_matrix,
+    marks_of,
+    names_in,
+    respelled,
+)
 from locum.common.data.splits import Split, SplitRule
 from locum.common.data.text import fold, match_classes
 from locum.common.system.progress import track
@@ -38,7 +48,7 @@ class Row(NamedTuple):
     """One image. What is not known is the empty string."""
 
     path: Path  # An image in memory is called `<image 0>`.
-    label: str = ""
+    label: str = ""  # a class, or the marks of findings as `marks.as_label` writes them
     patient: str = ""  # as `id_key` spells it, whichever column, list or DICOM tag named them
     lesion: str = ""
     split: Split | None = None  # None for an image that is in no split
@@ -88,8 +98,23 @@ class ImageTable:
         return [row.digest for row in self]
 
     @property
+    def findings(self) -> bool:
+        """Whether the labels mark findings, of which an image may have any number."""
+        return any(map(is_marks, set(self.labels)))
+
+    @property
     def classes(self) -> tuple[str, ...]:
-        return tuple(sorted(set(self.labels) - {""}, key=fold))
+        """The names of the classes, or of the findings."""
+        names = {name for label in set(self.labels) - {""} for name in marks_of(label) or [label]}
+        return tuple(sorted(names, key=fold))
+
+    def marks(self, findings: Sequence[str]) -> NDArray[np.int8]:
+        """As (rows, findings): 1 where one is present, 0 where absent, and -1 where unknown."""
+        return mark_matrix(self.labels, findings)
+
+    def counts(self) -> Counter[str]:
+        """The images of each class, or those in which each finding is present."""
+        return Counter(name for row in self for name in names_in(row.label))
 
     @property
     def name(self) -> str:
@@ -119,30 +144,44 @@ class ImageTable:
         return self.where(lambda row: name in ("all", row.split))
 
     def sample(self, per_class: int, seed: int) -> Self:
-        """So many random rows of each class, three in ten of them from val, and all of test."""
+        """So many random rows of each class, three in ten of them from val, and all of test.
+
+        A row with findings counts for the rarest of them.
+        """
+        counts = self.counts()
         room = {"val": round(0.3 * per_class), "train": per_class - round(0.3 * per_class)}
         taken, kept = Counter[tuple[str, str]](), []
         for place in np.random.default_rng(seed).permutation(len(self)).tolist():
             row = self.rows[place]
-            taken[row.label, row.split] += 1
-            if taken[row.label, row.split] <= room.get(row.split, len(self)):
+            name = min(names_in(row.label), key=counts.__getitem__, default="")
+            taken[name, row.split] += 1
+            if taken[name, row.split] <= room.get(row.split, len(self)):
                 kept.append(place)
         return self.at(sorted(kept))
 
     def without(self, classes: Iterable[str]) -> Self:
-        dropped = set(map(fold, classes))
-        if odd := dropped - set(map(fold, self.classes)):
+        """Without the rows of these classes, or without the marks of these findings."""
+        key = finding_key if self.findings else fold
+        dropped = set(map(key, classes))
+        if odd := dropped - set(map(key, self.classes)):
             raise DataError(f"{self.name} has no class '{min(odd)}' to withhold.")
-        return self.where(lambda row: fold(row.label) not in dropped)
+        if not self.findings:
+            return self.where(lambda row: fold(row.label) not in dropped)
+        kept = {name for name in self.classes if key(name) not in dropped}
+        labels = (as_label({n: m for n, m in marks_of(r.label).items() if n in kept}) for r in self)
+        return self.labelled(labels).where(lambda row: row.label)
+
+    def labelled(self, labels: Iterable[str]) -> Self:
+        pairs = zip(self, labels, strict=True)
+        return self.having(r if r.label == name else r._replace(label=name) for r, name in pairs)
 
     def spelled_as(self, classes: Sequence[str]) -> Self:
         """With each label spelled as a model spells it, if the model has that class."""
-        pairs = zip(self, match_classes(self.labels, classes), strict=True)
-        return self.having(r if r.label == name else r._replace(label=name) for r, name in pairs)
+        return self.labelled((respelled if self.findings else match_classes)(self.labels, classes))
 
     def foreign_labels(self, classes: Sequence[str]) -> str:
         """Those that are none of `classes`, with their counts, for a message."""
-        counts = Counter(filter(None, match_classes(self.labels, classes)))
+        counts = self.spelled_as(classes).counts()
         return ", ".join(f"{name} ({n})" for name, n in counts.most_common() if name not in classes)
 
     def gaps(self) -> list[str]:
@@ -150,9 +189,10 @@ class ImageTable:
 
         Nothing is moved to fill a gap, since it would have to move back when the class grows.
         """
-        present = {(row.label, row.split) for row in self}
+        present = {(name, row.split) for row in self for name in names_in(row.label)}
+        kind = "finding" if self.findings else "class"
         return [
-            f"The class '{name}' has no {purpose} image. Add images of other patients, or choose "
+            f"The {kind} '{name}' has no {purpose} image. Add images of other patients, or choose "
             "the splits yourself in a column called split."
             for name in self.classes
             for split, purpose in (("train", "training"), ("val", "validation"))

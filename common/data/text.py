@@ -42,8 +42,8 @@ def id_key(name: str) -> str:
 
 
 def class_key(name: str) -> str:
-    """The same, with no spaces at all: 'Basal cell' and 'basalcell' are one class."""
-    return id_key(name).replace(" ", "")
+    """The same, with no spaces and no full stop: 'Basal cell.' and 'basalcell' are one class."""
+    return id_key(name.rstrip(". ") or name).replace(" ", "")
 
 
 def match_classes(labels: Iterable[str], classes: Sequence[str]) -> list[str]:
