@@ -13,7 +13,7 @@ from pydicom.filereader import read_dataset, read_preamble
 from locum.common.data import limits
 from locum.common.data.depth import Values, bands, to_bytes
 from locum.common.data.dicom_decoders import decode_pixels
-from locum.common.data.dicom_grey import display, number
+from locum.common.data.dicom_grey import display, functional_group, number
 from locum.common.data.dicom_streams import COLOUR_MODELS
 from locum.common.data.dicom_tables import read_palette
 from locum.common.data.errors import ImageError
@@ -39,6 +39,20 @@ def holds_no_image(header: Dataset) -> bool:
     if f"{kind}.".startswith(_NOT_PICTURES) or header.get("Modality") in ("SEG", "RTDOSE"):
         return True
     return bool(kind) and "Rows" not in header and "Image Storage" not in kind.name
+
+
+def frames_in(header: Dataset, path: Path) -> int:
+    return int(number(header, "NumberOfFrames", path) or 1)
+
+
+def has_position(header: Dataset) -> bool:
+    return bool(functional_group(header, "PlanePositionSequence").get("ImagePositionPatient"))
+
+
+def is_slice(header: Dataset) -> bool:
+    """Whether it is one cut through the patient, and no scout view from which a scan is planned."""
+    is_cut = has_position(header) and "LOCALIZER" not in (header.get("ImageType") or ())
+    return is_cut and frames_in(header, Path()) == 1 and not holds_no_image(header)
 
 
 def is_raw(header: Dataset) -> bool:
@@ -73,8 +87,7 @@ def read_values(dataset: Dataset, path: Path) -> Values:
         raise ImageError(path, f"the DICOM file has no {missing[0]}, and may be cut short")
     if not any(dataset.get(f"{kind}PixelData") for kind in ("", "Float", "DoubleFloat")):
         raise ImageError(path, "the DICOM file has no PixelData, and may be cut short")
-    frames = int(number(dataset, "NumberOfFrames", path) or 1)
-    check_shape(path, dataset.Columns, dataset.Rows, frames)
+    check_shape(path, dataset.Columns, dataset.Rows, frames_in(dataset, path))
     dataset.NumberOfFrames = 1
     stored, colour_model = decode_pixels(dataset, path)
     # Pixel data can hold more frames than the header admits.

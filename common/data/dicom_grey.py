@@ -68,7 +68,7 @@ class Grey:
         parts = (np.where(is_padding(band), np.nan, rescale(band)) for band in bands(stored))
         values = np.concatenate([part.astype(np.float32) for part in parts])
         low, high = extent(bands(values))
-        module = _module(dataset, "FrameVOILUTSequence")
+        module = functional_group(dataset, "FrameVOILUTSequence")
         level, width = number(module, "WindowCenter", path), number(module, "WindowWidth", path)
         if level is None or width is None or width <= 0:
             level, width = (low + high) / 2, high - low or 1
@@ -93,7 +93,7 @@ def number(dataset: Dataset, name: str, path: Path) -> float | None:
     raise ImageError(path, f"its tag {name} holds no valid number")
 
 
-def _module(dataset: Dataset, name: str) -> Dataset:
+def functional_group(dataset: Dataset, name: str) -> Dataset:
     """An enhanced image keeps these attributes in its functional groups (C.7.6.16)."""
     for groups in ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"):
         if (group := dataset.get(groups)) and (found := group[0].get(name)):
@@ -112,7 +112,7 @@ def _is_little_endian(dataset: Dataset) -> bool:
 
 def _rescale(stored: Values, dataset: Dataset, path: Path) -> Step:
     """By the modality's table or its line. No scanner means a slope of 0."""
-    module = _module(dataset, "PixelValueTransformationSequence")
+    module = functional_group(dataset, "PixelValueTransformationSequence")
     if table := read_table(module, "ModalityLUTSequence", _is_little_endian(dataset), path):
         return table.for_values(*extent(bands(stored)))
     slope = number(module, "RescaleSlope", path) or 1
@@ -124,7 +124,7 @@ def _window(
     dataset: Dataset, low: float, high: float, has_fractions: bool, path: Path
 ) -> Step | None:
     """The first table or window, for values from `low` to `high` (C.11.2.1.1 to C.11.2.1.3)."""
-    module = _module(dataset, "FrameVOILUTSequence")
+    module = functional_group(dataset, "FrameVOILUTSequence")
     if table := read_table(module, "VOILUTSequence", _is_little_endian(dataset), path):
         look_up, white = table.for_values(low, high), table.white
         return lambda values: look_up(values) / white

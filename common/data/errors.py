@@ -1,5 +1,7 @@
 """What can be wrong with a user's files."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from locum.common.errors import InputError
@@ -16,3 +18,15 @@ class ImageError(DataError):
         super().__init__(f"{path}: {cause}")
         self.path = path
         self.cause = cause
+
+
+@contextmanager
+def naming_faults(path: Path) -> Iterator[None]:
+    """Turn whatever a reader raises into an ImageError. Each has many kinds for a damaged file."""
+    try:
+        yield
+    except ImageError:
+        raise
+    except Exception as error:
+        cause = getattr(error, "strerror", None) or " ".join(str(error).split())
+        raise ImageError(path, cause or "the file is damaged") from error

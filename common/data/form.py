@@ -1,6 +1,6 @@
 """What a model takes in."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from PIL import Image
 from pydantic import Field
@@ -8,7 +8,9 @@ from pydantic import Field
 from locum.common.record import Record
 
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
+Plane = Literal["axial", "coronal", "sagittal"]
 
+PLANES: tuple[Plane, ...] = get_args(Plane)
 _MAX_ASPECT = 16
 
 
@@ -23,10 +25,33 @@ class Framing(Record):
     """The filter that scales it."""
 
 
+class Slicing(Record):
+    """How a volume is cut into the slices that a model takes."""
+
+    slices: int = Field(8, ge=1, le=64)
+    """The number of slabs that a volume is cut into, or of frames that are taken from a loop."""
+    plane: Plane | None = None
+    """Axial, coronal or sagittal. By default it is axial, unless the source has far fewer slices in
+    another plane."""
+    hounsfield: bool | None = None
+    """Whether the volumes are CT, and are seen through fixed windows. By default the source's
+    volumes show it."""
+    width_mm: float | None = Field(None, gt=0)
+    """The side of a slice in millimetres. By default the source's bodies fit into it. A wider body
+    is shrunk to fit."""
+
+
 class Form(NamedTuple):
     size: int  # the side of the square, in pixels
-    volumes: bool | None = False  # in place of 2-D pictures; None takes either
+    # In place of 2-D pictures. True is the sheet of an earlier release, and None takes anything.
+    volumes: Slicing | bool | None = False
     framing: Framing | None = None  # without one, the whole picture is stretched to the square
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one case's pixels. A volume's slices come first."""
+        slices = [self.volumes.slices] if isinstance(self.volumes, Slicing) else []
+        return *slices, self.size, self.size, 3
 
     @property
     def least(self) -> int | None:

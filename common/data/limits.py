@@ -9,6 +9,7 @@ from locum.common.data.errors import ImageError
 MAX_PIXELS = 80_000_000
 MAX_DEEP_COLOUR_PIXELS = 40_000_000  # Each takes about 20 bytes while it is read.
 MAX_SIDE = 65_535  # as in JPEG and DICOM
+MAX_SLICES, MAX_VOXELS = 5000, 2**30
 MAX_FILE_BYTES = 512 * 2**20
 TOO_MANY_PIXELS = f"the image has more than {MAX_PIXELS // 10**6} million pixels"
 
@@ -28,6 +29,14 @@ def check_shape(path: Path, width: int, height: int, frames: int) -> None:
         raise ImageError(path, f"a side of the image is longer than {MAX_SIDE:,} pixels")
     if frames > 1:
         raise ImageError(path, "the file holds several frames. Save the one to classify by itself")
+
+
+def check_stack(path: Path, slices: int, rows: int, columns: int) -> None:
+    check_shape(path, columns, rows, frames=1)
+    if slices > MAX_SLICES:
+        raise ImageError(path, f"the volume has more than {MAX_SLICES:,} slices")
+    if slices * rows * columns > MAX_VOXELS:
+        raise ImageError(path, f"the volume has more than {MAX_VOXELS // 10**6:,} million voxels")
 
 
 def check_deep_colour(path: Path, width: int, height: int) -> None:

@@ -12,7 +12,6 @@ from locum.common.data.form import Form
 from locum.common.data.splits import SplitRule
 from locum.common.data.table import ImageTable
 from locum.common.data.text import match_classes
-from locum.common.data.volumes import TILES
 from locum.common.errors import InputError
 from locum.common.model.provenance import Step, settings_of, table_hash
 from locum.common.scoring.learned_from import image_marks, untaught
@@ -88,7 +87,7 @@ def load_source(table: ImageTable, form: Form, classes: Sequence[str] | None = N
     def read(split: str) -> Examples:
         rows, pixels = table.split(split).spelled_as(classes).read(form, f"Reading {split} images")
         labels = torch.tensor(list(map(classes.index, rows.labels)), dtype=torch.long)
-        return Examples(torch.from_numpy(pixels), labels, rows, TILES if form.volumes else 1)
+        return Examples(torch.from_numpy(pixels), labels, rows, 4 if form.volumes else 1)
 
     train, val = read("train"), read("val")
     given = sum(row.split in ("train", "val") for row in table)
