@@ -9,7 +9,7 @@ WORKSTATION_TESTS := tests/export/service tests/export/test_model_file.py \
 	tests/export/test_pacs_reports.py tests/common/web \
 	$(addprefix tests/common/data/,test_forms.py test_images.py test_unusual_files.py)
 
-.PHONY: demo test test-slow test-lowest lint programs
+.PHONY: demo test test-slow test-lowest lint lock programs
 
 demo: .venv/installed
 	$(BIN)/locum demo --out out/demo
@@ -43,9 +43,14 @@ programs:
 		$(SUDO) apt-get update && \
 		$(SUDO) apt-get install --yes --no-install-recommends nginx chromium dcmtk systemd; }
 
-.venv/installed: pyproject.toml
+# Pins what pyproject.toml newly needs, for every platform. UPGRADE=--upgrade renews all the pins.
+lock:
+	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 $(UPGRADE) \
+		--no-header --no-annotate --quiet --output-file requirements.lock
+
+.venv/installed: pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable '.[dev]'
+	$(BIN)/pip install --constraint requirements.lock --editable '.[dev]'
 	touch $@
 
 # mypy and import-linter cannot follow an editable install's renaming of the folders.

@@ -1,14 +1,14 @@
 """`locum bench`."""
 
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal
 
 from locum.cli.flags import SEVERAL, Device, Seed
 from locum.cli.printing import print_table
 from locum.common.errors import InputError
 
 Protocol = Literal["splits", "halves", "pairs"]
-Part = Literal["default", "workstation", "training", "adaptation", "refresh", "memory", "sites"]
 
 
 def accuracy(
@@ -101,30 +101,31 @@ def sweep(
     print(f"Wrote {given.out / 'sweep.json'} and {given.out / 'sweep.md'}")
 
 
-def speed(
-    *,
-    only: Annotated[tuple[Part, ...], SEVERAL] = (),
-    photos: Path | None = None,
-    sites: int = 20,
-    images: int = 10_000,
-) -> None:
-    """Time Locum beside its peers, on the CPU of an idle machine.
+def speed(*, photos: Path | None = None, files: int = 1000) -> None:
+    """Time `locum predict` beside a plain timm script, on the CPU of an idle machine.
 
     Args:
-        only: The parts to time (default: all).
-        photos: JPEGs to predict (default: synthetic ones of 600 by 450 pixels).
-        sites: How many sites the larger simulation has.
-        images: How many images the site has whose memory is measured.
+        photos: JPEGs to predict (default: synthetic ones of 512 by 512 pixels).
+        files: How many copies of them each program predicts.
     """
     from locum.common.data.folders import list_images
 
+    if not 0 < files <= 100_000:
+        raise InputError("--files takes a number from 1 to 100,000.")
     found = list_images(photos) if photos else []
-    jpegs = [path.absolute() for path in found if path.suffix.lower() in (".jpg", ".jpeg")]
+    jpegs = [path for path in found if path.suffix.lower() in (".jpg", ".jpeg")]
     if photos and not jpegs:
         raise InputError(f"There is no JPEG in {photos}.")
-    from locum.simulations.bench.speed.parts import measure
+    from locum.simulations.bench.speed.prediction import HEADER, compare, processor
 
-    rows, sentences = measure(only or get_args(Part), jpegs, sites, images)
-    header = ["work", "yardstick", "Locum", "the yardstick", "ratio", "goal"]
-    print_table(header, [row.cells for row in rows], text_columns=2)
-    print("", *sentences, sep="\n")
+    print_table(HEADER, list(compare(jpegs, files)))
+    print(processor())
+
+
+def require_clone() -> None:
+    """The benchmarks are in the repository, and not in the wheel."""
+    if not find_spec("locum.simulations.bench"):
+        raise InputError(
+            "The benchmarks are not part of an installed Locum. Clone its repository, and there "
+            "run: pip install --editable '.[all]'"
+        )

@@ -105,9 +105,8 @@ _site(site_running.console, site_running.start, site_running.systemd)
 _site(site_running.status, site_running.audit)
 _site(models.models, models.promote, models.rollback, models.alert, models.deliver)
 
-_bench = _family("bench", "Measure Locum beside other methods.")
-_add(_bench, "federation", bench.accuracy, bench.sweep)
-_add(_bench, "simulation", bench.speed)
+_bench = _family("bench", "Measure Locum beside other methods, in a clone of its repository.")
+_add(_bench, "federation", bench.accuracy, bench.sweep, bench.speed)
 
 _add(app, "simulation", flwr, help_flags=(), end_of_options_delimiter="")
 _add(app, None, completion)
@@ -141,6 +140,8 @@ def _run(words: Sequence[str]) -> int:
         # PyTorch's threads spin while they wait. At the default length, two busy processes on
         # the same cores slow each other down many times over.
         os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+        if call.func.__module__ == bench.__name__:
+            bench.require_clone()
         require(_EXTRAS[call.func])
         os.umask(0o077)  # for the files that libraries and child processes write
     return call() or 0

@@ -1,10 +1,16 @@
 import json
+import os
+import re
 import shutil
 import subprocess
 import sys
+import sysconfig
+import tomllib
 import zipfile
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from tests.support import ROOT, locum
 
@@ -24,13 +30,35 @@ def wheel(tmp_path_factory):
     return next(copy.glob("*.whl"))
 
 
-def test_the_wheel_holds_every_file_under_locum(wheel):
+def test_the_wheel_holds_every_file_but_the_benchmarks(wheel):
+    """A new folder needs a line under `packages` in pyproject.toml."""
     files = (path for folder in FOLDERS for path in (ROOT / folder).rglob("*.*"))
     names = (str(path.relative_to(ROOT)) for path in files if path.suffix != ".pyc")
-    expected = {f"locum/{name.removeprefix('api/')}" for name in names}
+    shipped = (name for name in names if not name.startswith("simulations/bench/"))
+    expected = {f"locum/{name.removeprefix('api/')}" for name in shipped}
     assert {
         name for name in zipfile.ZipFile(wheel).namelist() if "dist-info" not in name
     } == expected
+
+
+def test_without_the_benchmarks_their_commands_point_to_a_clone(wheel, tmp_path):
+    zipfile.ZipFile(wheel).extractall(tmp_path)
+    # Without `site`, this environment's editable Locum is not found.
+    paths = {"PYTHONPATH": os.pathsep.join([str(tmp_path), sysconfig.get_path("purelib")])}
+    command = [sys.executable, "-S", "-P", "-m", "locum.cli", "bench", "speed"]
+    refused = subprocess.run(command, env=paths, capture_output=True, text=True)
+    assert (refused.returncode, "--editable" in refused.stderr) == (2, True)
+
+
+def test_the_lock_pins_every_requirement_by_name_and_version_alone():
+    """`make lock` brings it up to date."""
+    lines = (ROOT / "requirements.lock").read_text().splitlines()
+    pins = dict(re.fullmatch(r"([a-z0-9-]+)==([\w.]+)(?: ; [^/]+)?", x).groups() for x in lines)
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    for group in (project["dependencies"], *project["optional-dependencies"].values()):
+        for needed in map(Requirement, group):
+            if needed.name != "locum":
+                assert pins[canonicalize_name(needed.name)] in needed.specifier, needed
 
 
 @pytest.mark.slow

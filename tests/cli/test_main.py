@@ -69,7 +69,7 @@ def test_flwr_gets_every_word(words):
         ("adapt b i --out o --new-class bcc", "--new-class"),
         ("import w d --network n --classes --out o", "--classes"),
         ("bench accuracy --data d --out o --withhold a --methods b", "--withhold"),
-        ("bench speed --only rounds", "rounds"),
+        ("bench speed --files 0", "--files"),
     ],
 )
 def test_a_wrong_call_names_its_cause(line, cause, tmp_path):

@@ -1,1 +1,1 @@
-"""`locum bench speed`. Each part times Locum and a yardstick in one run, and gives their ratio."""
+"""`locum bench speed`: prediction, beside a plain timm script."""

@@ -1,30 +1,27 @@
-"""The script that a user might write in place of `locum predict`: NETWORK WEIGHTS IMAGE..."""
+"""The script that a user might write in place of `locum predict`: WEIGHTS FOLDER"""
 
 import sys
-from collections.abc import Sequence
+from pathlib import Path
 
+import timm
 import torch
 from PIL import Image
-from torchvision import models, transforms
+from torchvision import transforms
 
-SIZES, BATCH = {"dinov2": 126, "resnet18": 224}, 32
+SIZE, BATCH = 126, 32
 
 
-def build(name: str) -> torch.nn.Module:
-    if name == "resnet18":
-        return models.resnet18()
-    import timm
-
-    return timm.create_model("vit_small_patch14_dinov2", img_size=SIZES[name], num_classes=7)
+def build() -> torch.nn.Module:
+    return timm.create_model("vit_small_patch14_dinov2", img_size=SIZE, num_classes=4)
 
 
 @torch.inference_mode()
-def predict(name: str, weights: str, paths: Sequence[str]) -> list[list[float]]:
-    network = build(name).eval()
+def predict(weights: Path, paths: list[Path]) -> list[list[float]]:
+    network = build().eval()
     network.load_state_dict(torch.load(weights, weights_only=True))
     prepare = transforms.Compose(
         [
-            transforms.Resize((SIZES[name], SIZES[name])),
+            transforms.Resize((SIZE, SIZE)),
             transforms.ToTensor(),
             transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
         ]
@@ -37,4 +34,4 @@ def predict(name: str, weights: str, paths: Sequence[str]) -> list[list[float]]:
 
 
 if __name__ == "__main__":
-    print(predict(sys.argv[1], sys.argv[2], sys.argv[3:]))
+    print(predict(Path(sys.argv[1]), sorted(Path(sys.argv[2]).iterdir())))

@@ -1,77 +1,95 @@
-"""Predicting from files: the default model and ResNet-18, each beside a plain script."""
+"""Timing whole programs, with their start-up, as they predict the same files."""
 
+import os
 import shutil
+import subprocess
+import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 from itertools import cycle
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import onnx
 import torch
 
+import locum
 from locum.common.data.images import stack_images
-from locum.common.method.settings import ModelSettings, TrainSettings
-from locum.common.model.loading import load_shared
+from locum.common.errors import LocumError
+from locum.common.method.vision_transformer import POOLINGS
 from locum.common.model.manifest import MANIFEST_KEY
-from locum.common.study import Recipe
 from locum.export import Predictor, checksum
 from locum.export.writing import int8
-from locum.export.writing.onnx_file import export_onnx
-from locum.server.training.pretrained import source_form
-from locum.server.training.source_model import train_source
 from locum.simulations.bench.speed import plain
-from locum.simulations.bench.speed.material import Material
-from locum.simulations.bench.speed.timing import LOCUM, Finding, Row, run_python
+from locum.simulations.synthetic import CAMERAS, write_site
 
-_FILES = 1000
-_SCRIPT = "a plain script"
-
-
-def compare_default(material: Material) -> Iterator[Finding]:
-    fp32 = material.folder / "default.onnx"
-    _, difference = export_onnx(load_shared(material.source.bundle), fp32)
-    yield from _beside_script(material, fp32, "dinov2", "DINOv2", goals=(2.2, 2.2))
-    yield f"The default model's probabilities differ from PyTorch's by at most {difference:.0e}."
-
-
-def compare_resnet18(material: Material) -> Iterator[Finding]:
-    fp32 = _barely_trained(material, ModelSettings(backbone="resnet18"))
-    yield from _beside_script(material, fp32, "resnet18", "ResNet-18", goals=(2.3, 5))
+HEADER = ["program", "files", "seconds", "processor seconds", "peak MiB", "times as fast"]
+# The defaults, with the widest features that validation can choose.
+_RECIPE = {"model": {"features": POOLINGS}, "train": {"augmentation": "none"}}
+_INSTRUCTIONS = ("avx2", "avx512_f", "avx_vnni", "avx512_vnni", "neon", "dot")
+# A child's peak memory starts at its parent's, so a small process starts the one that is measured.
+_LAUNCHER = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - started, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)
+"""
 
 
-def _beside_script(
-    material: Material, fp32: Path, network: str, title: str, goals: tuple[float, float]
-) -> Iterator[Finding]:
-    """As whole processes, with their start-up. The `goals` are for fp32 and for int8."""
-    weights, folder = material.folder / f"{network}.pt", material.folder / f"{network}-photos"
-    torch.save(plain.build(network).state_dict(), weights)
-    folder.mkdir()
-    files = [
-        shutil.copyfile(photo, folder / f"{number}.jpg")
-        for number, photo in zip(range(_FILES), cycle(material.photos))
-    ]
-    script, work = run_python(plain.__file__, network, weights, *files), f"predict {_FILES:,} files"
-    has_vnni = any(value for name, value in torch.cpu.get_capabilities().items() if "vnni" in name)
-    small = _quantised(fp32, files[:8]), goals[1] if has_vnni else None
-    for name, (model, goal) in {"fp32": (fp32, goals[0]), "int8": small}.items():
-        ours = run_python(*LOCUM, "predict", model, folder, "--out", folder.with_suffix(".csv"))
-        yield Row(f"{work}, {title} in {name}", ours.seconds, _SCRIPT, script.seconds, goal=goal)
-
-    script = run_python(plain.__file__, network, weights, files[0])
-    ours, work = run_python(*LOCUM, "predict", fp32, files[0]), f"predict one file, {title}"
-    yield Row(work, ours.seconds, _SCRIPT, script.seconds)
-    yield Row(f"{work}: peak memory", ours.megabytes, _SCRIPT, script.megabytes, "MiB")
-    if not has_vnni:
-        yield f"This CPU has no VNNI instructions. With them, the goal for int8 is {goals[1]}."
+class Cost(NamedTuple):
+    seconds: float
+    processor_seconds: float
+    peak_mebibytes: float
 
 
-def _barely_trained(material: Material, architecture: ModelSettings) -> Path:
-    """An ONNX model with nearly random weights, which take as long as any others."""
-    settings = TrainSettings(weights="none", steps=2, batch_size=8, augmentation="none")
-    recipe = Recipe(model=architecture, train=settings)
-    trained = train_source(material.source_data(source_form(recipe)), recipe, torch.device("cpu"))
-    path = material.folder / f"{trained.model.manifest.extractor_hash}.onnx"
-    export_onnx(trained.model, path)
-    return path
+def compare(photos: Sequence[Path], files: int) -> Iterator[list[object]]:
+    """Time the script and `locum predict`, on one file and on many.
+
+    Args:
+        photos: JPEGs, which are copied in turn. With none, synthetic ones are drawn.
+        files: How many are many.
+
+    Yields:
+        The rows of a table under `HEADER`.
+    """
+    with tempfile.TemporaryDirectory(prefix="locum-speed") as name:
+        scratch = Path(name)
+        source, weights, fp32 = scratch / "source", scratch / "plain.pt", scratch / "fp32.onnx"
+        write_site(source, CAMERAS["source"], 70, np.random.default_rng(0), side=512)
+        drawn = sorted((source / "images").iterdir())
+        locum.export_onnx(locum.train(source, config=_RECIPE, device="cpu").model, fp32)
+        models = {"locum predict": fp32, "locum predict, in int8": _quantised(fp32, drawn[:8])}
+        torch.save(plain.build().state_dict(), weights)  # Random ones take as long as any.
+        for count in sorted({1, files}):
+            (folder := scratch / str(count)).mkdir()
+            for number, photo in zip(range(count), cycle(photos or drawn)):
+                shutil.copyfile(photo, folder / f"{number}.jpg")
+            script = run_python(plain.__file__, weights, folder)
+            costs = {"a plain timm script": script} | {
+                title: run_python("-m", "locum.cli", "predict", model, folder)
+                for title, model in models.items()
+            }
+            for title, cost in costs.items():
+                yield [title, count, *cost, script.seconds / cost.seconds]
+
+
+def run_python(*arguments: object) -> Cost:
+    """What a new Python process with these arguments costs, from its start to its end."""
+    python = [sys.executable, "-P"]
+    command = [*python, "-c", _LAUNCHER, *python, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise LocumError(f"A measured program failed:\n{done.stderr[-2000:]}")
+    return Cost(*map(float, done.stdout.split()))
+
+
+def processor() -> str:
+    """A sentence that names this machine's."""
+    cpu, cores = torch.cpu.get_capabilities(), len(os.sched_getaffinity(0))
+    has = ", ".join(filter(cpu.get, _INSTRUCTIONS)) or "no vector instructions"
+    return f"Measured on {cores} cores of {cpu.get('cpu_name', 'an unnamed CPU')}, with {has}."
 
 
 def _quantised(model: Path, photos: Sequence[Path]) -> Path:
