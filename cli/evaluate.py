@@ -48,13 +48,16 @@ def evaluate(
         by=written.by,
     )
     if json:
-        entries = {
+        entries: dict[str, object] = {
             "split": split,
             "unreadable": found.left_out.unreadable,
             "verdict": found.verdict,
             "comparison": found.model_dump(mode="json", exclude={"cases"}),
         }
-        print(dumps(found.candidate.metrics.summary() | entries))
+        if (own := found.candidate).findings:
+            entries["specificity"] = {name: e.value for name, e in own.specificity.items()}
+            entries["log_loss"] = own.log_loss.value if own.log_loss else None
+        print(dumps(own.metrics.summary() | entries))
     else:
         print_comparison(found)
         print(f"\n{NOTICE}")

@@ -45,10 +45,11 @@ def print_results(results_file: Path, report: Path) -> None:
             means = map(results.shown, stages)
             rows.append(["mean of targets", "", _change(results.mean_gain), *means])
         kind = "synthetic " if results.synthetic else ""
-        print(f"\nBalanced accuracy on {kind}{results.split} images, in per cent:\n")
+        title = "Mean AUROC" if results.findings else "Balanced accuracy"
+        print(f"\n{title} on {kind}{results.split} images, in per cent:\n")
         titles = (STAGE_TITLES[stage] for stage in stages)
         print_table(["site", "verdict", "gain (95% interval)", *titles], rows, text_columns=2)
-        if alone := [site.name for site in results.targets if len(site.counts) == 1]:
+        if alone := [site.name for site in results.targets if not site.is_varied]:
             print(f"\nThe figures of {', '.join(alone)} cover one class, and enter no mean.")
     print(f"\n{opening(results)}\n{NOTICE}\nReport: {report}")
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from locum.common.data.errors import ImageError
 from locum.common.data.form import Form
 from locum.common.data.images import Pixels, read_image
+from locum.common.data.label_lists import check_findings
 from locum.common.data.table import ImageTable, Row, image_digest
 from locum.common.data.text import match_classes
 from locum.common.data.threads import map_in_order
@@ -111,6 +112,9 @@ def _run(
 
 
 def _check_labels(table: ImageTable, manifest: Manifest) -> None:
+    if manifest.findings:
+        check_findings(table.classes, manifest.classes, table.name)
+        return
     classes, foreign = manifest.classes, table.foreign_labels(manifest.classes)
     if set(classes).isdisjoint(match_classes(table.classes, classes)):
         raise InputError(

@@ -3,7 +3,8 @@
 from typing import Literal, NamedTuple
 
 from locum.client.store.models import ModelIndex
-from locum.common.scoring.comparison import NEGLIGIBLE, Comparison, Role
+from locum.common.scoring.comparison import Comparison, Role
+from locum.common.scoring.gain import NEGLIGIBLE
 
 
 class Advice(NamedTuple):

@@ -104,6 +104,19 @@ def mark_matrix(labels: Sequence[str], findings: Sequence[str]) -> NDArray[np.in
     return rows.reshape(len(places), len(findings))[[places[label] for label in labels]]
 
 
+def marks_for(labels: Sequence[str], name: str) -> NDArray[np.int8]:
+    """Each label's mark for one finding, or for one class, which is absent wherever another is."""
+    if any(map(is_marks, set(labels))):
+        return mark_matrix(labels, [name])[:, 0]
+    return np.array([label == name for label in labels], np.int8)
+
+
+def names_of(labels: Iterable[str]) -> list[str]:
+    """The classes of some labels, or all the findings that they mark, in alphabetical order."""
+    names = {name for label in set(labels) - {""} for name in marks_of(label) or [label]}
+    return sorted(sorted(names), key=fold)
+
+
 def combined(labels: Sequence[str]) -> str:
     """One label for several: a finding is present if it is in any, and absent if it is in all."""
     found = [marks_of(label) for label in labels]

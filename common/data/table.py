@@ -22,6 +22,7 @@ from locum.common.data.marks import (
     mark_matrix,
     marks_of,
     names_in,
+    names_of,
     respelled,
 )
 from locum.common.data.splits import Split, SplitRule
@@ -105,8 +106,7 @@ class ImageTable:
     @property
     def classes(self) -> tuple[str, ...]:
         """The names of the classes, or of the findings."""
-        names = {name for label in set(self.labels) - {""} for name in marks_of(label) or [label]}
-        return tuple(sorted(names, key=fold))
+        return tuple(names_of(self.labels))
 
     def marks(self, findings: Sequence[str]) -> NDArray[np.int8]:
         """As (rows, findings): 1 where one is present, 0 where absent, and -1 where unknown."""
@@ -167,9 +167,15 @@ class ImageTable:
             raise DataError(f"{self.name} has no class '{min(odd)}' to withhold.")
         if not self.findings:
             return self.where(lambda row: fold(row.label) not in dropped)
-        kept = {name for name in self.classes if key(name) not in dropped}
-        labels = (as_label({n: m for n, m in marks_of(r.label).items() if n in kept}) for r in self)
-        return self.labelled(labels).where(lambda row: row.label)
+        kept = [name for name in self.classes if key(name) not in dropped]
+        return self.marking(kept).where(lambda row: row.label)
+
+    def marking(self, findings: Sequence[str]) -> Self:
+        """The same rows, with only their marks of these findings. A class stays as it is."""
+        if not self.findings:
+            return self
+        found = map(marks_of, respelled(self.labels, findings))
+        return self.labelled(as_label({n: m[n] for n in findings if n in m}) for m in found)
 
     def labelled(self, labels: Iterable[str]) -> Self:
         pairs = zip(self, labels, strict=True)

@@ -64,7 +64,7 @@ def loss_charts(results: Results) -> dict[str, str]:
     panels: list[tuple[str, str, Mapping[str, Curve], Colours]] = [
         ("Source training: the losses", "period", training, _other_colours(training)),
         ("Rounds: each site's loss", "round", bounds, by_site),
-        ("Rounds: balanced accuracy on the source", "round", {"": on_source}, {"": "black"}),
+        (f"Rounds: {results.measure} on the source", "round", {"": on_source}, {"": "black"}),
     ]
     for term in dict.fromkeys(term for visit in visits for term in visit.losses):
         curves = {visit.site: visit.losses.get(term, []) for visit in visits}

@@ -3,44 +3,38 @@
 import datetime
 from pathlib import Path
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment
 
 from locum.common.model.manifest import NOTICE
 from locum.common.model.provenance import Step
 from locum.common.report import verdicts
-from locum.common.report.results import FIGURE_TITLES, STAGE_TITLES, Results
+from locum.common.report.results import STAGE_TITLES, Results
 from locum.common.report.sites import accounts
 from locum.common.scoring.origins import record_of
 from locum.common.system.files import write_file
-from locum.common.web import assets
+from locum.common.web.templates import environment, styles
 
 STYLESHEET = Path(__file__).with_name("report.css")
 
 
 def templates(*folders: Path) -> Environment:
     """The report's templates and those in `folders`, in which every value stays text."""
-    environment = Environment(
-        loader=FileSystemLoader([STYLESHEET.parent, *folders]),
-        autoescape=True,
-        undefined=StrictUndefined,
-        lstrip_blocks=True,
-    )
-    environment.globals.update(verdicts=verdicts, accounts=accounts, notice=NOTICE)
-    return environment
+    found = environment(STYLESHEET.parent, *folders)
+    found.globals.update(verdicts=verdicts, accounts=accounts, notice=NOTICE)
+    return found
 
 
 def render(results: Results) -> str:
     from locum.common.report import charts  # matplotlib is slow to import.
 
-    sheets = (assets.STYLESHEET, STYLESHEET)
     steps = *results.history.manifest.provenance, results.provenance
     template = templates().get_template("report.html")
     return template.render(
         results=results,
-        styles="".join(sheet.read_text(encoding="utf-8") for sheet in sheets),
+        styles=styles(STYLESHEET),
         records=[record_of(step) for step in steps if step],
         stage_titles=STAGE_TITLES,
-        figure_titles=FIGURE_TITLES,
+        figure_titles=results.figure_titles,
         loss_charts=charts.loss_charts(results),
         embedding_charts=charts.embedding_charts(results),
     )

@@ -16,7 +16,7 @@ from locum.common.protocol.history import History, Participation
 from locum.common.record import Record
 from locum.common.scoring.comparison import Gain
 from locum.common.scoring.intervals import Estimate, mean_over_sites
-from locum.common.scoring.scores import Metrics
+from locum.common.scoring.scores import Metrics, measure_of
 from locum.common.web.notebook import framed
 
 # In the order shown. The result comes first, so that a narrow page never loses it.
@@ -43,18 +43,34 @@ class SiteResult(Record):
         return self.stages["source_only"].counts
 
     @property
+    def findings(self) -> bool:
+        return self.stages["source_only"].findings
+
+    @property
+    def is_varied(self) -> bool:
+        """Whether it has two classes, or images with and without some finding."""
+        return (
+            bool(self.stages["source_only"].class_auroc) if self.findings else len(self.counts) > 1
+        )
+
+    @property
     def in_means(self) -> bool:
         """A site with one class rewards always answering it, so it is left out of means."""
-        return self.role != "source" and self.has_own_model and len(self.counts) > 1
+        return self.role != "source" and self.has_own_model and self.is_varied
 
     @property
     def is_guessing(self) -> bool:
         """Whether its own model does no better than always naming one class."""
-        classes = len(self.counts)
-        own = self.shown("after_sap")
-        return own is not None and classes > 1 and own <= 100 / classes
+        if (own := self.shown("after_sap")) is None or not self.is_varied:
+            return False
+        return own <= (50 if self.findings else 100 / len(self.counts))
 
-    def shown(self, stage: str, figure: str = "balanced_accuracy") -> float | None:
+    def by_class(self, stage: str) -> dict[str, float]:
+        """The sensitivities, or with findings the AUROCs."""
+        metrics = self.stages[stage]
+        return metrics.class_auroc if self.findings else metrics.sensitivity
+
+    def shown(self, stage: str, figure: str = "headline") -> float | None:
         is_missing = stage == "after_sap" and not self.has_own_model
         return None if is_missing else getattr(self.stages[stage], figure)
 
@@ -62,7 +78,8 @@ class SiteResult(Record):
 class Travel(Record):
     order: tuple[str, ...]
     # Row 0 is the head before it sets out, and row i the head after the i-th visit. The first and
-    # the last row hold every site, and the others the site that was visited.
+    # the last row hold every site, and the others the site that was visited. With findings, they
+    # hold the mean AUROC.
     balanced_accuracy: tuple[dict[str, float | None], ...]
 
     @cached_property
@@ -121,10 +138,24 @@ class Results(Record):
         return [site for site in self.sites if site.role != "source"]
 
     @property
+    def findings(self) -> bool:
+        return self.history.manifest.findings
+
+    @property
+    def measure(self) -> str:
+        return measure_of(self.findings)
+
+    @property
+    def figure_titles(self) -> dict[str, str]:
+        """The figures to show, the headline first."""
+        names = ("auroc", "balanced_accuracy") if self.findings else FIGURE_TITLES
+        return {name: FIGURE_TITLES[name] for name in names}
+
+    @property
     def stages(self) -> list[str]:
         return [s for s in STAGE_TITLES if self.sites and all(s in x.stages for x in self.sites)]
 
-    def shown(self, stage: str, figure: str = "balanced_accuracy") -> float | None:
+    def shown(self, stage: str, figure: str = "headline") -> float | None:
         """The mean of a table's column."""
         return _mean(site.shown(stage, figure) for site in self.sites if site.in_means)
 
@@ -150,7 +181,7 @@ class Results(Record):
     def mean_forgetting(self) -> float | None:
         """Over the source and the earlier sites."""
         lost = self.forgetting
-        return _mean(lost.get(site.name) for site in self.sites if len(site.counts) > 1)
+        return _mean(lost.get(site.name) for site in self.sites if site.is_varied)
 
 
 def read_results(path: Path) -> Results:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from locum.common.report.results import Results, SiteResult
-from locum.common.scoring.comparison import NEGLIGIBLE, Gain
+from locum.common.scoring.gain import NEGLIGIBLE, Gain
 from locum.common.scoring.intervals import Estimate
 
 _SAME = f"within {NEGLIGIBLE} points"
@@ -30,12 +30,13 @@ def verdict_tone(gain: Gain) -> str:
 
 
 def losses(site: SiteResult) -> list[str]:
-    """A sentence for each class of which the site's own model finds fewer, the worst first."""
+    """A sentence for each class on which the site's own model is worse, the worst first."""
     if not (gain := site.gain):
         return []
-    own, source = (site.stages[stage].sensitivity for stage in ("after_sap", "source_only"))
+    own, source = (site.by_class(stage) for stage in ("after_sap", "source_only"))
+    says = "has an AUROC of {:.0f}% on" if site.findings else "finds {:.0f}% of"
     return [
-        f"At {site.name}, it finds {own[name]:.0f}% of the {site.counts[name]:,} cases of "
+        f"At {site.name}, it {says.format(own[name])} the {site.counts[name]:,} cases of "
         f"'{name}', and the source model {source[name]:.0f}%. That is {gain.classes[name].points}."
         for name in sorted(gain.worse_classes, key=lambda name: gain.classes[name].value)
         if name in own and name in source
@@ -53,7 +54,7 @@ def _lost(gain: Gain) -> str:
 
 def _overall(gain: Gain) -> str:
     """Where many patients show next to no change, more of them would tell nothing new."""
-    is_settled = not gain.more_patients and len(gain.classes) != 1
+    is_settled = not gain.more_patients and not gain.is_one_sided
     return _SAME if gain.verdict == "too few to tell" and is_settled else gain.verdict
 
 
@@ -101,9 +102,9 @@ def opening(results: Results) -> str:
         for site in results.targets
         if site.gain and site.gain.worse_classes and site.gain.verdict != "worse"
     ]:
-        sentences.append(f"But it finds measurably fewer cases of {some(losing)}.")
+        sentences.append(f"But it {gains[0].loss()} {some(losing)}.")
     if len(gains) > 1 and (mean := results.mean_gain):
-        sentences.append(f"On average, balanced accuracy changes by {mean.points}.")
+        sentences.append(f"On average, {results.measure} changes by {mean.points}.")
     judged = {site.name for site in results.targets if site.gain}
     if others := [s.name for s in results.participation if s.name not in judged]:
         sentences.append(f"There is no verdict from {some(others)}.")

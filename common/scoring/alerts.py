@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat, model_validator
 
+from locum.common.data.marks import ABSENT, PRESENT, marks_for
 from locum.common.data.text import match_classes
 from locum.common.errors import InputError
 from locum.common.migrations import format_1
@@ -153,13 +154,14 @@ def fit_alerts(
         is_chosen = bool(earlier and earlier.is_chosen)
         if is_chosen and not sensitivity:
             continue
-        rows = np.flatnonzero(np.array(labels) == name)
+        marks = marks_for(labels, name)
+        rows = np.flatnonzero(marks == PRESENT)
         ill, first = np.unique(who[rows], return_index=True)
         options = [earlier] if earlier else []
         if len(ill) >= MIN_CASES:
             cases = probabilities[rows[first], manifest.classes.index(name)]
             options.insert(0, _set(manifest, name, sensitivity, cases, set_on, is_chosen))
-        others = ~np.isin(who, ill)
+        others = ~np.isin(who, ill) & (marks == ABSENT)
         options = [
             _counted(manifest, name, alert, probabilities[others], who[others], set_on)
             for alert in options or [_unset(manifest, sensitivity, set_on, len(ill))]
@@ -295,6 +297,12 @@ def _reaches(
 ) -> NDArray[np.bool_]:
     if alert.prior:
         strength = format_1.alert_strength(manifest, name, alert, probabilities)
+    elif manifest.findings:
+        place = manifest.classes.index(name)
+        then = alert.shares[alert.among.index(name)] if alert.shares else 0.5
+        now, given = manifest.calibration.prior[place], probabilities[..., place]
+        strength = given * then / now
+        strength = strength / (strength + (1 - given) * (1 - then) / (1 - now))
     else:
         shares = dict(zip(alert.among, alert.shares or [1] * len(alert.among), strict=True))
         weights = np.divide(

@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 import numpy as np
 
+from locum.common.data.marks import UNKNOWN, shown
 from locum.common.data.sheets import Cell
 from locum.common.data.stored_path import StoredPath
 from locum.common.data.table import ImageTable, Row
@@ -18,7 +19,7 @@ Role = Literal["candidate", "source", "in_use", "shared"]
 class _Answers(Record):
     classes: tuple[str, ...]
     probabilities: list[list[float]]
-    chosen: list[int]
+    chosen: list[int] | list[list[bool]]
     before: list[list[float]] | None = None
     is_cross_fitted: bool = False
 
@@ -63,7 +64,7 @@ class Cases(Record):
             role: Answers(
                 kept.classes,
                 np.array(kept.probabilities),
-                np.array(kept.chosen, np.intp),
+                np.array(kept.chosen, bool if np.ndim(kept.chosen) == 2 else np.intp),
                 None if kept.before is None else np.array(kept.before),
                 kept.is_cross_fitted,
             )
@@ -74,9 +75,12 @@ class Cases(Record):
         """As `predict` names them, with the label beside. `pandas.DataFrame` takes this."""
         found: dict[str, Sequence[Cell]] = {
             "path": self.images,
-            "label": self.labels,
+            "label": tuple(map(shown, self.labels)),
             "patient": self.patients,
         }
+        if (table := self.table()).findings:
+            for name, marks in zip(table.classes, table.marks(table.classes).T, strict=True):
+                found[f"has_{name}"] = [None if m == UNKNOWN else m for m in marks.tolist()]
         for role, answers in self.answers().items():
             prefix = "" if role == "candidate" else f"{role}_"
             found |= {prefix + name: cells for name, cells in self._said(answers)}

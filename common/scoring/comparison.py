@@ -1,19 +1,16 @@
 """May I switch it on? A candidate against the source and the model in use, on the same patients."""
 
 import datetime
-import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from statistics import NormalDist
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 from pydantic import Field, JsonValue
 
 from locum.common.data.outputs import check_outputs
 from locum.common.data.sheets import write_sheet
-from locum.common.data.stored_path import StoredPath
 from locum.common.data.subgroups import Attributes, column_of, subgroups_of
 from locum.common.data.table import ImageTable
 from locum.common.errors import InputError
@@ -23,14 +20,14 @@ from locum.common.record import Record
 from locum.common.scoring.alerts import Alert, alert_options, raised
 from locum.common.scoring.cases import Cases
 from locum.common.scoring.cases import Role as Role
-from locum.common.scoring.curves import SEED, Curves, OperatingPoint
-from locum.common.scoring.intervals import Estimate, Z, paired_difference
-from locum.common.scoring.scores import NOT_CLASSIFIED, Answers, Figures, score
-from locum.common.scoring.thumbnails import SHOWN, thumbnail
+from locum.common.scoring.curves import SEED, Curves, OperatingPoint, Question
+from locum.common.scoring.gain import Gain as Gain
+from locum.common.scoring.gain import Verdict as Verdict
+from locum.common.scoring.mistakes import Mistake as Mistake
+from locum.common.scoring.mistakes import mistakes_of
+from locum.common.scoring.scores import Answers, Figures, score
 from locum.common.system.files import write_file
 from locum.common.web.notebook import framed
-
-Verdict = Literal["better", "worse", "too few to tell"]
 
 TITLES: Mapping[Role, str] = {
     "candidate": "this model",
@@ -38,80 +35,6 @@ TITLES: Mapping[Role, str] = {
     "in_use": "the model in use",
     "shared": "the shared model",
 }
-NEGLIGIBLE = 2  # points of balanced accuracy, which nobody need gather patients to detect
-MAX_MISTAKES = 500
-_POWER = NormalDist().inv_cdf(0.8)
-
-
-class Gain(Record):
-    """One model against another, in points. It names no image or patient."""
-
-    difference: Estimate  # of balanced accuracy
-    patients: int
-    classes: dict[str, Estimate] = {}  # the differences of sensitivity
-    is_same: bool = False  # whether both have just the same images right
-
-    @classmethod
-    def between(cls, table: ImageTable, new: Answers, old: Answers) -> Self:
-        labels, patients = np.array(table.labels), np.array(table.groups)
-        hits, old_hits = new.hits(table.labels), old.hits(table.labels)
-        by_class = {name: labels == name for name in sorted(set(table.labels))}
-        return cls(
-            difference=paired_difference(hits, old_hits, patients, labels),
-            patients=len(np.unique(patients)),
-            classes={
-                name: paired_difference(hits[rows], old_hits[rows], patients[rows])
-                for name, rows in by_class.items()
-            },
-            is_same=np.array_equal(hits, old_hits),
-        )
-
-    @property
-    def verdict(self) -> Verdict:
-        if self.difference.high < 0:
-            return "worse"
-        # On one class alone, a model would gain by always naming it.
-        return "better" if self.difference.low > 0 and len(self.classes) != 1 else "too few to tell"
-
-    @property
-    def is_no_worse(self) -> bool:
-        """Whether any loss is known to be negligible."""
-        return self.difference.low > -NEGLIGIBLE and len(self.classes) != 1
-
-    @property
-    def worse_classes(self) -> list[str]:
-        return [name for name, change in self.classes.items() if change.high < 0]
-
-    @property
-    def more_patients(self) -> int:
-        """About how many more would show a difference of this size four times in five.
-
-        None are needed once there is a verdict, or once any difference is known to be negligible.
-        """
-        low, high = self.difference.low, self.difference.high
-        if not low <= 0 <= high or max(-low, high) < NEGLIGIBLE:
-            return 0
-        spread = (high - low) / (2 * Z)
-        factor = ((Z + _POWER) * spread / max(abs(self.difference.value), NEGLIGIBLE)) ** 2
-        more = max(10, self.patients * (factor - 1))
-        step = 10 ** math.floor(math.log10(more))
-        return math.ceil(more / step) * step
-
-    def sentence(self, other: str = TITLES["source"]) -> str:
-        found = f"{self.difference.points} of balanced accuracy, on {self.patients} patients."
-        if self.verdict != "too few to tell":
-            text = f"{self.verdict.capitalize()} than {other}: {found}"
-        elif len(self.classes) == 1:
-            text = f"Too few cases to tell it from {other}: all are of one class. Label others."
-        elif self.more_patients and self.is_same:
-            text = f"Too few cases to tell it from {other}: both get the same ones right, {found}"
-        elif self.more_patients:
-            more = f"About {self.more_patients:,} more would be needed."
-            text = f"Too few cases to tell it from {other}: {found} {more}"
-        else:
-            text = f"Within {NEGLIGIBLE} points of {other}: {found}"
-        worse = ", ".join(self.worse_classes)
-        return f"{text} It finds fewer cases of {worse}." if worse else text
 
 
 class LeftOut(Record):
@@ -129,16 +52,6 @@ class LeftOut(Record):
         }
         found = ", ".join(f"{count} {reason}" for reason, count in reasons.items() if count)
         return f"Images left out: {found}." if found else ""
-
-
-class Mistake(Record):
-    image: str  # the file's path, as text
-    label: str
-    prediction: str
-    confidence: float  # a probability
-    is_new: bool  # The model in use, or else the source, has it right.
-    path: StoredPath | None = None  # the same, where it is no valid text
-    picture: str | None = Field(None, repr=False)  # a thumbnail, of an image that has no file
 
 
 class Subgroup(Record):
@@ -178,7 +91,7 @@ class Comparison(Record):
     cases: Cases | None = Field(None, repr=False)
 
     def __repr__(self) -> str:
-        figure = f"{self.candidate.balanced_accuracy} balanced accuracy"
+        figure = f"{self.candidate.headline} {self.candidate.measure}"
         return f"<Comparison on {self.patients} patients: {figure}, {self.verdict or 'no verdict'}>"
 
     def _repr_html_(self) -> str:
@@ -195,12 +108,11 @@ class Comparison(Record):
         return _rival(list(self.gains))
 
     def curves(self, name: str, role: Role = "candidate") -> Curves:
-        """One class against the rest: its ROC and precision-recall curves, with their intervals."""
+        """The ROC and precision-recall curves of a finding, or of one class against the rest."""
         table = self._cases.table()
-        is_case = np.array(table.labels) == name
-        if is_case.all() or not is_case.any():
-            raise InputError(f"A curve needs images of '{name}', and of another class.")
-        return Curves.of(self._cases.answers()[role].score_of(name), is_case, table.groups)
+        if not (question := Question.of(name, table.labels, table.groups)).has_both:
+            raise InputError(f"A curve needs images of '{name}', and others.")
+        return question.curves(self._cases.answers()[role].score_of(name))
 
     def alert_options(self, name: str) -> list[tuple[Alert, OperatingPoint]]:
         """Each alert that these patients could set for a class, and what it would find in them."""
@@ -208,11 +120,11 @@ class Comparison(Record):
             return []
         table, own = self.cases.table(), self.cases.answers()["candidate"]
         model, rows = self.model, np.flatnonzero(own.is_classified)
-        known, is_case = table.at(rows), np.array(table.labels) == name
+        known, question = table.at(rows), Question.of(name, table.labels, table.groups)
 
         def point(alert: Alert) -> OperatingPoint:
             is_raised = raised(model.described(alerts={name: alert}), name, own.raw)
-            return OperatingPoint.of(is_raised & own.is_classified, is_case, table.groups)
+            return question.point(is_raised & own.is_classified)
 
         options = alert_options(model, name, known.labels, own.raw[rows], known.groups)
         return [(alert, point(alert)) for alert in options]
@@ -289,17 +201,18 @@ class Comparison(Record):
             if gain.verdict == "worse":
                 return f"it is measurably worse than {self.titles[role]}"
             if missed := [name for name in gain.worse_classes if name in self.critical]:
-                return f"it finds measurably fewer cases of {missed[0]} than {self.titles[role]}"
+                return f"it {gain.loss()} {missed[0]} than {self.titles[role]}"
         return "it is no better than chance" if self._is_guessing else None
 
     @property
     def _is_guessing(self) -> bool:
         own = self.candidate
-        return len(own.sensitivity) > 1 and own.balanced_accuracy.value <= own.chance
+        return own.auroc is not None and own.headline.value <= own.chance
 
     def sentences(self) -> list[str]:
         """The answer in words."""
         lines = [gain.sentence(self.titles[role]) for role, gain in self.gains.items()]
+        own = self.candidate
         if self.refitted:
             some = "All" if self.refitted == self.images else f"{self.refitted} of"
             lines.append(
@@ -308,14 +221,21 @@ class Comparison(Record):
             )
         if self._is_guessing:
             lines.append(
-                f"Its balanced accuracy, {self.candidate.balanced_accuracy}, is no better than "
-                f"chance, {self.candidate.chance:.1f}%."
+                f"Its {own.measure}, {own.headline}, is no better than chance, {own.chance:.1f}%."
             )
-        confusion = self.candidate.confusion.values()
-        if unclassified := sum(row.get(NOT_CLASSIFIED, 0) for row in confusion):
+        if rare := [
+            name for name in own.metrics.counts if own.averaged and name not in own.averaged
+        ]:
+            lines.append(f"The mean leaves out {', '.join(rare)}, whose images are too few.")
+        if own.unclassified:
+            cost = (
+                "finding, so it missed all theirs"
+                if own.findings
+                else "class, so they count as errors"
+            )
             lines.append(
-                f"It took {unclassified} images for pictures of another kind and gave them no "
-                "class, so they count as errors. Any other model is scored on its best guess."
+                f"It took {own.unclassified} images for pictures of another kind and gave them no "
+                f"{cost}. Any other model is scored on its best guess."
             )
         if not self.knows_its_source:
             lines.append(
@@ -334,12 +254,6 @@ def compare(table: ImageTable, answers: Mapping[Role, Answers], **titles: str) -
     """`answers` holds the candidate's, and the others' where there are such models."""
     candidate, labels, patients = answers["candidate"], table.labels, table.groups
     roles = [role for role in TITLES if role in answers]
-    was_right = answers[_rival(roles) or "candidate"].hits(labels)
-    predictions, confidences = candidate.predictions(labels), candidate.confidences
-    missed: list[int] = np.flatnonzero(~candidate.hits(labels)).tolist()
-    wrong = sorted(missed, key=lambda row: -confidences[row])[:MAX_MISTAKES]
-    shown = sorted(wrong, key=lambda row: not was_right[row])[:SHOWN]
-    in_memory = {row: picture for row in shown if (picture := table.rows[row].picture) is not None}
     return Comparison(
         date=datetime.date.today(),
         images=len(table),
@@ -348,19 +262,10 @@ def compare(table: ImageTable, answers: Mapping[Role, Answers], **titles: str) -
         titles={role: titles.get(role, title) for role, title in TITLES.items()},
         figures={role: score(labels, answers[role], patients) for role in roles},
         gains={role: Gain.between(table, candidate, answers[role]) for role in roles[1:]},
-        mistakes=tuple(
-            Mistake(
-                image=(text := str(path := table.rows[row].path).encode(errors="replace").decode()),
-                path=None if text == str(path) else path,
-                label=labels[row],
-                prediction=predictions[row],
-                confidence=confidences[row],
-                is_new=was_right[row],
-                picture=thumbnail(in_memory[row]) if row in in_memory else None,
-            )
-            for row in wrong
+        mistakes=mistakes_of(table, candidate, answers[_rival(roles) or "candidate"]),
+        points=_points(
+            table, candidate, table.classes if candidate.findings else sorted({*labels})
         ),
-        points=_points(table, candidate, sorted(set(labels))),
         cases=Cases.of(table, {role: answers[role] for role in roles}),
     )
 
@@ -370,6 +275,5 @@ def _rival(roles: Sequence[Role]) -> Role | None:
 
 
 def _points(table: ImageTable, answers: Answers, names: Sequence[str]) -> dict[str, OperatingPoint]:
-    labels, said = np.array(table.labels), answers.predictions(names)
-    patients = np.unique(table.groups, return_inverse=True)[1]
-    return {name: OperatingPoint.of(said == name, labels == name, patients) for name in names}
+    labels, patients = table.labels, np.unique(table.groups, return_inverse=True)[1]
+    return {name: Question.of(name, labels, patients).point(answers.calls(name)) for name in names}

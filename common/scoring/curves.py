@@ -1,15 +1,17 @@
-"""One class against the rest: its operating points, its curves and its calibration.
+"""One finding, or one class against the rest: its operating points, its curves and its calibration.
 
 Every function takes a score or a decision for each image, whether the image is a case, and whose it
 is. Figures are in per cent, and curves run from 0 to 1.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from locum.common.data.marks import PRESENT, UNKNOWN, marks_for
 from locum.common.record import Record
 from locum.common.scoring.intervals import Estimate, Names, Z, ranking, share
 from locum.common.scoring.recalibration import Floats, fit_scaling
@@ -19,6 +21,33 @@ Mask = NDArray[np.bool_]
 GRID = np.linspace(0, 1, 51)  # where a curve's band is given
 RESAMPLES, SEED = 400, 0
 _MANY_IMAGES = 200  # from which a calibration plot has ten bins, and not five
+
+
+class Question(NamedTuple):
+    """The images of which it is known whether they have one class or finding."""
+
+    rows: NDArray[np.intp]
+    is_case: Mask
+    patients: NDArray[np.intp]
+
+    @classmethod
+    def of(cls, name: str, labels: Sequence[str], patients: Names) -> Self:
+        rows = np.flatnonzero((marks := marks_for(labels, name)) != UNKNOWN)
+        return cls(rows, marks[rows] == PRESENT, np.unique(patients, return_inverse=True)[1][rows])
+
+    @property
+    def has_both(self) -> bool:
+        return bool(self.is_case.any() and not self.is_case.all())
+
+    def point(self, is_called: Mask) -> "OperatingPoint":
+        """`is_called` covers all the images, as `scores` does in `curves`."""
+        return OperatingPoint.of(is_called[self.rows], self.is_case, self.patients)
+
+    def curves(self, scores: Floats) -> "Curves":
+        return Curves.of(scores[self.rows], self.is_case, self.patients)
+
+    def calibration(self, probabilities: Floats) -> "ClassCalibration":
+        return ClassCalibration.of(probabilities[self.rows], self.is_case, self.patients)
 
 
 class OperatingPoint(Record):

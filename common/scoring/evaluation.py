@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from locum.common.data.marks import match_findings, names_in
 from locum.common.data.table import ImageTable, Row
 from locum.common.errors import InputError
 from locum.common.migrations.marks import patient_marks
 from locum.common.scoring.alerts import MIN_CASES, fit_alerts, raised, with_choices
 from locum.common.scoring.comparison import Comparison, Gain, LeftOut, Role, compare
-from locum.common.scoring.curves import OperatingPoint
+from locum.common.scoring.curves import Question
 from locum.common.scoring.learned_from import image_mark, image_marks
 from locum.common.scoring.recalibration import Recalibration, cross_fitted
 from locum.common.scoring.scores import Answers, Figures, score
@@ -45,6 +46,10 @@ class Evaluation:
         A row with no label is not scored, and only shows whether its patient taught. `refitted`
         holds, by model, the digests on which a refit without their patient answers for it.
         """
+        # A finding that only the candidate lacks is scored, and counts against it.
+        named = [name for manifest in manifests.values() for name in manifest.classes]
+        spelled = match_findings(named, manifests["candidate"].classes)
+        table = table.marking(list(dict.fromkeys(spelled)))
         images, unfair = set(seen), _of_taught_patients(table, set(seen), set())
         for role, manifest in manifests.items():
             if learned := manifest.learned_from:
@@ -93,7 +98,7 @@ class Evaluation:
     def with_its_model(self, found: Comparison) -> Comparison:
         """A comparison of these same images, with all that follows from the manifest."""
         manifest, own = self.manifest, self.answers["candidate"]
-        labels, refitted = np.array(self.table.labels), self._refitted_places()
+        labels, refitted = self.table.labels, self._refitted_places()
         alerts = {
             name: raised(manifest, name, own.raw) & own.is_classified
             for name, alert in manifest.alerts.items()
@@ -106,7 +111,7 @@ class Evaluation:
             # `trained_on` may hold no more than the examples of a class that a site added.
             "knows_its_source": bool(manifest.calibrated_on) and not manifest.model.imported,
             "alerts": {
-                name: OperatingPoint.of(is_raised, labels == name, self.table.groups)
+                name: Question.of(name, labels, self.table.groups).point(is_raised)
                 for name, is_raised in alerts.items()
             },
             "refitted": len(refitted),
@@ -134,7 +139,7 @@ class Evaluation:
         wanted = {name: alert.sensitivity for name, alert in manifest.alerts.items()}
         wanted = dict(choices) if keeps_others else wanted
         alerts = fit_alerts(manifest, wanted, table.labels, probabilities, "site", table.groups)
-        for name in table.where(lambda row: row.digest in self.refitted).classes:
+        for name in table.where(lambda row: row.digest in self.refitted).counts():
             if name in wanted and alerts[name].set_on == "site":
                 alerts[name] = alerts[name].model_copy(update={"is_cross_validated": True})
         is_set = any(alert.set_on == "site" and alert.cases for alert in alerts.values())
@@ -145,7 +150,9 @@ class Evaluation:
         """Raise an InputError unless each of these alerts can be set."""
         table, _ = self._classified()
         for name in filter(choices.get, choices):
-            if (count := len({row.group for row in table if row.label == name})) < MIN_CASES:
+            if (
+                count := len({row.group for row in table if name in names_in(row.label)})
+            ) < MIN_CASES:
                 raise InputError(
                     f"An alert for {name} needs {MIN_CASES} patients of that class whom the model "
                     f"has not learned from, and there are {count}. Label more."

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from statistics import NormalDist, fmean
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,6 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 from locum.common.record import Record
 
 Z = NormalDist().inv_cdf(0.975)
+
+# Of the change in the share of the other side that an unseen patient outranks.
+_UNSEEN_VARIANCE = 1 / 12
 
 Names = Sequence[str] | NDArray[np.str_] | NDArray[np.intp]
 
@@ -53,35 +57,69 @@ def mean_over_sites(figures: Sequence[Estimate]) -> Estimate:
     return Estimate(value=value, low=value - below, high=value + above)
 
 
-def ranking(scores: NDArray[np.floating], members: NDArray[np.bool_], patients: Names) -> Estimate:
-    """The mean AUROC of the columns of `scores`. Each column of `members` marks its class's images.
+def plain_mean(values: NDArray[np.floating], patients: Names) -> Estimate:
+    """The mean of values that are 0 or more, as a plain number."""
+    mean, patient = values.mean(), np.unique(patients, return_inverse=True)[1]
+    sums = np.bincount(patient, values - mean) / len(values)
+    reach = Z * np.sqrt(np.square(sums).sum() * len(sums) / max(len(sums) - 1, 1))
+    return Estimate(value=mean, low=max(0, mean - reach), high=mean + reach)
+
+
+def ranking(scores: NDArray[np.floating], marks: NDArray[Any], patients: Names) -> Estimate:
+    """The mean AUROC of the columns of `scores`. `marks` is 1 for a case, 0 for none, or else -1.
 
     The variance is DeLong's, summed by patient. Wilson's interval then takes the AUROC for a share
     of as many trials as would vary that much. Where nearly every pair is in order that variance is
     too small, so the trials are at most three for each patient on a column's smaller side.
     """
-    patient = np.unique(patients, return_inverse=True)[1]
-    influence, areas, most = np.zeros(len(patient)), [], 0
-    for column, is_member in zip(scores.T, members.T, strict=True):
-        people = []
-        for rows, values in (is_member, column), (~is_member, -column):
-            places = _placements(values, rows)
-            people.append(count := len(np.unique(patient[rows])))
-            influence[rows] += (places - places.mean()) / len(places) * count / max(count - 1, 1)
-        areas.append(places.mean())
-        most += 3 * min(people)
-    area, variance = np.mean(areas), np.square(np.bincount(patient, influence / len(areas))).sum()
+    area, influence, people = _area(scores, marks, patients)
+    variance, most = np.square(influence).sum(), 3 * people.min(axis=1).sum()
     trials = min(most, area * (1 - area) / variance) if variance > 1e-12 else most
     centre = (trials * area + Z**2 / 2) / (trials + Z**2)
     reach = Z * np.sqrt(trials * area * (1 - area) + Z**2 / 4) / (trials + Z**2)
     return Estimate(value=100 * area, low=100 * (centre - reach), high=100 * (centre + reach))
 
 
-def _placements(scores: NDArray[np.floating], positive: NDArray[np.bool_]) -> NDArray[np.floating]:
+def ranking_difference(
+    scores: NDArray[np.floating], other: NDArray[np.floating], marks: NDArray[Any], patients: Names
+) -> Estimate:
+    """One model's `ranking` less another's, on the same images.
+
+    One imagined patient on each side of a column, whom the two place differently, keeps the
+    interval honest where the real ones are few.
+    """
+    area, influence, people = _area(scores, marks, patients)
+    other_area, other_influence, _ = _area(other, marks, patients)
+    imagined = (_UNSEEN_VARIANCE / (people * len(people)) ** 2).sum()
+    value = area - other_area
+    reach = Z * np.sqrt(np.square(influence - other_influence).sum() + imagined)
+    low, high = np.clip([value - reach, value + reach], -1, 1)
+    return Estimate(value=100 * value, low=100 * low, high=100 * high)
+
+
+def _area(
+    scores: NDArray[np.floating], marks: NDArray[Any], patients: Names
+) -> tuple[float, NDArray[np.floating], NDArray[np.intp]]:
+    """The mean AUROC, how far each patient moves it, and the patients on each column's sides."""
+    patient = np.unique(patients, return_inverse=True)[1]
+    influence, areas, people = np.zeros(len(patient)), [], []
+    for column, mark in zip(scores.T, marks.T, strict=True):
+        for rows, others, values in (mark == 1, mark == 0, column), (mark == 0, mark == 1, -column):
+            places = _placements(values[rows], values[others])
+            people.append(count := len(np.unique(patient[rows])))
+            influence[rows] += (places - places.mean()) / len(places) * count / max(count - 1, 1)
+        areas.append(places.mean())
+    by_patient = np.bincount(patient, influence / len(areas))
+    return float(np.mean(areas)), by_patient, np.reshape(people, (-1, 2))
+
+
+def _placements(
+    positives: NDArray[np.floating], negatives: NDArray[np.floating]
+) -> NDArray[np.floating]:
     """For each positive, the share of the negatives that it outscores. A tie counts half."""
-    negatives = np.sort(scores[~positive])
-    below = np.searchsorted(negatives, scores[positive], "left")
-    not_above = np.searchsorted(negatives, scores[positive], "right")
+    negatives = np.sort(negatives)
+    below = np.searchsorted(negatives, positives, "left")
+    not_above = np.searchsorted(negatives, positives, "right")
     return (below + not_above) / (2 * len(negatives))
 
 

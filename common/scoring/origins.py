@@ -30,10 +30,12 @@ def origins(manifest: Manifest) -> Iterator[str]:
     here = manifest.adapted_to or "this site"
     yield f"{learned.unlabelled_images} unlabelled images of {here}."
     if mix := learned.case_mix:
-        shares = {name: f"{share / sum(mix.values()):.0%}" for name, share in mix.items()}
+        whole = (100 if max(mix.values()) >= 1 else 1) if manifest.findings else sum(mix.values())
+        shares = {name: f"{share / whole:.0%}" for name, share in mix.items()}
         yield f"The case mix that {here} stated: {by_class(shares)}."
     if learned.labels:
-        yield f"{sum(learned.labels.values())} labels from {here}: {by_class(learned.labels)}."
+        kind = "findings marked in the labels" if manifest.findings else "labels"
+        yield f"{sum(learned.labels.values())} {kind} from {here}: {by_class(learned.labels)}."
     else:
         yield f"No label from {here}."
     yield from learned.steps

@@ -3,15 +3,18 @@
     recalibrated = softmax(log(probabilities) / temperature + bias)
 
 This is temperature scaling with a bias for each class. It comes after the class and the alerts are
-decided, and changes neither.
+decided, and changes neither. A finding is two classes, absent and present, with a temperature of
+its own.
 """
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import PositiveFloat
 
+from locum.common.data.marks import UNKNOWN, finding_key
 from locum.common.data.table import ImageTable
 from locum.common.record import Record
 from locum.common.scoring.folds import folds_of
@@ -28,7 +31,7 @@ _LEAST_SLOPE = 0.02  # A negative one would turn the model's ranking upside down
 
 
 class Recalibration(Record):
-    temperature: PositiveFloat
+    temperature: PositiveFloat | tuple[PositiveFloat, ...]  # With findings, each has its own.
     bias: tuple[float, ...]  # by class
     patients: int  # whose labels it was fitted to
 
@@ -38,26 +41,60 @@ class Recalibration(Record):
 
         It takes the classes to be as common as they are there, unless the site stated a case mix.
         """
-        places = {name: place for place, name in enumerate(manifest.classes)}
-        truth = np.array([places.get(label, -1) for label in table.labels], np.intp)
-        rows = np.flatnonzero((truth >= 0) & probabilities.any(axis=1))
-        patients, prior = len(set(table.at(rows).groups)), np.log(manifest.calibration.prior)
-        expected = prior
-        if manifest.learned_from and manifest.learned_from.case_mix:
-            expected = np.log(np.bincount(truth[rows], minlength=len(prior)) + 0.5)
-        spreads = np.array([_SLOPE_SPREAD, *[_BIAS_SPREAD] * len(prior)])
-        # The patients say how much evidence there is, however many images each has.
-        ridge = max(1, len(rows)) / max(1, patients) / spreads**2
-        evidence = _log(probabilities[rows]) - prior
-        fit = fit_scaling(evidence, truth[rows], ridge, expected)
-        slope = max(fit.slope, _LEAST_SLOPE)
-        bias = fit.bias + (1 - slope) * prior
-        return cls(temperature=1 / slope, bias=bias.tolist(), patients=patients)
+        prior, is_classified = manifest.calibration.prior, probabilities.any(axis=1)
+        stated = (manifest.learned_from and manifest.learned_from.case_mix) or {}
+        patients = np.unique(table.groups, return_inverse=True)[1]
+        if not manifest.findings:
+            places = {name: place for place, name in enumerate(manifest.classes)}
+            truth = np.array([places.get(label, -1) for label in table.labels], np.intp)
+            rows = (truth >= 0) & is_classified
+            slope, bias = _fit(
+                probabilities[rows], truth[rows], patients[rows], prior, bool(stated)
+            )
+            return cls(temperature=1 / slope, bias=bias.tolist(), patients=len({*patients[rows]}))
+        marks, fits = table.marks(manifest.classes).astype(np.intp), []
+        known, named = (marks != UNKNOWN) & is_classified[:, None], set(map(finding_key, stated))
+        for place, rows in enumerate(known.T):
+            pairs, shares = _pairs(probabilities[rows, place]), (1 - prior[place], prior[place])
+            is_stated = finding_key(manifest.classes[place]) in named
+            fits.append(_fit(pairs, marks[rows, place], patients[rows], shares, is_stated))
+        return cls(
+            temperature=tuple(1 / slope for slope, _ in fits),
+            bias=tuple(present - absent for _, (absent, present) in fits),
+            patients=len({*patients[known.any(axis=1)]}),
+        )
 
     def __call__(self, probabilities: Floats) -> Floats:
         """An image with no class keeps its row of zeros."""
-        found = np.exp(_log_softmax(_log(probabilities) / self.temperature + self.bias))
+        if isinstance(self.temperature, tuple):
+            logits = np.diff(_log(_pairs(probabilities)))[..., 0] / self.temperature + self.bias
+            found = np.maximum(np.exp(-np.logaddexp(0, -logits)), 1e-30)
+        else:
+            found = np.exp(_log_softmax(_log(probabilities) / self.temperature + self.bias))
         return (found * probabilities.any(axis=-1, keepdims=True)).astype(probabilities.dtype)
+
+
+def _fit(
+    probabilities: Floats,
+    truth: NDArray[np.intp],
+    patients: NDArray[np.intp],
+    shares: Sequence[float],
+    is_stated: bool,
+) -> tuple[float, Floats]:
+    """The slope and the biases. `shares` are those that the probabilities assume."""
+    prior = np.log(shares)
+    expected = np.log(np.bincount(truth, minlength=len(prior)) + 0.5) if is_stated else prior
+    spreads = np.array([_SLOPE_SPREAD, *[_BIAS_SPREAD] * len(prior)])
+    # The patients say how much evidence there is, however many images each has.
+    ridge = max(1, len(truth)) / max(1, len({*patients})) / spreads**2
+    fit = fit_scaling(_log(probabilities) - prior, truth, ridge, expected)
+    slope = max(fit.slope, _LEAST_SLOPE)
+    return slope, fit.bias + (1 - slope) * prior
+
+
+def _pairs(present: Floats) -> Floats:
+    """The probabilities of absent and of present, on a new last axis. float32 rounds some to 1."""
+    return np.stack([np.maximum(1 - present, 1e-7), present], axis=-1)
 
 
 def cross_fitted(manifest: "Manifest", table: ImageTable, probabilities: Floats) -> Floats:

@@ -2,100 +2,26 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from locum.common.data.text import fold, match_classes
+from locum.common.data.marks import ABSENT, PRESENT, UNKNOWN, mark_matrix, names_of
+from locum.common.data.text import fold
 from locum.common.record import Record
-from locum.common.scoring.intervals import Estimate, ranking, share
+from locum.common.scoring.answers import NOT_CLASSIFIED as NOT_CLASSIFIED
+from locum.common.scoring.answers import Answers as Answers
+from locum.common.scoring.intervals import Estimate, plain_mean, ranking, share
 
-if TYPE_CHECKING:
-    from locum.common.model.manifest import Manifest
-
-NOT_CLASSIFIED = "not classified"
+MIN_IMAGES = 10  # with a finding, and as many without, for it to count in a mean
 _BINS = 10
+_SUREST = 1e-7  # the least probability that the log loss takes a model at its word for
 
 
-@dataclass(frozen=True)
-class Answers:
-    """What one model says of some images. An image that it does not classify has only zeros."""
-
-    classes: Sequence[str]
-    probabilities: NDArray[np.floating]  # (images, classes)
-    chosen: NDArray[np.intp]  # (images,), which need not be the most probable class
-    before: NDArray[np.floating] | None = None  # the probabilities before any recalibration
-    is_cross_fitted: bool = False  # whether that differs from one patient to the next
-
-    @classmethod
-    def of(
-        cls,
-        manifest: "Manifest",
-        probabilities: NDArray[np.floating],
-        distances: NDArray[np.floating] | None = None,
-    ) -> Self:
-        """With `distances`, a picture of another kind gets no class, as at a workstation.
-
-        A model that is only compared with gets none, and so is scored on its best guess. Else any
-        adaptation would seem to gain wherever the source model finds the camera strange.
-        """
-        chosen = manifest.calibration.decide(probabilities)
-        if distances is not None:
-            probabilities = np.where(manifest.is_foreign(distances)[:, None], 0, probabilities)
-        answers, fit = cls(manifest.classes, probabilities, chosen), manifest.recalibration
-        return answers.recalibrated(fit(probabilities)) if fit else answers
-
-    @classmethod
-    def commonest(cls, labels: Sequence[str]) -> Self:
-        """The floor: always the commonest of these labels."""
-        [(name, _)] = Counter(labels).most_common(1)
-        return cls([name], np.ones((len(labels), 1)), np.zeros(len(labels), np.intp))
-
-    @property
-    def raw(self) -> NDArray[np.floating]:
-        """The network's own probabilities, which decide the class and the alerts."""
-        return self.probabilities if self.before is None else self.before
-
-    @property
-    def uncalibrated(self) -> Self:
-        return type(self)(self.classes, self.raw, self.chosen)
-
-    def recalibrated(
-        self, probabilities: NDArray[np.floating], is_cross_fitted: bool = False
-    ) -> Self:
-        return type(self)(self.classes, probabilities, self.chosen, self.raw, is_cross_fitted)
-
-    @property
-    def is_classified(self) -> NDArray[np.bool_]:
-        return np.asarray(self.probabilities.any(axis=1))
-
-    @property
-    def confidences(self) -> NDArray[np.floating]:
-        return self.probabilities[np.arange(len(self.chosen)), self.chosen]
-
-    def at(self, rows: Sequence[int] | NDArray[np.intp]) -> Self:
-        before = None if self.before is None else self.before[rows]
-        return replace(
-            self, probabilities=self.probabilities[rows], chosen=self.chosen[rows], before=before
-        )
-
-    def predictions(self, labels: Iterable[str] = ()) -> NDArray[np.str_]:
-        """Spelled as the labels are, so that two models' classes can be set side by side."""
-        names = np.array(match_classes(self.classes, sorted(set(labels))))
-        return np.where(self.is_classified, names[self.chosen], NOT_CLASSIFIED)
-
-    def hits(self, labels: Sequence[str]) -> NDArray[np.bool_]:
-        return (self.predictions(labels) == np.array(labels)) & self.is_classified
-
-    def probability_of(self, label: str) -> NDArray[np.floating]:
-        """Zero for a class that the model lacks."""
-        return self.probabilities[:, np.array(match_classes(self.classes, [label])) == label].sum(1)
-
-    def score_of(self, label: str) -> NDArray[np.floating]:
-        """What ranks the images. Several recalibrations would scramble the model's own order."""
-        return (self.uncalibrated if self.is_cross_fitted else self).probability_of(label)
+def measure_of(findings: bool) -> str:
+    """The name of the figure on which a verdict rests."""
+    return "mean AUROC" if findings else "balanced accuracy"
 
 
 class Bin(Record):
@@ -137,6 +63,14 @@ class Metrics(Record):
     counts: dict[str, int]
     sensitivity: dict[str, float]
     class_auroc: dict[str, float]
+    findings: bool = False
+
+    @property
+    def headline(self) -> float:
+        """The balanced accuracy, or with findings the mean AUROC."""
+        if self.findings:
+            return 50 if self.auroc is None else self.auroc
+        return self.balanced_accuracy
 
     def summary(self) -> dict[str, object]:
         """Every figure, and melanoma's under names of their own."""
@@ -150,10 +84,13 @@ class Metrics(Record):
 
 
 class Figures(Record):
-    """In per cent. The two means cover every class that has a case."""
+    """In per cent. The two means cover every class that has a case, or the `averaged` findings.
+
+    With findings, accuracy and calibration count the known marks, and not the images.
+    """
 
     metrics: Metrics
-    balanced_accuracy: Estimate  # the mean sensitivity
+    balanced_accuracy: Estimate  # the mean sensitivity, and of findings the mean specificity too
     accuracy: Estimate
     sensitivity: dict[str, Estimate]  # by label
     precision: dict[str, Estimate]  # by each class that was predicted
@@ -161,15 +98,46 @@ class Figures(Record):
     calibration: Reliability
     auroc: Estimate | None = None  # the mean of each class against the rest, given two or more
     class_auroc: dict[str, Estimate] = {}
+    # The rest are of findings alone.
+    specificity: dict[str, Estimate] = {}
+    absent: dict[str, int] = {}  # the images that are known not to have each
+    averaged: tuple[str, ...] = ()
+    log_loss: Estimate | None = None  # a plain number, and 0 at best
+    unanswered: int = 0  # images
+
+    @property
+    def findings(self) -> bool:
+        return self.metrics.findings
+
+    @property
+    def measure(self) -> str:
+        return measure_of(self.findings)
+
+    @property
+    def headline(self) -> Estimate:
+        """The figure that `measure` names."""
+        if self.findings:
+            return self.auroc or Estimate(value=50, low=0, high=100)
+        return self.balanced_accuracy
+
+    @property
+    def unclassified(self) -> int:
+        """The images that the model took for pictures of another kind."""
+        return self.unanswered or sum(row.get(NOT_CLASSIFIED, 0) for row in self.confusion.values())
 
     @property
     def chance(self) -> float:
-        """The balanced accuracy of always naming one class."""
-        return 100 / len(self.sensitivity)
+        """The headline of always giving one answer."""
+        return 50 if self.findings else 100 / len(self.sensitivity)
 
 
 def score(labels: Sequence[str], answers: Answers, patients: Sequence[str]) -> Figures:
-    """An image counts as an error if the model lacks its class, or does not classify it."""
+    """An image counts as an error if the model lacks its class, or does not classify it.
+
+    With findings, unknown marks are left out, and such an image counts as given no finding.
+    """
+    if answers.findings:
+        return _score_findings(labels, answers, np.unique(patients, return_inverse=True)[1])
     truth, people = np.array(labels), np.unique(patients, return_inverse=True)[1]
     predictions, hits = answers.predictions(labels), answers.hits(labels)
     counts = dict(sorted(Counter(labels).items()))
@@ -178,8 +146,7 @@ def score(labels: Sequence[str], answers: Answers, patients: Sequence[str]) -> F
         return {name: share(hits[names == name], people[names == name]) for name in classes}
 
     def auroc(classes: list[str]) -> Estimate:
-        scores = np.stack([answers.score_of(name) for name in classes], axis=1)
-        return ranking(scores, truth[:, None] == classes, people)
+        return ranking(answers.scores_of(classes), truth[:, None] == classes, people)
 
     balanced, accuracy = share(hits, people, truth), share(hits, people)
     sensitivity = by_class(truth, counts)
@@ -204,6 +171,72 @@ def score(labels: Sequence[str], answers: Answers, patients: Sequence[str]) -> F
         calibration=Reliability.of(answers.confidences, hits),
         auroc=mean_auroc,
         class_auroc=class_auroc,
+    )
+
+
+def averaged_findings(marks: NDArray[np.int8]) -> NDArray[np.bool_]:
+    """The columns that a mean covers: those with enough of both marks, or else with any of both.
+
+    The AUROC of two or three cases is mostly chance, and would drown the others.
+    """
+    fewer = np.minimum((marks == PRESENT).sum(axis=0), (marks == ABSENT).sum(axis=0))
+    return np.asarray(fewer >= (MIN_IMAGES if (fewer >= MIN_IMAGES).any() else 1))
+
+
+def _score_findings(labels: Sequence[str], answers: Answers, people: NDArray[np.intp]) -> Figures:
+    marks = mark_matrix(labels, names := names_of(labels))
+    present, absent, in_mean = marks == PRESENT, marks == ABSENT, averaged_findings(marks)
+    called = np.stack([answers.calls(name) for name in names], axis=1)
+    given = np.stack([answers.probability_of(name) for name in names], axis=1).astype(float)
+    scores, known, hits = answers.scores_of(names), marks != UNKNOWN, called == present
+    who = np.broadcast_to(people[:, None], marks.shape)
+
+    def right_among(cells: NDArray[np.bool_]) -> dict[str, Estimate]:
+        columns = zip(names, hits.T, cells.T, strict=True)
+        return {name: share(hit[rows], people[rows]) for name, hit, rows in columns if rows.any()}
+
+    def counted(cells: NDArray[np.bool_]) -> dict[str, int]:
+        return {n: count for n, count in zip(names, cells.sum(0).tolist(), strict=True) if count}
+
+    sensitivity, specificity = right_among(present), right_among(absent)
+    class_auroc = {
+        name: ranking(scores[:, [place]], marks[:, [place]], people)
+        for place, name in enumerate(names)
+        if name in sensitivity and name in specificity
+    }
+    auroc = ranking(scores[:, in_mean], marks[:, in_mean], people) if class_auroc else None
+    cells, sides = known & (in_mean | (not class_auroc)), 2 * np.arange(len(names)) + marks
+    balanced, accuracy = (
+        share(hits[cells], who[cells], sides[cells]),
+        share(hits[known], who[known]),
+    )
+    answered = known & (given > 0)
+    losses = -np.log(np.maximum(np.where(present, given, 1 - given), _SUREST))[answered]
+    return Figures(
+        metrics=Metrics(
+            images=len(labels),
+            accuracy=accuracy.value,
+            always_majority=100 * np.maximum(present.sum(0), absent.sum(0)).sum() / known.sum(),
+            balanced_accuracy=balanced.value,
+            auroc=auroc.value if auroc else None,
+            counts=counted(present),
+            sensitivity={name: found.value for name, found in sensitivity.items()},
+            class_auroc={name: found.value for name, found in class_auroc.items()},
+            findings=True,
+        ),
+        balanced_accuracy=balanced,
+        accuracy=accuracy,
+        sensitivity=sensitivity,
+        specificity=specificity,
+        precision=right_among(called & known),
+        confusion={},
+        calibration=Reliability.of(given[known], present[known]),
+        auroc=auroc,
+        class_auroc=class_auroc,
+        absent=counted(absent),
+        averaged=tuple(name for name, counts in zip(names, in_mean, strict=True) if counts),
+        log_loss=plain_mean(losses, who[answered]) if len(losses) else None,
+        unanswered=(~answers.is_classified).sum(),
     )
 
 

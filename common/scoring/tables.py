@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from locum.common.scoring.comparison import Comparison
 from locum.common.scoring.intervals import Estimate
+from locum.common.scoring.scores import Figures
 
 _POINT = ("sensitivity", "specificity", "PPV", "NPV")
 
@@ -15,7 +16,8 @@ class Table(NamedTuple):
 
 
 def comparison_tables(comparison: Comparison) -> list[Table]:
-    tables = [_models(comparison), _classes(comparison), _changes(comparison), _alerts(comparison)]
+    by_name = _findings if comparison.candidate.findings else _classes
+    tables = [_models(comparison), by_name(comparison), _changes(comparison), _alerts(comparison)]
     tables += [price_table(comparison, name) for name in comparison.critical]
     tables += [_confusion(comparison), *(_subgroups(comparison, n) for n in comparison.subgroups)]
     return [table for table in tables if table.rows]
@@ -33,6 +35,12 @@ def price_table(comparison: Comparison, name: str) -> Table:
 
 
 def footnote(comparison: Comparison) -> str:
+    if comparison.candidate.findings:
+        return (
+            "Brackets hold 95% intervals, which allow for several images of one patient. Unknown "
+            "marks are left out. AUROC is the chance that an image with a finding outranks one "
+            "without, and chance scores 50. The log loss of the probabilities is 0 at best."
+        )
     return (
         "Brackets hold 95% intervals, which allow for several images of one patient. Balanced "
         "accuracy is the mean sensitivity of these classes. Always naming one "
@@ -43,8 +51,18 @@ def footnote(comparison: Comparison) -> str:
 
 
 def _models(comparison: Comparison) -> Table:
+    title = f"On {comparison.images} images of {comparison.patients} patients, in per cent"
+    if comparison.candidate.findings:
+        return Table(
+            title,
+            ["model", "mean AUROC", "balanced accuracy", "log loss (a plain number)"],
+            [
+                [comparison.titles[role], _share(f.auroc), _share(f.balanced_accuracy), _loss(f)]
+                for role, f in comparison.figures.items()
+            ],
+        )
     return Table(
-        f"On {comparison.images} images of {comparison.patients} patients, in per cent",
+        title,
         ["model", "balanced accuracy", "accuracy", "AUROC", "confidence", "calibration error"],
         [
             [
@@ -80,14 +98,32 @@ def _classes(comparison: Comparison) -> Table:
     )
 
 
-def _changes(comparison: Comparison) -> Table:
-    gains = comparison.gains
+def _findings(comparison: Comparison) -> Table:
+    figures = comparison.candidate
     return Table(
-        "Its change of sensitivity, in points",
-        ["class", *(f"against {comparison.titles[role]}" for role in gains)],
+        "This model, by finding",
+        ["finding", "present", "absent", "AUROC", *_POINT],
+        [
+            [
+                name,
+                *(str(counts.get(name, 0)) for counts in (figures.metrics.counts, figures.absent)),
+                _share(figures.class_auroc.get(name)),
+                *map(_share, (point.sensitivity, point.specificity, point.ppv, point.npv)),
+            ]
+            for name, point in comparison.points.items()
+        ],
+    )
+
+
+def _changes(comparison: Comparison) -> Table:
+    gains, own = comparison.gains, comparison.candidate
+    kind, figure = ("finding", "AUROC") if own.findings else ("class", "sensitivity")
+    return Table(
+        f"Its change of {figure}, in points",
+        [kind, *(f"against {comparison.titles[role]}" for role in gains)],
         [
             [name, *(_change(gain.classes[name]) for gain in gains.values())]
-            for name in comparison.candidate.metrics.counts
+            for name in (own.class_auroc if own.findings else own.metrics.counts)
             if gains
         ],
     )
@@ -106,14 +142,15 @@ def _alerts(comparison: Comparison) -> Table:
 
 def _subgroups(comparison: Comparison, column: str) -> Table:
     rival = [f"against {comparison.titles[comparison.rival]}"] if comparison.rival else []
+    kinds = "findings" if comparison.candidate.findings else "classes"
     return Table(
         f"This model, by {column}",
-        [column, "images", "patients", "classes", "balanced accuracy", "AUROC", *rival],
+        [column, "images", "patients", kinds, "balanced accuracy", "AUROC", *rival],
         [
             [
                 name,
                 *map(str, (part.figures.metrics.images, part.patients)),
-                str(len(part.figures.sensitivity)),
+                str(len(part.figures.averaged or part.figures.sensitivity)),
                 _share(part.figures.balanced_accuracy),
                 _share(part.figures.auroc),
                 *([_change(part.gain.difference)] if part.gain else []),
@@ -135,6 +172,11 @@ def _confusion(comparison: Comparison) -> Table:
 
 def _share(share: Estimate | None) -> str:
     return f"{share.value:.1f} ({share.low:.0f} to {share.high:.0f})" if share else "-"
+
+
+def _loss(figures: Figures) -> str:
+    loss = figures.log_loss
+    return f"{loss.value:.3f} ({loss.low:.2f} to {loss.high:.2f})" if loss else "-"
 
 
 def _change(change: Estimate) -> str:

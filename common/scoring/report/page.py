@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment
 
 from locum.common.model.manifest import NOTICE
 from locum.common.scoring import origins
@@ -17,10 +17,11 @@ from locum.common.scoring.curves import (
     ClassCalibration,
     Curves,
     Line,
+    Question,
     roc_line,
 )
 from locum.common.scoring.thumbnails import SHOWN, thumbnail
-from locum.common.web import assets
+from locum.common.web.templates import environment, styles
 
 STYLESHEET = Path(__file__).with_name("evidence.css")
 TONES = {"better": "good", "worse": "bad"}
@@ -43,16 +44,10 @@ class ClassPlots:
 
 def templates(*folders: Path) -> Environment:
     """The report's templates, and those in `folders`."""
-    environment = Environment(
-        loader=FileSystemLoader([STYLESHEET.parent, *folders]),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(count="{:,}".format, line=_line, band=_band)
-    environment.globals.update(tones=TONES, resamples=RESAMPLES, origins=origins)
-    return environment
+    found = environment(STYLESHEET.parent, *folders)
+    found.filters.update(count="{:,}".format, line=_line, band=_band)
+    found.globals.update(tones=TONES, resamples=RESAMPLES, origins=origins)
+    return found
 
 
 def evidence(comparison: Comparison, picture: Picture | None) -> dict[str, object]:
@@ -78,7 +73,7 @@ def whole_page(comparison: Comparison, pictures: bool) -> str:
         .get_template("report.html")
         .render(
             evidence(comparison, embedded if pictures else None),
-            styles="".join(sheet.read_text("utf-8") for sheet in (assets.STYLESHEET, STYLESHEET)),
+            styles=styles(STYLESHEET),
             notice=NOTICE,
         )
     )
@@ -87,23 +82,24 @@ def whole_page(comparison: Comparison, pictures: bool) -> str:
 
 def _plots(comparison: Comparison) -> Iterator[ClassPlots]:
     counts = comparison.candidate.metrics.counts
-    if not comparison.cases or len(counts) < 2:
+    if not comparison.cases:
         return
     table, answers = comparison.cases.table(), comparison.cases.answers()
-    labels, patients = np.array(table.labels), np.unique(table.groups, return_inverse=True)[1]
+    labels, patients = table.labels, np.unique(table.groups, return_inverse=True)[1]
     own, rival = answers["candidate"], answers[comparison.rival] if comparison.rival else None
-    first = sorted(counts, key=lambda name: (name not in comparison.critical, -counts[name]))
+    ranked = comparison.candidate.class_auroc
+    first = sorted(ranked, key=lambda name: (name not in comparison.critical, -counts[name]))
     for name in first[:_MOST_PLOTTED]:
-        scores, is_case = own.probability_of(name), labels == name
+        question = Question.of(name, labels, patients)
+        rows, is_case, people = question
+        before = own.uncalibrated.probability_of(name)
         yield ClassPlots(
             name,
-            len(np.unique(patients[is_case])),
-            Curves.of(own.score_of(name), is_case, patients),
-            ClassCalibration.of(scores, is_case, patients),
-            roc_line(rival.score_of(name), is_case) if rival else None,
-            None
-            if own.before is None
-            else ClassCalibration.of(own.uncalibrated.probability_of(name), is_case, patients),
+            len(np.unique(people[is_case])),
+            question.curves(own.score_of(name)),
+            question.calibration(own.probability_of(name)),
+            roc_line(rival.score_of(name)[rows], is_case) if rival else None,
+            None if own.before is None else question.calibration(before),
         )
 
 
