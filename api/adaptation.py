@@ -119,7 +119,8 @@ def adapt(
     case_mix, new_classes = mix_of(case_mix), _named(new_classes or {})
     recipe, bundle = recipe_from(config, seed=seed), on_device(model, device)
     shared, earlier = bundle.travelling(), bundle.own_classes()
-    name = validate(Site, {"name": site or shared.manifest.unused_site_name()}, "the site").name
+    site = site or bundle.manifest.adapted_to or shared.manifest.unused_site_name()
+    name = validate(Site, {"name": site}, "the site").name
     given = GivenImages.collect(images, labels, patients, new_classes, layout)
     classes = tuple(dict.fromkeys([*bundle.classes, *match_classes(new_classes, bundle.classes)]))
     given.check_labels(classes)

@@ -49,7 +49,7 @@ def adapt(
         images: A folder, or a .txt list of files.
         out: Where to write this site's own bundle.
         onward: Also write the bundle for the next site, without this site's own parts.
-        site: This site's name in the bundle (default: site-N).
+        site: This site's name in the bundle (default: as it was, or else site-N).
         labels: A table with the labels of a few of the images.
         random_labels: Its patients were drawn at random or consecutively, so they can also judge
             the model, by cross-validation. That is the default where every image has a label.
@@ -111,7 +111,7 @@ def adapt(
         done.onward.save(onward)
         print(f"Wrote {onward}")
         if kept := [name for name in done.model.classes if name not in done.onward.classes]:
-            print(f"It lacks this site's {', '.join(kept)}, with too few examples to travel.")
+            print(f"It lacks this site's {', '.join(kept)}, with too few patients to travel.")
     if done.comparison:
         written.write(done.comparison)
     elif written.outputs():

@@ -45,13 +45,18 @@ def fit_site_model(
 ) -> SiteModel:
     """`pooled` is the visit's model with as much of the pool as the site takes."""
     shared, images = visit.model, evenly(features, MOST_IMAGES)
-    classes, known = knowledge.classes(shared), len(shared.guides.means)
-    labelled, shares = _labelled(knowledge, classes, images), knowledge.shares(shared)
+    every, known = knowledge.classes(shared), len(shared.guides.means)
+    gone = set(pooled.withdrawn).difference(knowledge.new_classes(shared))
+    classes = tuple(name for name in every if name not in gone)
+    shares = [
+        s for n, s in zip(every, knowledge.shares(shared) or (), strict=False) if n in classes
+    ]
+    labelled = _labelled(knowledge, classes, images)
     drawn = Counter(r.label for r in knowledge.labelled.table if r.digest in knowledge.drawn)
     fit = site_adapter(shared, orders.sap.estimator, pooled, classes, knowledge.critical).fit(
         images if orders.sap.method == "locum" else images[:0],
         labelled,
-        torch.tensor(shares) if shares else None,
+        torch.tensor(shares) if any(shares) else None,
         torch.tensor([float(drawn[name]) for name in classes]),
     )
     calibration = Calibration(
@@ -83,8 +88,8 @@ def fit_site_model(
         members.T @ labelled.features / examples.clamp(min=1)[:, None],
     )
     if orders.increment.method == "tido" and examples.any():
-        return _with_increment(own, labelled, images, orders.seed)
-    return own
+        own = _with_increment(own, labelled, images, orders.seed)
+    return own.over(every) if gone else own
 
 
 def site_adapter(
@@ -152,11 +157,14 @@ def _labelled(knowledge: Knowledge, classes: tuple[str, ...], images: Tensor) ->
 def _learned_from(pooled: SharedModel, images: int, knowledge: Knowledge) -> LearnedFrom:
     labelled = knowledge.labelled
     pool_labels = round(float(pooled.pool.counts.sum())) if pooled.pool else 0
+    source = pooled.manifest.source_classes
+    added = sorted({(row.label, row.group) for row in labelled.table if row.label not in source})
     return LearnedFrom(
         source_images=round(float(pooled.guides.counts.sum())),
         unlabelled_images=images,
         case_mix=dict(knowledge.case_mix) if knowledge.case_mix else None,
         labels=Counter(labelled.table.labels),
+        patients=Counter(name for name, _ in added),
         pool_sites=max(0, pooled.manifest.pool_sites - bool(knowledge.contributed)),
         pool_labels=pool_labels,
     ).remembering(labelled.table)

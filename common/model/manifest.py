@@ -22,6 +22,7 @@ from locum.common.scoring.validation import NOT_MEASURED, Validation
 
 MANIFEST_KEY = "locum"
 MAX_CLASSES = 1000
+NO_SHARE = 1e-6  # of a class that is never named, since a prior cannot be zero
 # A distance of 1 holds 95% of the site's own images. Beyond this lie blanks, noise and pictures
 # of another kind.
 FOREIGN_DISTANCE = 2.0
@@ -149,14 +150,15 @@ class Manifest(Record):
             return probabilities > self.thresholds
         return self.calibration.decide(probabilities)
 
-    def with_classes(self, added: tuple[str, ...]) -> Self:
-        """With these after the source's. Each is taken to be as common as those are on average."""
+    def with_classes(self, added: tuple[str, ...], withdrawn: tuple[str, ...] = ()) -> Self:
+        """With these after the source's, each of average share unless it is withdrawn."""
         source, calibration = self.source_classes, self.calibration
-        if source + added == self.classes and not self.added_here:
+        if source == self.classes and not added:
             return self
 
         def resized(shares: tuple[float, ...]) -> tuple[float, ...]:
             values = np.pad(shares[: len(source)], (0, len(added)), mode="mean")
+            values[[name in withdrawn for name in source + added]] = NO_SHARE
             return tuple((values if self.findings else values / values.sum()).tolist())
 
         calibration = Calibration(

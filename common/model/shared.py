@@ -69,6 +69,11 @@ class SharedModel(Bundle):
         """One for each of the model's classes."""
         return pooled_guides(self.guides, self.pool) if self.pool else self.guides
 
+    @property
+    def withdrawn(self) -> tuple[str, ...]:
+        """The added classes that no site gives any more. They keep their places."""
+        return _without_images(self.pool, self.manifest.added)
+
     def with_pool(self, pool: Statistics | None, sites: int | None = None) -> Self:
         """With this pool in place of any other. `sites` is the number of hospitals behind it."""
         source = self.manifest.source_classes
@@ -76,7 +81,7 @@ class SharedModel(Bundle):
         if pool and not (added or pool.counts.any()):
             pool = None
         sites = self.manifest.pool_sites if sites is None else sites
-        manifest = self.manifest.with_classes(added).model_copy(
+        manifest = self.manifest.with_classes(added, _without_images(pool, added)).model_copy(
             update={"pool_sites": sites if pool else 0}
         )
         return replace(self, manifest=manifest, pool=pool and pool.over(source + added))
@@ -190,3 +195,8 @@ class SharedModel(Bundle):
         if groups or sites:
             raise TensorError("it holds tensors that the manifest does not account for")
         return model
+
+
+def _without_images(pool: Statistics | None, classes: tuple[str, ...]) -> tuple[str, ...]:
+    """Under half an image is what rounding leaves once a site is taken out."""
+    return tuple(name for name in classes if pool and pool.counts[pool.classes.index(name)] < 0.5)

@@ -1,7 +1,7 @@
 """A hospital's own model. It stays there, and goes only to its workstations."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -14,7 +14,7 @@ from locum.common.method.linear import Linear
 from locum.common.method.statistics import ClassMeans
 from locum.common.model.bundle import Bundle
 from locum.common.model.classifier import Classifier
-from locum.common.model.manifest import Manifest
+from locum.common.model.manifest import NO_SHARE, Manifest
 from locum.common.model.shared import SharedModel
 from locum.common.model.tensors import TensorError, Tensors, check_like, linear_from, nest, unnest
 from locum.common.scoring.learned_from import image_marks
@@ -49,16 +49,31 @@ class SiteModel(Bundle):
         rows = zip(self.classes, self.examples.int().tolist(), self.example_means, strict=True)
         return {name: (count, mean) for name, count, mean in rows if count}
 
-    def offered(self, min_images: int) -> ClassMeans:
-        """The classes added here that rest on enough images to leave."""
-        return {name: own for name, own in self.own_classes().items() if own[0] >= min_images}
+    def over(self, classes: tuple[str, ...]) -> Self:
+        """With places for more classes, which are never named."""
+        places = torch.tensor([[old == new for new in classes] for old in self.classes]).float()
+        is_own, calibration = places.any(dim=0), self.manifest.calibration
+        shares = {
+            kind: tuple((torch.tensor(own) @ places).clamp(min=NO_SHARE).tolist())
+            for kind, own in calibration.model_dump(include={"prior", "decision_prior"}).items()
+        }
+        return replace(
+            self.described(classes=classes, calibration=calibration.model_copy(update=shares)),
+            linear=Linear(self.linear.weights @ places, self.linear.bias @ places).only(is_own),
+            means=(places.T @ self.means).where(is_own[:, None], self.means[0]),
+            examples=self.examples @ places,
+            example_means=places.T @ self.example_means,
+        )
 
-    def onward(self, min_images: int = 10, examples: Iterable[Row] = ()) -> SharedModel:
+    def onward(self, min_patients: int = 10, examples: Iterable[Row] = ()) -> SharedModel:
         """The model for the next site, where no server stands between.
 
-        It remembers those of the `examples` whose class it takes along.
+        It takes along the classes that were added here from `min_patients` or more, and remembers
+        those of the `examples` that are theirs.
         """
-        offered = self.offered(min_images)
+        patients = self.manifest.learned_from.patients if self.manifest.learned_from else {}
+        own = self.own_classes()
+        offered = {name: own[name] for name in own if patients.get(name, 0) >= min_patients}
         taught = (row.digest for row in examples if row.label in offered)
         marks = image_marks([*self.shared.manifest.trained_on, *taught])
         return self.shared.with_classes(offered).described(trained_on=marks)

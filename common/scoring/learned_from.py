@@ -17,6 +17,7 @@ class LearnedFrom(Record):
     unlabelled_images: int = 0
     case_mix: dict[str, float] | None = None
     labels: dict[str, int] = {}  # by class, the examples of new classes included
+    patients: dict[str, int] = {}  # behind each class that the site added
     pool_sites: int = 0  # other hospitals whose labels it learned from
     pool_labels: int = 0
     steps: tuple[str, ...] = ()  # what the adaptation did, in whole sentences
@@ -30,7 +31,9 @@ class LearnedFrom(Record):
         return self._with(image_marks(row.digest for row in rows), map(patient_mark, patients))
 
     def with_marks_of(self, other: "LearnedFrom") -> Self:
-        return self._with(other.image_marks, other.patient_marks)
+        """With all that stands behind the classes that it has kept from an earlier model."""
+        both = self.model_copy(update={"patients": other.patients | self.patients})
+        return both._with(other.image_marks, other.patient_marks)
 
     def _with(self, images: Iterable[str], patients: Iterable[str]) -> Self:
         marks = {

@@ -26,13 +26,12 @@ OLD = ("even", "irregular", "ringed")
 
 
 @pytest.fixture(scope="module")
-def lacking(sites, tmp_path_factory):
+def lacking(sites, made_once):
     """A source model that has never seen 'speckled'."""
-    path = tmp_path_factory.mktemp("lacking") / "source.safetensors"
     kept = [f"--map={name}={name}" for name in OLD]
     settings = ["--config", sites / "study.toml", "--steps", 800, "--map=speckled=", *kept]
-    locum("train", sites / "source", *settings, "--out", path)
-    return path
+    command = ["train", sites / "source", *settings, "--out"]
+    return made_once("lacking.safetensors", lambda path: locum(*command, path))
 
 
 def images_of(site, label, split="train"):
@@ -101,6 +100,30 @@ def test_increments_follow_one_another(sites, lacking, adapt, tmp_path):
         ).stdout
     )
     assert scored["sensitivity"]["Fine specks"] >= 50
+
+
+def test_a_class_goes_onward_by_its_patients_and_a_site_keeps_its_name(sites, lacking):
+    images, examples = (images_of(sites / "source", name)[:20] for name in ("even", "speckled"))
+    labels, config = ["even"] * 20 + ["spots"] * 20, {"sap": {"steps": 2}}
+    for patients, classes in ((9, OLD), (10, (*OLD, "spots"))):
+        given = {"patients": [n % patients for n in range(40)], "new_classes": {"spots": examples}}
+        first = locum_adapt(lacking, images + examples, labels, **given, config=config)
+        again = locum_adapt(first.model, images + examples, config=config)
+        assert first.onward.classes == again.onward.classes == classes
+        assert again.onward.manifest.sites == (first.model.manifest.adapted_to,)
+
+
+def test_a_withdrawn_class_takes_no_share_from_the_others(sites, lacking):
+    source, images = load_bundle(lacking), list_images(sites / "source")[:60]
+    withdrawn = source.with_classes({"spots": (0, source.guides.centre)})
+    own = [locum_adapt(m, images, config={"sap": {"steps": 2}}).model for m in (source, withdrawn)]
+    features = source.extractor(torch.from_numpy(stack_images(images, source.manifest.form)))
+    for without, model in ((source, withdrawn), own):
+        for kind in ("prior", "decision_prior"):
+            expected, found = (getattr(m.manifest.calibration, kind) for m in (without, model))
+            assert found == pytest.approx((*expected, 0), abs=1e-4)
+        expected, found = (m.probabilities(features) for m in (without, model))
+        torch.testing.assert_close(found[:, :-1], expected, atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("method", ["guides", "tido"])
