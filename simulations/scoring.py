@@ -71,7 +71,7 @@ class _Point:
 def score_simulation(simulation: Simulation) -> Results:
     study, server = simulation.plan, simulation.server
     log.info("Scoring on the %s splits", study.score_on)
-    source, final = load_shared(server.source), Checkpoint.load(server.checkpoint)
+    source, final = load_shared(server.source), Checkpoint.load(server)
     federated = _last_version(simulation, final)
     for bundle in (source, federated):
         bundle.extractor.to(choose_device(simulation.device))

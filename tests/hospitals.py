@@ -152,7 +152,7 @@ class Hospitals:
         self.away, self.after_answer = set(), lambda site, request, reply: reply
 
     def run(self, stop_before=None):
-        """Until the study rests, or is about to send this kind of message. Returns the kills."""
+        """Until the study rests, or is about to send this step or (site, step). Gives the kills."""
         TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
         self.stop_before, kills = stop_before, 0
         while True:
@@ -186,7 +186,7 @@ class Hospitals:
 
     @property
     def state(self):
-        return Checkpoint.load(self.server.checkpoint)
+        return Checkpoint.load(self.server)
 
     @property
     def batches(self):
@@ -211,7 +211,7 @@ class Hospitals:
         name = list(self.sites)[message.metadata.dst_node_id - 10]
         folder = self.sites[name]
         request = unseal(message.content, folder.audit, "server")
-        if step_of(request) == self.stop_before:
+        if self.stop_before in (step_of(request), (name, step_of(request))):
             raise _AtRest
         assert len(self.sent) < _MOST_MESSAGES, "the study goes round in circles"
         reply = answer(folder, request)

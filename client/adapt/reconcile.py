@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from locum.client.adapt import judging
+from locum.client.adapt import guard, judging
 from locum.client.adapt.inputs import Inputs, gather, key_of
 from locum.client.adapt.kept_visit import visit_to
 from locum.client.adapt.knowledge import Knowledge
@@ -104,7 +104,13 @@ def _adapt(folder: SiteFolder, received: Received, inputs: Inputs, key: str) -> 
         )
         stored.store(folder.adapted, folder.weights)
     classes = outcome.model.classes if outcome.model else last.classes if last else ()
-    record = LastAdaptation(key=key, time=datetime.now(UTC), rejected=reason, classes=classes)
+    record = LastAdaptation(
+        key=key,
+        time=datetime.now(UTC),
+        rejected=reason,
+        is_foreign=bool(guard.check_images(outcome.report.shift)),
+        classes=classes,
+    )
     folder.store.put("adaptation", record, {"images": as_numbers(inputs.images.digests)})
     return stored
 

@@ -2,7 +2,6 @@
 
 import logging
 import secrets
-from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import reduce
 from operator import add
@@ -17,15 +16,15 @@ from locum.client.federation.labelled_statistics import (
     statistics_subject,
 )
 from locum.client.federation.policy import Policy
-from locum.client.federation.summand import Summand
+from locum.client.federation.summand import Summand, release
 from locum.client.folder import SiteFolder
 from locum.client.store.ledger import Contribution, Ledger, read_ledger
 from locum.common.data.patients import dicom_patient
 from locum.common.data.text import class_key
 from locum.common.method.statistics import Statistics
 from locum.common.model.shared import SharedModel
-from locum.common.model.tensors import guide_tensors
-from locum.common.protocol.messages import RoundRequest
+from locum.common.model.tensors import guide_tensors, statistics_from
+from locum.common.protocol.messages import RoundRequest, VisitRequest
 from locum.common.protocol.summands import (
     CLASSES,
     classes_of,
@@ -46,9 +45,7 @@ def contribute(
     # A sum's sites must be given the same guides, or a server could zero the others' statistics.
     basis, vector = digest(guide_tensors(model.guides), statistics_subject(model)), {}
     subjects = {name: digest({}, basis, name) for name in (None, *request.new_classes)}
-    with folder.store.transaction():
-        ledger = read_ledger(folder.store).releasing(subjects.values(), request.settled)
-        folder.store.put("ledger", ledger)
+    ledger = release(folder, subjects.values(), {*request.settled, request.reopened})
     inputs = _inputs(folder, model)
     labelled, taken = inputs.teaching, _taken(inputs, ledger)
     if policy.budget and (unknown := sum(not row.patient for row in labelled.table)):
@@ -83,10 +80,11 @@ def contribute(
     return vector
 
 
-def own_part(folder: SiteFolder, pooled: Iterable[str], model: SharedModel) -> Statistics | None:
-    """What the model's pool holds from this site, given the ids that the server names."""
-    width, parts = model.extractor.width, []
-    for entry in filter(None, map(read_ledger(folder.store).find, pooled)):
+def own_part(folder: SiteFolder, request: VisitRequest, model: SharedModel) -> Statistics | None:
+    """What the model's pool holds from this site. Only the site knows its part of a sum."""
+    width, alone = model.extractor.width, request.pooled_alone
+    parts = [statistics_from(alone, model.classes, width)] if alone else []
+    for entry in filter(None, map(read_ledger(folder.store).find, request.pooled)):
         words = Summand.contributed(folder, entry).words
         parts.append(statistics_of_words(words, classes_of(model, entry.new_class), width))
     return reduce(add, parts) if parts else None

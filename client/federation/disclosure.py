@@ -40,7 +40,11 @@ FIELDS: dict[type[Reply], dict[str, Disclosure]] = {
         "version": Disclosure(None, SERVER, "the last model's number, as received"),
         "adaptation": _ADAPTATION,
         "sends_updates": Disclosure(None, SERVER, "whether the policy allows updates"),
+        "is_foreign": Disclosure(
+            "updates", SERVER, "whether the images seem to be of another kind than the source's"
+        ),
         "demands_sums": Disclosure(None, SERVER, "whether the policy demands secure sums"),
+        "pinned": Disclosure(_SUMMED, SERVER, "which hospitals' keys this site has pinned"),
         "labels": Disclosure(
             _LABELLED, SERVER, "a code that changes when more patients have been labelled"
         ),

@@ -24,7 +24,7 @@ _TEACHING = Latest[ImageTable]()
 
 
 def greet(folder: SiteFolder, request: HelloRequest, policy: Policy) -> Hello:
-    unpin(folder, request.retired_keys)
+    peers, last = unpin(folder, request.retired_keys), last_adaptation(folder)
     delivery, figures = last_delivery(folder), shared_figures(folder, policy)
     gives_labels = not {"statistics", "classes"}.isdisjoint(policy.shared)
     teaching = _teaching(folder) if gives_labels else ImageTable()
@@ -34,7 +34,9 @@ def greet(folder: SiteFolder, request: HelloRequest, policy: Policy) -> Hello:
         version=delivery.version if delivery else None,
         adaptation=adaptation(folder),
         sends_updates="updates" in policy.shared,
+        is_foreign=bool(last and last.is_foreign),
         demands_sums=policy.secure,
+        pinned=peers.fingerprints if peers else {} if policy.secure else None,
         labels=_stamp(folder, teaching, policy) if teaching else None,
         classes=_own_classes(folder, teaching, policy) if teaching else None,
         stages=figures.stages,

@@ -1,11 +1,12 @@
 """One part of a site's vector, and the site's memory of the sums that held such values before."""
 
+from collections.abc import Collection, Container
 from dataclasses import dataclass
 from typing import Self
 
 from locum.client.federation.policy import Policy
 from locum.client.folder import SiteFolder
-from locum.client.store.ledger import Contribution, read_ledger
+from locum.client.store.ledger import Contribution, Ledger, read_ledger
 from locum.common.errors import LocumError
 from locum.common.names import MIN_SITES
 from locum.common.protocol.secure_sum.fixed_point import Words
@@ -74,3 +75,24 @@ class Summand:
             ledger = read_ledger(store)
             summed = ledger.summing(self.id, members(offers)) if self.id else ledger.joining(offers)
             store.put("ledger", summed)
+
+
+def release(folder: SiteFolder, subjects: Collection[str], needed: Container[str | None]) -> Ledger:
+    """Forget the masked values for other `subjects` that no sum has `needed`, and give the ledger.
+
+    Nobody can have read them, so their patients may be measured anew by the current model.
+    """
+    with (store := folder.store).transaction():
+        ledger, kept = read_ledger(store), []
+        for entry in ledger.contributions:
+            if (
+                not entry.secure
+                or entry.summed_with
+                or entry.subject in subjects
+                or entry.id in needed
+            ):
+                kept.append(entry)
+            else:
+                store.delete(f"summand {entry.id}")
+        store.put("ledger", ledger := ledger.model_copy(update={"contributions": tuple(kept)}))
+    return ledger

@@ -43,12 +43,18 @@ def pin(folder: SiteFolder, peers: Peers, code: str) -> None:
     write_stored(folder.peers, peers)
 
 
-def unpin(folder: SiteFolder, fingerprints: Collection[str]) -> None:
-    """Stop trusting the keys that the server has shut out. For that its word is enough."""
-    if (peers := read_peers(folder.peers)) and (kept := peers.without(fingerprints)) != peers:
+def unpin(folder: SiteFolder, fingerprints: Collection[str]) -> Peers | None:
+    """Stop trusting the keys that the server has shut out, and give the list that is left.
+
+    For that the server's word is enough.
+    """
+    if not (peers := read_peers(folder.peers)):
+        return None
+    if (kept := peers.without(fingerprints)) != peers:
         write_stored(folder.peers, kept)
         gone = ", ".join(site for site in peers.keys if site not in kept.keys)
         log.warning("The server has shut out the key of %s, so it is no longer pinned.", gone)
+    return kept
 
 
 def check_peers(folder: SiteFolder, policy: Policy, identities: Mapping[str, str]) -> None:

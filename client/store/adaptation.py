@@ -11,6 +11,7 @@ class LastAdaptation(Record):
     key: str  # of all its inputs but the unlabelled images, whose marks are stored beside it
     time: datetime
     rejected: str | None = None  # the guard's reason
+    is_foreign: bool = False  # whether the images alone would be rejected, which labels overrule
     classes: tuple[str, ...] = ()
 
 

@@ -3,7 +3,7 @@
 Since a patient is in one contribution only, each contribution may use the whole privacy budget.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Self
 
@@ -62,18 +62,6 @@ class Ledger(Record):
         if self.taken & (new.patients | new.aliases | new.images):
             raise SpentError("Some of these patients have already left this site in a batch.")
         return self.model_copy(update={"contributions": (*self.contributions, new)})
-
-    def releasing(self, subjects: Collection[str], settled: Collection[str]) -> Self:
-        """Less the masked values for other subjects whose sum the site has never let open.
-
-        Nobody can have read them, so their patients may be measured anew by the current model.
-        """
-        kept = [
-            c
-            for c in self.contributions
-            if not c.secure or c.summed_with or c.subject in subjects or c.id in settled
-        ]
-        return self.model_copy(update={"contributions": tuple(kept)})
 
     def summing(self, id: str, members: Members) -> Self:
         marked = [

@@ -96,11 +96,15 @@ def _history_3(old: Values) -> Values:
         for site, counts in old.get("offers", {}).items()
         for name, count in counts.items()
     ]
+    batches = [
+        batch | {"state": "withdrawn"} if batch["state"] == "lost" else batch
+        for batch in old.get("batches", [])
+    ]
     accepted = {"rap_rounds": old["manifest"].get("rap_rounds", 0)}
     return _without(old, "stepped_from", "rap_ended") | {
         "rounds": [_without(one, "distant_pair") | {"series": 1} for one in old["rounds"]],
         "visits": [visit | accepted for visit in old["visits"]],
-        "batches": [*old.get("batches", []), *offered],
+        "batches": [*batches, *offered],
     }
 
 

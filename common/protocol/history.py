@@ -34,8 +34,8 @@ class Batch(Record):
     round: int | None = None  # that brought it
     new_classes: tuple[str, ...] = ()
     secure: bool
-    # Some of a lost sum's sites have taken its last step, and another no longer can.
-    state: Literal["pooled", "refused", "withdrawn", "lost"]
+    # A sum is opening from before its last step, until every one of its sites has taken that.
+    state: Literal["opening", "pooled", "refused", "withdrawn"]
     images: int | None = None  # Noisy statistics count for as many as they are worth.
     validation: float | None = None  # on the source's val split, with it in the pool
 
@@ -72,6 +72,16 @@ class History(Record):
     def last_series(self) -> list[RoundRecord]:
         rounds = self.training_rounds
         return [record for record in rounds if record.series == rounds[-1].series]
+
+    @property
+    def opening(self) -> dict[int, Batch]:
+        """By number."""
+        return {n: batch for n, batch in enumerate(self.batches, 1) if batch.state == "opening"}
+
+    def number_for(self, batch: Batch) -> int:
+        """That of the same sum, if it is on record as opening, or else the next."""
+        same = (number for number, other in self.opening.items() if other.parts == batch.parts)
+        return next(same, len(self.batches) + 1)
 
     def parts_of(self, site: str) -> dict[str, Batch]:
         """The site's contributions that it need not offer again, whatever became of them."""

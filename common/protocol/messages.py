@@ -61,7 +61,10 @@ class Hello(Content):
     version: int | None = None  # the last that it was sent
     adaptation: Adaptation | None = None  # A site with a budget does not tell.
     sends_updates: bool = False
+    is_foreign: bool = False  # whether its images seem to be of another kind than the source's
     demands_sums: bool = False
+    # The fingerprints of the keys that it sums with. None where it takes the server's word.
+    pinned: dict[SiteName, str] | None = None
     labels: Hex32 | None = None  # It changes when the site may have more for the pool.
     # Its own, with their images. They travel once the coordinator approves.
     classes: dict[ClassName, PositiveInt] | None = Field(None, max_length=MAX_NEW_CLASSES)
@@ -89,6 +92,7 @@ class RoundRequest(Delivery):
     wants_update: bool = False
     wants_labels: bool = False
     settled: tuple[Hex16, ...] = ()  # the site's statistics in earlier rounds
+    reopened: Hex16 | None = None  # those that it is to offer again, for a sum that was cut off
 
 
 class RoundReply(Content):
@@ -132,7 +136,9 @@ class VisitRequest(Delivery):
     # The model before the study, less the encoder, which the site compares its own with.
     source_manifest: Manifest
     source: Tensors
-    pooled: tuple[Hex16, ...] = ()  # the site's statistics in the pool, which must count once
+    # The site's statistics in the pool, which must count once: those in sums, and the others.
+    pooled: tuple[Hex16, ...] = ()
+    pooled_alone: Tensors = {}
 
 
 class VisitReply(Content):

@@ -20,6 +20,10 @@ class Peers(Record):
         """The same at two hospitals only if they hold the same names with the same keys."""
         return key_fingerprint("".join(f"{site}\n{self.keys[site]}" for site in sorted(self.keys)))
 
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        return {site: key_fingerprint(key) for site, key in self.keys.items()}
+
     def without(self, fingerprints: Collection[str]) -> "Peers":
         kept = {s: key for s, key in self.keys.items() if key_fingerprint(key) not in fingerprints}
         return Peers(keys=kept)

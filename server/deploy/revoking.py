@@ -11,13 +11,14 @@ def what_revoking_drops(folder: ServerFolder, name: str) -> list[str]:
     name = known_site(folder, registry, name)
     if not folder.checkpoint.exists():
         return []
-    state = Checkpoint.load(folder.checkpoint).without(registry.revoked)
-    dropped = []
-    for number in sorted(state.batches.keys() - state.without({name}).batches.keys()):
-        batch = state.history.batches[number - 1]
+    state = Checkpoint.load(folder).without(registry.revoked)
+    dropped, after = [], state.without({name}).history.batches
+    for number, batch in enumerate(state.history.batches, 1):
+        if batch == after[number - 1]:
+            continue
         others = ", ".join(site for site in batch.parts if site != name)
         dropped.append(
-            f"batch {number} of the pool, with {batch.images} labelled images"
+            f"batch {number} of the pool, with {batch.images or 'its'} labelled images"
             + "".join(f" of the class '{new}'" for new in batch.new_classes)
             + (f"; it is one sum, so the labels of {others} in it go too" if others else "")
         )

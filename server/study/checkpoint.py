@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import add
-from pathlib import Path
 from typing import Self
 
 import torch
@@ -26,7 +25,7 @@ from locum.common.model.tensors import (
     write_tensors,
 )
 from locum.common.protocol.history import Batch, History, RoundRecord
-from locum.common.protocol.travelling import without_encoder
+from locum.common.protocol.travelling import encoder_tensors, without_encoder
 from locum.common.system.state_folders import FolderInUseError, exclusive
 from locum.server.deploy.registry import read_registry
 from locum.server.folder import ServerFolder
@@ -83,10 +82,10 @@ class Checkpoint:
 
     def adding(self, batch: Batch, statistics: Statistics | None = None) -> Self:
         """Only a batch that is pooled comes with its statistics."""
-        state = self.noting(batches=(*self.history.batches, batch))
+        number, batches = self.history.number_for(batch), self.history.batches
+        state = self.noting(batches=(*batches[: number - 1], batch, *batches[number:]))
         if statistics is None:
             return state
-        number = len(state.history.batches)
         state = replace(state, batches={**self.batches, number: statistics})
         return state._with_pool(batch.new_classes)
 
@@ -103,7 +102,9 @@ class Checkpoint:
         A sum cannot be taken apart, so the other sites' labels in those batches go too.
         """
         numbered, offers = dict(enumerate(self.history.batches, 1)), self.history.offers
-        gone = {number for number in self.batches if sites & numbered[number].parts.keys()}
+        gone = {
+            n for n in (*self.batches, *self.history.opening) if sites & numbered[n].parts.keys()
+        }
         if not gone and sites.isdisjoint([*self.bundle.site_guides, *offers]):
             return self
         numbered |= {n: numbered[n].model_copy(update={"state": "withdrawn"}) for n in gone}
@@ -129,17 +130,18 @@ class Checkpoint:
             history = self.history.model_copy(update={"manifest": self.bundle.manifest})
             object.__setattr__(self, "history", history)
 
-    def save(self, path: Path) -> None:
+    def save(self, folder: ServerFolder) -> None:
+        """Less the encoder, which never changes, and which the folder's source model holds."""
         batches = {str(number): batch.flat() for number, batch in self.batches.items()}
-        groups = {"bundle": self.bundle.tensors(), "batches": batches}
-        write_tensors(path, self.history, nest(groups))
+        groups = {"bundle": without_encoder(self.bundle), "batches": batches}
+        write_tensors(folder.checkpoint, self.history, nest(groups))
 
     @classmethod
-    def load(cls, path: Path) -> Self:
-        history, tensors = read_tensors(path, History)
-        groups = unnest(tensors)
+    def load(cls, folder: ServerFolder) -> Self:
+        history, tensors = read_tensors(path := folder.checkpoint, History)
+        groups, encoder = unnest(tensors), encoder_tensors(load_shared(folder.source))
         try:
-            bundle = bundle_from(history.manifest, groups.get("bundle", {})).travelling()
+            bundle = bundle_from(history.manifest, encoder | groups.get("bundle", {})).travelling()
             batches = _batches_from(history, stored_batches(history, groups, bundle), bundle)
         except TensorError as error:
             raise InputError(f"{path} is damaged: {error}. Restore it from a backup.") from error
@@ -163,7 +165,7 @@ def current_bundle(folder: ServerFolder) -> SharedModel:
     if not folder.checkpoint.exists():
         return load_shared(folder.source)
     registry = read_registry(folder)
-    state = Checkpoint.load(folder.checkpoint).without(registry.revoked)
+    state = Checkpoint.load(folder).without(registry.revoked)
     return state.approving([*registry.approved, *folder.config.study.federation.new_classes]).bundle
 
 
@@ -172,5 +174,5 @@ def drop_revoked(folder: ServerFolder) -> None:
     folder.federated.unlink(missing_ok=True)  # A simulation's copy of the model would keep them.
     with suppress(FolderInUseError), exclusive(folder.root, wait=0):
         if folder.checkpoint.exists():
-            state = Checkpoint.load(folder.checkpoint)
-            state.without(read_registry(folder).revoked).after(state).save(folder.checkpoint)
+            state = Checkpoint.load(folder)
+            state.without(read_registry(folder).revoked).after(state).save(folder)

@@ -23,7 +23,7 @@ class Coordinator:
         self.source.extractor.to(device)
         self._approved = self.study.federation.new_classes
         if folder.checkpoint.exists():
-            self.state = Checkpoint.load(folder.checkpoint)
+            self.state = Checkpoint.load(folder)
             self.state.bundle.extractor.to(device)
             done = len(self.state.history.rounds), len(self.state.history.visits)
             log.info("Resuming after %d rounds and %d visits", *done)
@@ -77,5 +77,5 @@ class Coordinator:
             self.commit(state.after(self.state))
 
     def commit(self, state: Checkpoint) -> None:
-        state.save(self.folder.checkpoint)
+        state.save(self.folder)
         self.state = state

@@ -2,9 +2,10 @@
 
 import logging
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import reduce
 from operator import add
+from typing import Literal
 
 import torch
 
@@ -27,27 +28,52 @@ log = logging.getLogger(__name__)
 
 
 class Pool:
+    """A sum that is cut off at its last step needs every one of its sites, however long that takes.
+
+    It is on record as opening, so that they keep its values, and go on with their newer labels.
+    """
+
     def __init__(self, coordinator: Coordinator, roster: Roster) -> None:
         self._coordinator, self._roster = coordinator, roster
-        self._asking: dict[str, object] = {}
-        self._asked: dict[str, object] = {}  # each site, with all that could change its answer
-        self.obstacle: Obstacle | None = None
+        self._now: dict[str, object] = {}  # each site, with all that could change its answer
+        self._asked: dict[str, object] = {}  # the same, when it last answered
+        self._tried = set[object]()  # the same, of each sum that was asked for again
+        self._waiting: Obstacle | None = None
+        self.reopened: Members = {}  # the sum that the next round asks for again
+
+    @property
+    def obstacles(self) -> Iterator[Obstacle]:
+        yield from filter(None, [self._waiting])
+        for number, batch in self._coordinator.state.history.opening.items():
+            away = tuple(site for site in batch.parts if site not in self._roster.connected)
+            if away or self._attempt(batch.parts) in self._tried:
+                text = (
+                    f"Batch {number} of the pool was cut off as it opened. It waits until "
+                    f"{', '.join(away or batch.parts)} can take the last step of its secure sum."
+                )
+                yield Obstacle(sites=away, text=text)
 
     def sites_to_ask(self) -> list[str]:
         """Every site with labels, if any of them may have something new. It may complete a sum."""
-        roster = self._roster
-        study = self._coordinator.approved_classes, roster.registry.dismissed
-        self._asking = {
-            site: (roster.hellos[site].labels, study)
-            for site in roster.members
-            if site in roster.connected and roster.hellos[site].labels
-        }
-        is_due = any(self._asked.get(site) != now for site, now in self._asking.items())
-        return list(self._asking) if is_due else []
+        roster, cut_off = self._roster, self._coordinator.state.history.opening.values()
+        here, classes = roster.connected, self._coordinator.approved_classes
+        self._now = {site: (roster.hellos[site].labels, classes) for site in here}
+        self.reopened = next((b.parts for b in cut_off if self._may_open(b.parts)), {})
+        sites = [s for s in here if roster.hellos[s].labels or s in self.reopened]
+        is_due = self.reopened or any(self._asked.get(site) != self._now[site] for site in sites)
+        return [site for site in roster.members if site in sites] if is_due else []
 
     def plan_sums(self, replies: Mapping[str, RoundReply]) -> list[Sum]:
         parts = labelled_parts(self._coordinator.approved_classes)
-        return [(part, group) for part in parts for group in groups(offers_of(replies, part))]
+        return [(part, group) for part in parts for group in self._groups(offers_of(replies, part))]
+
+    def note_opening(self, sums: Sequence[Sum]) -> None:
+        """Before any site is asked for the last step, which binds its values to that sum."""
+        coordinator, state = self._coordinator, self._coordinator.state
+        for part, offers in sums:
+            if (parts := members(offers)) and parts != self.reopened:
+                state = state.adding(self._batch(part, parts, "opening"))
+        coordinator.publish(state)
 
     def take(
         self,
@@ -60,28 +86,47 @@ class Pool:
         """The state with the batches of round `number`."""
         if not asked:
             return state
-        roster, bundle = self._roster, state.bundle
-        answered = {site: replies[site] for site in asked if site in replies}
-        # A site that is only away may still complete its sum.
-        unlabelled = [site for site, hello in roster.hellos.items() if not hello.labels]
-        final = {*answered, *unlabelled, *roster.registry.dismissed}
+        bundle, answered = state.bundle, {site: replies[site] for site in asked if site in replies}
+        if self.reopened.keys() <= answered.keys():
+            self._tried.add(self._attempt(self.reopened))
         for part, new_class in labelled_parts(self._coordinator.approved_classes).items():
-            for values in _lost(offers_of(replies, part), final):
-                log.warning("The secure sum over %s can no longer be completed.", ", ".join(values))
-                state = state.adding(Batch(parts=values, round=number, secure=True, state="lost"))
+            for site, offer in offers_of(replies, part).items():
+                # Only the sites recall this sum, as after the server was restored from a backup.
+                if offer.terms.summed_with and offer.terms.id not in state.history.parts_of(site):
+                    state = state.adding(self._batch(part, offer.terms.summed_with, "opening"))
             for total in (total for total in totals if total.part == part):
+                parts = {site: id for site, id in total.ids.items() if id}
+                batch = self._batch(part, parts, "pooled").model_copy(update={"round": number})
                 classes = classes_of(bundle, new_class)
-                batch = Batch(
-                    parts={site: id for site, id in total.ids.items() if id},
-                    round=number,
-                    new_classes=(new_class,) if new_class else (),
-                    secure=len(total.ids) >= MIN_SITES,
-                    state="pooled",
-                )
                 statistics = statistics_of_words(total.words, classes, bundle.extractor.width)
                 state = take_batch(self._coordinator, state, batch, statistics)
         self._note(state, answered)
         return state
+
+    def _batch(self, part: str, parts: Members, state: Literal["opening", "pooled"]) -> Batch:
+        new_class = labelled_parts(self._coordinator.approved_classes)[part]
+        new_classes, secure = (new_class,) if new_class else (), len(parts) >= MIN_SITES
+        return Batch(parts=parts, new_classes=new_classes, secure=secure, state=state)
+
+    def _may_open(self, parts: Members) -> bool:
+        is_whole = parts.keys() <= self._roster.connected.keys()
+        return is_whole and not (
+            self._roster.unpinned(parts) or self._attempt(parts) in self._tried
+        )
+
+    def _attempt(self, parts: Members) -> object:
+        return tuple((id, self._now.get(site)) for site, id in parts.items())
+
+    def _groups(self, offers: Offers) -> list[Offers]:
+        """The sums that these offers of one part allow. The sites that are in none of them wait."""
+        again = {site: o for site, o in offers.items() if o.terms.id == self.reopened.get(site)}
+        found = [again] if members(_covered(again)) == self.reopened else list[Offers]()
+        free = {s: o for s, o in offers.items() if s not in again and not o.terms.summed_with}
+        for subject in dict.fromkeys(offer.terms.subject for offer in free.values()):
+            sites = self._roster.acquainted([s for s in free if free[s].terms.subject == subject])
+            count = math.ceil(len(sites) / MAX_SITES)
+            found += [_covered({s: free[s] for s in sites[n::count]}) for n in range(count)]
+        return [group for group in found if group]
 
     def _note(self, state: Checkpoint, answered: Mapping[str, RoundReply]) -> None:
         self._asked, waiting = {}, list[str]()
@@ -94,38 +139,14 @@ class Pool:
             waiting += [site] if ids - settled.keys() else []
             # Behind an earlier offer that is now settled, there may be newer labels.
             if not (reply.is_repeated and ids & settled.keys()):
-                self._asked[site] = self._asking[site]
+                self._asked[site] = self._now[site]
         text = (
             f"The labels of {', '.join(waiting)} wait for a secure sum, which needs three sites "
             "with newly labelled patients and no privacy budget."
         )
         if self._coordinator.study.federation.secure:
             text += ' If there will be none, set "secure": false in server.json and restart.'
-        self.obstacle = Obstacle(sites=tuple(waiting), text=text) if waiting else None
-
-
-def groups(offers: Offers) -> list[Offers]:
-    """The sums that these offers of one part allow. The sites that are in none of them wait."""
-    free, found = dict(offers), list[Offers]()
-    for bound in filter(None, (offer.terms.summed_with for offer in offers.values())):
-        if all(_fits(free, site, bound) for site in bound):
-            found.append({site: free.pop(site) for site in bound})
-    free = {site: offer for site, offer in free.items() if not offer.terms.summed_with}
-    for subject in dict.fromkeys(offer.terms.subject for offer in free.values()):
-        sites = [site for site, offer in free.items() if offer.terms.subject == subject]
-        count = math.ceil(len(sites) / MAX_SITES)
-        found += [_covered({site: free[site] for site in sites[n::count]}) for n in range(count)]
-    return [group for group in found if group]
-
-
-def _lost(offers: Offers, answered: Collection[str]) -> list[Members]:
-    """The values that are bound to a sum which one of the `answered` sites will never complete."""
-    lost = []
-    for offer in offers.values():
-        bound = offer.terms.summed_with
-        if any(site in answered and not _fits(offers, site, bound) for site in bound):
-            lost.append(members({s: o for s, o in offers.items() if o.terms.summed_with == bound}))
-    return [values for number, values in enumerate(lost) if values not in lost[:number]]
+        self._waiting = Obstacle(sites=tuple(waiting), text=text) if waiting else None
 
 
 def take_batch(
@@ -133,7 +154,7 @@ def take_batch(
 ) -> Checkpoint:
     """The whole pool is judged against the model without it, so that losses cannot add up."""
     bundle, validate = state.bundle, coordinator.strategy.aggregator.validate
-    title = f"Batch {len(state.history.batches) + 1} of the pool, from {', '.join(batch.parts)}"
+    title = f"Batch {state.history.number_for(batch)} of the pool, from {', '.join(batch.parts)}"
     try:
         screen_batch(statistics)
         floor = validate(bundle.with_pool(state.inherited))
@@ -149,12 +170,6 @@ def take_batch(
     way = "as a secure sum" if batch.secure else "in no sum that hides them"
     log.info("%s: %d labelled images, %s", title, images, way)
     return state.adding(batch, statistics)
-
-
-def _fits(offers: Offers, site: str, bound: Mapping[str, str]) -> bool:
-    """Whether a site's offer can still take its place in this sum."""
-    terms = offers[site].terms if site in offers else None
-    return terms is not None and terms.id == bound[site] and terms.summed_with in ({}, bound)
 
 
 def _covered(offers: Offers) -> Offers:

@@ -3,8 +3,10 @@
 import logging
 import math
 import time
+from collections import Counter
 from collections.abc import Collection, KeysView
 from dataclasses import dataclass
+from itertools import chain
 
 from flwr.serverapp import Grid
 
@@ -60,7 +62,6 @@ class Roster:
         self.registry = read_registry(folder)
         self.hellos: dict[str, Hello] = {}  # each site's latest
         self.failures: dict[str, str] = {}  # each site's last, until it has done a task
-        self.foreign: dict[str, str] = {}  # The same, for images that are not the source's kind.
         self.connected: dict[str, Connection] = {}  # those that have answered the greeting
         self.members = self._admitted()
 
@@ -74,6 +75,22 @@ class Roster:
         """Whether a site has answered a greeting since `greet_soon`."""
         return site in self.connected and self.connected[site].next_greeting > -math.inf
 
+    def unpinned(self, sites: Collection[str]) -> list[tuple[str, str]]:
+        """Each pair of these sites in which the first would join no sum with the second."""
+        if self.simulated:
+            return []
+        keys = {(s, key_fingerprint(self.registry.sites[s].public_key or "")) for s in sites}
+        lists = ((site, self.hellos[site].pinned) for site in sites)
+        return [(s, o) for s, own in lists if own is not None for o, _ in keys - own.items()]
+
+    def acquainted(self, sites: Collection[str]) -> list[str]:
+        """These sites, less those whose keys stand in the way of one sum. The last go first."""
+        kept, pairs = list(sites), self.unpinned(sites)
+        while counts := Counter(chain.from_iterable(pairs)):
+            kept.remove(gone := max(reversed(kept), key=counts.__getitem__))
+            pairs = [pair for pair in pairs if gone not in pair]
+        return kept
+
     def refresh(self, busy: Collection[str] = ()) -> None:
         """Note who came and went, and greet the newcomers and those whose turn it is."""
         if self.simulated and len(self.connected) == len(self.members):
@@ -84,7 +101,6 @@ class Roster:
             site, stay = names.get(node.public_key), (node.node_id, node.last_activated_at)
             if site and stay not in self._connections:
                 self.forgive(site)  # Someone may have mended it.
-                self.foreign.pop(site, None)
             if site or self.simulated:
                 current[stay] = self._connections.pop(stay, Connection(node.node_id, site))
         for gone in self._connections.values():
@@ -108,8 +124,8 @@ class Roster:
 
     def blame(self, site: str, error: CallError) -> None:
         """Leave a site alone, for longer after each failure in a row, and then greet it anew."""
-        if error.problem == "foreign_images":  # Asking again would not mend it.
-            self.foreign[site] = f"It {error}."
+        if self.simulated and error.problem == "foreign_images":
+            self.note(site, is_foreign=True)  # It had no model yet when it was greeted.
             log.warning("%s %s.", site, error)
             return
         if self.simulated:
@@ -174,8 +190,6 @@ class Roster:
         if connection.failed_greeting:
             connection.failed_greeting = False
             self.forgive(site)
-        if site in self.hellos and self.hellos[site].adaptation != hello.adaptation:
-            self.foreign.pop(site, None)  # Its images may have been mended.
         is_quiet = self.hellos.get(site) == hello
         connection.pause = (
             min(1.5 * connection.pause, _LONGEST_PAUSE) if is_quiet else _SHORTEST_PAUSE

@@ -22,7 +22,12 @@ log = logging.getLogger(__name__)
 
 
 def round_request(
-    coordinator: Coordinator, site: str, encoder: str | None, update: bool, labels: bool
+    coordinator: Coordinator,
+    site: str,
+    encoder: str | None,
+    update: bool,
+    labels: bool,
+    reopened: str | None = None,
 ) -> RoundRequest:
     """`encoder` is the hash of the one that the site holds."""
     state, study = coordinator.state, coordinator.study
@@ -38,7 +43,8 @@ def round_request(
         masked=study.federation.masked,
         wants_update=update,
         wants_labels=labels,
-        settled=tuple(state.history.parts_of(site)),
+        settled=tuple(id for id in state.history.parts_of(site) if id != reopened),
+        reopened=reopened,
     )
 
 
@@ -70,7 +76,7 @@ class Rounds:
 
     @property
     def obstacles(self) -> tuple[Obstacle, ...]:
-        return tuple(filter(None, (self._stalled, self._pool.obstacle)))
+        return tuple(filter(None, (self._stalled, self._strangers(), *self._pool.obstacles)))
 
     def advance(self, is_finishing: bool) -> bool:
         """Run the next round, if one is due. Returns whether another version may soon follow."""
@@ -88,6 +94,21 @@ class Rounds:
         if plan or labelled:
             self._run(plan, labelled)
         return bool(plan or labelled or (self._stalled and self._stalled.is_passing))
+
+    def _strangers(self) -> Obstacle | None:
+        """The sites that no sum can take in, for want of pinned keys."""
+        roster = self._roster
+        hellos = {site: roster.hellos[site] for site in roster.members if site in roster.connected}
+        adding = [site for site, hello in hellos.items() if hello.sends_updates or hello.labels]
+        if not (behind := dict.fromkeys(site for site, _ in roster.unpinned(adding))):
+            return None
+        known = set(roster.acquainted(adding))
+        left_out = tuple(site for site in adding if site not in known)
+        text = (
+            f"Secure sums leave out {', '.join(left_out)}, until `locum site trust` at "
+            f"{', '.join(behind)} has pinned a new list from `locum server peers`."
+        )
+        return Obstacle(sites=left_out, text=text)
 
     def _awaits_arrivals(self, is_finishing: bool) -> bool:
         """After a start, the sites have a while to connect. Required ones have longer."""
@@ -125,7 +146,7 @@ class Rounds:
             if not self.series.allows(offers, offers.values()):
                 return  # The sites recall a sum that the history lacks.
             sums.append((UPDATES, offers))
-        if (totals := add_up(self._fleet, replies, sums, lengths)) is None:
+        if (totals := add_up(self._fleet, replies, sums, lengths, self._pool.note_opening)) is None:
             return
 
         state = self._pool.take(coordinator.state, number, labelled, replies, totals)
@@ -152,8 +173,11 @@ class Rounds:
     ) -> dict[str, RoundReply]:
         coordinator, roster = self._coordinator, self._roster
         bundle, limit = coordinator.state.bundle, coordinator.study.federation.max_update
+        again = self._pool.reopened
         requests = {
-            s: round_request(coordinator, s, roster.hellos[s].encoder, s in updating, s in labelled)
+            s: round_request(
+                coordinator, s, roster.hellos[s].encoder, s in updating, s in labelled, again.get(s)
+            )
             for s in roster.members
             if s in updating or s in labelled
         }

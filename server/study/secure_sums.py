@@ -1,7 +1,7 @@
 """The server's side of secure sums. It stores nothing: after a kill, the round is asked again."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -32,7 +32,11 @@ def offers_of(replies: Mapping[str, RoundReply], part: str) -> Offers:
 
 
 def add_up(
-    fleet: Fleet, replies: Mapping[str, RoundReply], sums: Sequence[Sum], lengths: Mapping[str, int]
+    fleet: Fleet,
+    replies: Mapping[str, RoundReply],
+    sums: Sequence[Sum],
+    lengths: Mapping[str, int],
+    before_opening: Callable[[Sequence[Sum]], None],
 ) -> list[Total] | None:
     """A round's totals. If a site of a sum fails there are none, and the round is asked again."""
     by_site: dict[str, dict[str, Offers]] = {}
@@ -50,6 +54,8 @@ def add_up(
 
     steps = []
     for step, screen in {"mask": screen_masked, "reveal": screen_keys}.items():
+        if step == "reveal":
+            before_opening(sums)
         requests = {
             site: SumRequest.model_validate({"step": step, "sums": own})
             for site, own in by_site.items()

@@ -57,10 +57,12 @@ class Series:
         self._sums |= {frozenset(record.sites) for record in history.rounds if record.secure}
         if not rounds:
             return None
-        if last and len(last) < rounds:
-            return self._go_on(here) or self._begin(here, served, [])
-        due = (last[-1].time or self._started) if last else None
-        if not due or datetime.now(UTC) - due > timedelta(self._study.federation.series_days):
+        is_under_way = 0 < len(last) < rounds
+        if is_under_way and (found := self._go_on(here)):
+            return found
+        here = roster.acquainted(here) if self._is_masked else here
+        age = datetime.now(UTC) - (last[-1].time or self._started) if last else timedelta.max
+        if is_under_way or age > timedelta(self._study.federation.series_days):
             return self._begin(here, served, [])
         newcomers = [site for site in here if site not in served]
         return self._begin(here, served, newcomers) if newcomers else None
@@ -76,7 +78,9 @@ class Series:
             return "Its policy lets no update leave, which is the site's choice."
         if hello and hello.demands_sums and not self._is_masked:
             return "Its policy demands secure sums, and this study asks for unmasked updates."
-        return self._roster.foreign.get(site)
+        if hello and hello.is_foreign:
+            return "Its images are not of the source's kind, so they train nothing."
+        return None
 
     def allows(self, sites: Iterable[str], offers: Iterable[Offer] = ()) -> bool:
         """Whether the sites would let this sum open, with all that their `offers` recall."""
@@ -100,7 +104,7 @@ class Series:
         least = len(sites) if self._is_masked else math.ceil(federation.quorum * len(sites))
         missing = tuple(site for site in sites if site not in here)
         if len(sites) - len(missing) >= least:
-            if self._is_masked and not self.allows(sites):
+            if self._is_masked and (self._roster.unpinned(sites) or not self.allows(sites)):
                 return None
             present = [site for site in sites if site in here]
             return Plan(number, len(last) + 1, present, least, self._study.rounds)
@@ -128,7 +132,8 @@ class Series:
             text = f"A series needs the updates of {least} sites, and has {len(here)}.{lacking}"
             return Obstacle(sites=others, text=f"{text} Admit or mend a site.")
         if not self._is_masked:
-            return Plan(number, 1, here, least, self._study.rounds)
+            # A newcomer that fails would otherwise begin a series at each of its attempts.
+            return Plan(number, 1, here, len(here) if newcomers else least, self._study.rounds)
         for sites in self._choices(sorted(here, key=served.__getitem__)[:MAX_SITES]):
             if self.allows(sites) and not (newcomers and sites.isdisjoint(newcomers)):
                 chosen = [site for site in here if site in sites]

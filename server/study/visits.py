@@ -8,10 +8,12 @@ current version at once, and one whose turn is slow to come gets it without the 
 import logging
 import time
 from dataclasses import replace
+from functools import reduce
+from operator import add
 
 from locum.common.method.seeding import derive_seed
 from locum.common.model.shared import SharedModel
-from locum.common.model.tensors import write_tensors
+from locum.common.model.tensors import statistics_tensors, write_tensors
 from locum.common.protocol.history import VisitRecord
 from locum.common.protocol.messages import VisitReply, VisitRequest
 from locum.common.protocol.travelling import without_encoder
@@ -27,6 +29,9 @@ def visit_request(
 ) -> VisitRequest:
     """`encoder` is the hash of the one that the site holds."""
     state, study = coordinator.state, coordinator.study
+    batches, classes = state.history.batches, state.bundle.classes
+    own = {n: batches[n - 1].parts for n in state.pooled if site in batches[n - 1].parts}
+    alone = [state.batches[number] for number, parts in own.items() if len(parts) == 1]
     return VisitRequest(
         version=state.history.version,
         manifest=state.bundle.manifest,
@@ -37,7 +42,8 @@ def visit_request(
         wants_head=wants_head,
         source_manifest=coordinator.source.manifest,
         source=without_encoder(coordinator.source),
-        pooled=tuple(id for id, b in state.history.parts_of(site).items() if b.state == "pooled"),
+        pooled=tuple(parts[site] for parts in own.values() if len(parts) > 1),
+        pooled_alone=statistics_tensors(reduce(add, alone).over(classes)) if alone else {},
     )
 
 

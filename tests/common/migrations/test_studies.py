@@ -9,6 +9,7 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
+from locum.client.adapt.received import recall_received
 from locum.client.folder import SiteFolder
 from locum.client.store.ledger import read_ledger
 from locum.common.errors import InputError
@@ -104,6 +105,11 @@ def test_a_study_with_a_pool_is_finished(stored, release, run, study, rounds):
         assert "speckled" in history.manifest.classes
         in_use = "mid-visits/warm/model.onnx"
         assert_answers(in_use, expected(release)["answers"][in_use])
+        # Its mean is in the pool, and at its own site it counts once.
+        received = recall_received(SiteFolder(stored / study / "warm"))
+        given, others = received.model.pool, received.model.pool - received.own_part
+        place = given.classes.index("speckled")
+        assert (given.counts[place] > 0, others.counts[place]) == (True, 0)
         # 0.2.0 took a patient's `group` and Patient ID for two people.
         before, after = read_ledger(SiteFolder(stored / study / "dim").store).contributions
         then = expected(release)["sites"]["mid-visits/dim"]["ledger"][0]["patients"]
@@ -195,16 +201,18 @@ def test_the_server_s_model_is_exported_with_its_approved_class(stored, run):
 
 def test_a_class_that_a_checkpoint_inherited_from_its_source_stays(stored):
     """0.1.0 kept such a class as the offer of a site with this name."""
-    path, source = stored / "mid-visits/server/checkpoint.safetensors", "(the source bundle)"
-    means = Checkpoint.load(path).approving(["speckled"]).bundle.pooled_classes()
+    folder, source = ServerFolder(stored / "mid-visits/server"), "(the source bundle)"
+    path = folder.checkpoint
+    means = Checkpoint.load(folder).approving(["speckled"]).bundle.pooled_classes()
     with safe_open(path, "pt") as file:
         history = json.loads(file.metadata()["locum"])
     history["offers"] = {source: history["offers"]["warm"]}
     tensors = {k.replace("offers/warm", f"offers/{source}"): v for k, v in load_file(path).items()}
     save_file(tensors, path.with_stem("old"), {"locum": json.dumps(history)})
+    path.with_stem("old").replace(path)
 
-    Checkpoint.load(path.with_stem("old")).save(path)
-    state = Checkpoint.load(path)
+    Checkpoint.load(folder).save(folder)
+    state = Checkpoint.load(folder)
     assert not state.history.offers
     kept = state.approving(["speckled"]).without({"warm"}).bundle.pooled_classes()
     assert kept

@@ -46,9 +46,11 @@ def test_a_new_key_keeps_the_pool_and_the_ledger_and_sums_go_on_once_it_is_pinne
 
     for name in "abc":
         pooled.label(name)
-    pooled.run(stop_before="reveal")
+    pooled.run()
     assert pooled.batches == [("abc", "pooled")]
-    assert {reply.problem for _, reply in pooled.replies("mask")[3:]} == {"unknown_peers"}
+    settled = tuple(pooled.state.history.batches[0].parts.values())
+    request = pooled.last_round_request().model_copy(update={"settled": settled})
+    assert pooled.ask_for_sum(request, "abc", "statistics") == ["unknown_peers"] * 3
 
     for name, folder in pooled.sites.items():
         code = re.search(r"is (\S+)", at(folder, "site", "trust", "peers.json").stdout)[1]

@@ -80,9 +80,9 @@ def test_sites_beyond_the_study_file_are_summed_too(hospitals):
 
 def test_statistics_are_summed_only_under_one_model_and_are_spent_only_by_a_sum(labelled):
     study = labelled("abc")
-    study.run(stop_before="reveal")
+    study.run(stop_before=("c", "mask"))
     request, ledgers = study.last_round_request(), [f.store for f in study.sites.values()]
-    before = [read_ledger(store).contributions for store in ledgers]
+    before = [read_ledger(store).contributions for store in ledgers[:2]]
     means = {"guides/means": 2 * request.bundle["guides/means"]}
     other = request.model_copy(update={"bundle": request.bundle | means})
     offers = {
@@ -94,8 +94,12 @@ def test_statistics_are_summed_only_under_one_model_and_are_spent_only_by_a_sum(
 
     study.run()
     assert study.batches == [("abc", "pooled")]
-    after = [read_ledger(store).contributions for store in ledgers]
+    after = [read_ledger(store).contributions for store in ledgers[:2]]
     assert [[c.patients for c in own] for own in after] == [[own[0].patients] for own in before]
+    # The values that were measured anew are gone from the site's store too.
+    kept = ledgers[1].read("SELECT name FROM records WHERE name GLOB 'summand *'")
+    assert before[1][0].id != after[1][0].id
+    assert kept == [(f"summand {after[1][0].id}",)]
 
 
 def test_a_site_with_a_budget_is_no_cover(labelled):
@@ -108,19 +112,52 @@ def test_a_site_with_a_budget_is_no_cover(labelled):
     assert refusals == ["not_shared", None, None, "not_shared"]
 
 
+def test_a_half_opened_sum_waits_for_its_site_and_holds_nothing_up(hospitals):
+    sites = [{"name": name, "rap": name == "a"} for name in "abcd"]
+    rap = {"rounds": 1, "local_steps": 1, "source_steps": 0, "tolerance": 1}
+    study = hospitals("abcd", sites=sites, rap=rap, federation={"secure": "statistics"})
+    for name in "abcd":
+        study.label(name, 30)
+
+    def leave_before_the_last_step(site, request, reply):
+        if (site, getattr(request, "step", None)) == ("d", "mask"):
+            study.away.add("d")
+        return reply
+
+    study.after_answer = leave_before_the_last_step
+    study.run()
+    assert study.state.bundle.manifest.rap_rounds == 1  # So d's values are of an earlier model.
+    for name in "abc":
+        study.label(name)
+    study.run()
+    assert study.batches == [("abcd", "opening"), ("abc", "pooled")]
+    assert [obstacle.sites for obstacle in study.status.obstacles] == [("d",)]
+
+    study.sites["d"].config.labels.unlink()  # It comes back with a fault.
+    study.come_back()
+    study.run()
+    assert study.batches == [("abcd", "pooled"), ("abc", "pooled")]
+    left = [c for folder in study.sites.values() for c in read_ledger(folder.store).contributions]
+    assert study.state.bundle.pool.counts.sum() == sum(len(c.images) for c in left)
+    assert not study.status.obstacles
+
+
 @pytest.mark.slow
-def test_a_sum_that_may_have_opened_waits_for_its_site_or_is_given_up(labelled):
-    for is_revoked, batches in ((False, [("abcd", "pooled")]), (True, [("abc", "lost")])):
+def test_a_half_opened_sum_goes_with_its_site_or_waits_for_its_policy(labelled):
+    for is_revoked in (False, True):
         study = labelled("abcd")
         study.drop_out("d", "reveal")
         study.run()
-        assert study.batches == []
         if is_revoked:
             locum("server", "revoke", "d", "--yes", "--dir", study.server.root)
         else:
             study.come_back()
+            study.configure("d", {"statistics": False})
+            study.run()
+            assert study.batches == [("abcd", "opening")]
+            study.configure("d", {"statistics": True})
         study.run()
-        assert study.batches == batches
+        assert study.batches == [("abcd", "withdrawn" if is_revoked else "pooled")]
 
 
 def test_labels_are_pooled_once_their_misspelling_is_mended(labelled):
@@ -238,7 +275,8 @@ def test_a_site_that_lacks_the_others_keys_joins_no_sum(labelled):
     study.sites["d"].peers.write_text(json.dumps(listed))
     study.run()
     assert study.batches == [("abc", "pooled")]
-    assert dict(study.replies("mask"))["d"].problem == "unknown_peers"
+    request = study.last_round_request().model_copy(update={"settled": ()})
+    assert study.ask_for_sum(request, "abcd", "statistics")[-1] == "unknown_peers"
 
 
 def test_a_budget_is_spent_once_and_a_retry_sends_the_same_noise(labelled):

@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import load_file
 
+from locum.client.adapt.reconcile import reconcile
+from locum.client.data import image_folder
 from locum.client.federation import round as site_round
 from locum.client.federation.answers import answer
 from locum.client.store.models import ModelStore
@@ -14,11 +17,12 @@ from locum.common.config import write_stored
 from locum.common.data.opening import open_table
 from locum.common.method.settings import DINOV2
 from locum.common.method.tail_training import norm
-from locum.common.protocol.messages import SumRequest
+from locum.common.protocol.messages import Refusal, SumRequest
 from locum.common.protocol.peers import read_peers
 from locum.common.report.results import read_results
 from locum.export import Predictor
 from locum.server.deploy.advice import advice
+from locum.simulations.preparation import introduce
 from locum.simulations.synthetic import CAMERAS, write_site
 from tests.support import locum
 
@@ -69,6 +73,10 @@ def test_one_vector_holds_the_update_and_the_labels(hospitals):
     # The encoder travelled once.
     brought = [r.bundle for s, r, _ in study.sent if s == "a" and hasattr(r, "bundle")]
     assert [any("encoder" in name for name in sent) for sent in brought] == [1, 0, 0, 0]
+    # And the server stores it once.
+    files = study.server.root.rglob("*.safetensors")
+    holding = [file for file in files if any("encoder" in name for name in load_file(file))]
+    assert holding == [study.server.source]
 
 
 def test_a_late_site_has_a_model_at_once_and_joins_the_next_series(hospitals):
@@ -91,6 +99,33 @@ def test_a_late_site_has_a_model_at_once_and_joins_the_next_series(hospitals):
     assert study.summed == ["1abc", "1abc", "2abd", "2abd"]
     assert study.state.history.journey == list("abcd")
     assert {site.version for site in study.status.sites} == {study.state.history.version}
+
+
+def test_a_newcomer_whose_key_is_not_pinned_yet_holds_nothing_up(hospitals):
+    study = hospitals("abcd", rap=QUICK)
+    introduce({name: study.sites[name] for name in "abc"})
+    for name in "abcd":
+        study.label(name)
+    study.run()
+    assert (study.summed, study.batches) == (["1abc"], [("abc", "pooled")])
+    assert not any(reply.kind == "refusal" for *_, reply in study.sent)
+    assert any("locum server peers" in o.text and o.sites == ("d",) for o in study.status.obstacles)
+
+    introduce(study.sites)
+    study.run()
+    assert study.summed == ["1abc", "2abd"]
+
+
+def test_a_newcomer_that_fails_every_round_begins_no_series(hospitals):
+    study = hospitals("ab", rap=QUICK, sites=optional("ab"), federation={"secure": False})
+    study.away.add("b")
+    study.run()
+    study.come_back()
+    study.after_answer = lambda site, request, reply: (
+        Refusal(problem="failed") if (site, request.kind) == ("b", "round_request") else reply
+    )
+    study.run()
+    assert study.summed == ["1a"]
 
 
 def test_no_sum_leaves_out_one_site_of_an_earlier_one(hospitals):
@@ -138,31 +173,63 @@ def test_another_series_is_due_after_its_days(hospitals):
         if days:
             [record] = (state := study.state).history.rounds
             earlier = record.model_copy(update={"time": record.time - timedelta(days)})
-            state.noting(rounds=(earlier,)).save(study.server.checkpoint)
+            state.noting(rounds=(earlier,)).save(study.server)
         study.run()
         assert study.summed == summed
     assert study.server.history().visited == ["a", "a"]
 
 
-def test_blank_images_train_nothing_and_stall_nothing(hospitals, tmp_path):
-    study, random = hospitals("abcd", rap=QUICK), np.random.default_rng(0)
-    (tmp_path / "noise").mkdir()
+@pytest.fixture
+def noise(tmp_path):
+    folder, random = tmp_path / "noise", np.random.default_rng(0)
+    folder.mkdir()
     for number in range(20):
         pixels = 255 * random.integers(0, 2, (32, 32, 3), np.uint8)
-        Image.fromarray(pixels).save(tmp_path / f"noise/{number}.png")
+        Image.fromarray(pixels).save(folder / f"{number}.png")
+    return folder
+
+
+def test_blank_images_train_nothing_and_stall_nothing(hospitals, noise):
+    study = hospitals("abcd", rap=QUICK)
     images = study.sites["b"].config.images
-    study.configure("b", images=tmp_path / "noise")
+    study.configure("b", images=noise)
     study.run()
-    assert [r.problem for s, r in study.replies("round_request") if s == "b"] == ["foreign_images"]
     assert study.summed == ["1acd"]
+    assert answer(study.sites["b"], study.last_round_request()).problem == "foreign_images"
     row = study.status.sites[1]
     assert (row.last_visit, row.rounds, row.gain) == ("adaptation rejected", 0, None)
     assert "not of the source's kind" in row.sits_out
 
     study.configure("b", images=images)
+    follow_the_images(study.sites["b"])
     study.run()
     assert "b" in study.summed[-1]
     assert (study.status.sites[1].last_visit, study.status.sites[1].sits_out) == ("adapted", None)
+
+
+def follow_the_images(folder):
+    """As a running site does."""
+    with folder.adapting():
+        reconcile(folder, list(image_folder.scan(folder)))
+
+
+def test_a_labelled_site_rejoins_as_soon_as_its_images_are_mended(hospitals, noise):
+    study = hospitals("a", rap=QUICK, federation={"secure": False})
+    images, table = study.sites["a"].config.images, noise.with_name("labels.csv")
+    rows = (f"{noise}/{n}.png,{('even', 'ringed')[n % 2]},train" for n in range(10))
+    table.write_text("\n".join(["image,label,split", *rows]))
+    study.configure("a", images=noise, labels=table)
+
+    def mend_after_the_visit(site, request, reply):
+        if getattr(request, "wants_head", False) and not study.summed:
+            assert reply.adaptation == "adapted"  # Labels overrule the guard.
+            study.configure("a", images=images, labels=None)
+            follow_the_images(study.sites["a"])
+        return reply
+
+    study.after_answer = mend_after_the_visit
+    study.run()
+    assert study.summed == ["1a"]
 
 
 def test_a_finish_brings_the_last_version_and_reports_a_site_that_is_away(hospitals, tmp_path):
