@@ -121,7 +121,7 @@ def adapt(
     shared, earlier = bundle.travelling(), bundle.own_classes()
     site = site or bundle.manifest.adapted_to or shared.manifest.unused_site_name()
     name = validate(Site, {"name": site}, "the site").name
-    given = GivenImages.collect(images, labels, patients, new_classes, layout)
+    given = GivenImages.collect(images, labels, patients, new_classes, layout, bundle.manifest)
     classes = tuple(dict.fromkeys([*bundle.classes, *match_classes(new_classes, bundle.classes)]))
     given.check_labels(classes)
     shown = match_classes({*earlier, *new_classes, *given.labels.labels}, classes)

@@ -99,6 +99,7 @@ def table_of(
     layout: Layout | None,
     rule: SplitRule = "by patient",
     model: HasTask | None = None,
+    volumes: bool | None = None,
 ) -> ImageTable:
     """The labelled images that these arguments name, on disk or in lists."""
     check_pairing(labels, patients, layout)
@@ -110,7 +111,7 @@ def table_of(
             "label table."
         )
     if labels is None:
-        return open_table(Path(data), layout, rule, model)
+        return open_table(Path(data), layout, rule, model, volumes)
     if not Path(data).is_dir():
         raise InputError(f"{data} is not a folder, in which to find the images of {labels}.")
     layout = layout or Layout()

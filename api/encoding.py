@@ -10,6 +10,7 @@ from locum.arguments import FilePath
 from locum.common.data.errors import ImageError
 from locum.common.data.images import Images, read_images
 from locum.common.data.pairing import unpacked
+from locum.common.data.series import as_cases
 from locum.common.model.activations import features_of
 from locum.common.model.bundle import Bundle
 from locum.common.model.computing import INFERENCE_BATCH
@@ -26,7 +27,8 @@ def features(
     their paths. An image that cannot be read raises an error, since a gap would shift the rows.
     """
     bundle = on_device(model, device)
-    extractor, given = bundle.travelling().extractor, list(unpacked(images))
+    extractor = bundle.travelling().extractor
+    given = list(as_cases(unpacked(images), bundle.manifest.volumes))
     waiting = iter(
         track(read_images(given, bundle.manifest.form), "Computing features", len(given))
     )

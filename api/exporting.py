@@ -18,6 +18,7 @@ from locum.common.data.images import Images
 from locum.common.data.layout import Layout
 from locum.common.data.outputs import check_outputs
 from locum.common.data.pairing import unpacked
+from locum.common.data.series import as_cases
 from locum.common.errors import InputError
 from locum.common.model.bundle import Bundle
 from locum.common.scoring.alerts import checked_choices, with_choices
@@ -102,7 +103,8 @@ def export_onnx(
         validator = Validator(labelled, rivals(bundle, source, in_use), name, choices, recalibrate)
     sample, unreadable = None, 0
     if int8 is not None:
-        sample, errors = read_sample(list(unpacked(int8)), bundle.manifest.form)
+        cases = as_cases(unpacked(int8), bundle.manifest.volumes)
+        sample, errors = read_sample(list(cases), bundle.manifest.form)
         unreadable = len(errors)
 
     bundle = bundle.described(intended_use=intended_use)

@@ -12,6 +12,7 @@ from locum.arguments import FilePath, open_bundle
 from locum.client.data.feature_cache import FeatureCache
 from locum.client.federation.rap_round import sample_tokens, site_update
 from locum.common.data.folders import list_images
+from locum.common.data.series import as_cases
 from locum.common.flower.records import as_record, from_record
 from locum.common.method.seeding import derive_seed
 from locum.common.method.settings import RapSettings, SapSettings
@@ -39,7 +40,8 @@ def train(message: Message, source: SharedModel | FilePath, images: FilePath) ->
     manifest = Manifest.model_validate_json(str(config["manifest"]))
     encoder = encoder_tensors(open_bundle(source).travelling())
     model = with_encoder(manifest, from_record(arrays), encoder)
-    tokens = sample_tokens(model, list_images(Path(images)), FeatureCache.of(Path(images)))
+    cases = list(as_cases(list_images(Path(images)), manifest.volumes))
+    tokens = sample_tokens(model, cases, FeatureCache.of(Path(images)))
     update, losses = site_update(
         model,
         tokens,

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from locum.arguments import FilePath, Labels, paths_among, table_of
-from locum.common.data.folders import VOLUME_SUFFIXES, image_suffix
 from locum.common.data.images import Images
 from locum.common.data.layout import Layout
 from locum.common.data.outputs import check_outputs
@@ -17,6 +16,7 @@ from locum.common.scoring.intervals import Estimate
 from locum.common.unused_settings import warn_of_unused
 from locum.loading import Config, recipe_from
 from locum.server.training.pretrained import source_form
+from locum.server.training.slicing_choice import with_slicing
 from locum.server.training.source_data import load_source
 from locum.server.training.source_model import train_source
 
@@ -57,9 +57,8 @@ def train(
     path, recipe = Path(out) if out else None, recipe_from(config, seed=seed)
     check_outputs([path], paths_among(data, labels, config, recipe.train.weights))
     warn_of_unused("train", recipe)
-    table = table_of(data, labels, patients, layout)
-    if table and all(image_suffix(file.name) in VOLUME_SUFFIXES for file in table.paths):
-        recipe = recipe_from(recipe, model={"volumes": True})
+    table = table_of(data, labels, patients, layout, volumes=recipe.model.volumes)
+    recipe = with_slicing(recipe, table)
     source = load_source(table, source_form(recipe))
 
     scratch = path and path.with_name(f"{path.name}.unfinished")

@@ -42,6 +42,7 @@ def predict(
 
     from locum.common.data.folders import expand
     from locum.common.data.outputs import check_outputs
+    from locum.common.data.series import as_cases
     from locum.common.model.manifest import NOTICE
     from locum.common.system.progress import track
     from locum.export import Predictor, tables
@@ -59,10 +60,11 @@ def predict(
     if dicom_out:
         require("dicom")
     predictor, counts = Predictor(model, provider), Counter[str]()
+    volumes = predictor.manifest.volumes
     # The folders are walked twice, so that no list of their files is held.
-    if not (total := sum(1 for _ in expand(paths))):
+    if not (total := sum(1 for _ in as_cases(expand(paths), volumes))):
         raise InputError(f"There is no image in {', '.join(map(str, paths))}.")
-    results = predictor.predict(expand(paths))
+    results = predictor.predict(as_cases(expand(paths), volumes))
     results = _with_extras(results, predictor, heat_maps, dicom_out, counts, warns=bool(out))
 
     if not out:

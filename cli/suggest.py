@@ -51,7 +51,7 @@ def suggest(
     from locum.loading import on_device
 
     shared = on_device(bundle, device).travelling()
-    given = GivenImages.collect(images, labels, layout=table.layout())
+    given = GivenImages.collect(images, labels, layout=table.layout(), model=shared.manifest)
     encoded = given.encode(shared, kept.cache, keeps=bool(kept.cache))
     features = encoded.of(given.unlabelled)
     model, labelled = suggestion.model_so_far(shared, features, encoded, given.labels)

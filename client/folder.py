@@ -18,6 +18,7 @@ from locum.common.data.layout import Layout
 from locum.common.data.splits import SplitRule
 from locum.common.errors import InputError
 from locum.common.migrations.site_folder import migrate_site_folder
+from locum.common.model.manifest import Manifest
 from locum.common.names import MAX_NEW_CLASSES, ClassName, SiteName
 from locum.common.pacs.settings import PacsSettings
 from locum.common.protocol.audit import AuditLog
@@ -208,6 +209,12 @@ class SiteFolder:
     def task(self) -> SiteTask | None:
         """None until a model has come."""
         return self.store.get("task", SiteTask)
+
+    @property
+    def takes_volumes(self) -> bool | None:
+        """Whether the study's model does. Until the server's first visit, that is not known."""
+        source = self.store.get("source", Manifest)
+        return source.volumes if source else None
 
     @property
     def label_journal(self) -> LabelJournal:

@@ -10,13 +10,14 @@ from locum.common.model.manifest import KnownAnswer
 _TOLERANCE = {"fp32": 0.01, "int8": 0.04}
 
 
-def probe(size: int) -> Pixels:
+def probe(shape: tuple[int, ...]) -> Pixels:
     """A dark, grainy spot on a light ground, in whole numbers so that every machine agrees."""
+    size = shape[-2]
     y, x = np.mgrid[:size, :size]
     inside = ((2 * x - size) ** 2 + (2 * y - size) ** 2 < size**2 // 3)[..., None]
     grain = ((x // 3 * 37 + y // 3 * 91 + x * y // 16) % 41)[..., None]
     spot, ground = np.array([110, 70, 50]) + grain, np.array([215, 170, 150]) + grain // 4
-    return np.where(inside, spot, ground).astype(np.uint8)
+    return np.broadcast_to(np.where(inside, spot, ground), shape).astype(np.uint8, order="C")
 
 
 def agrees(

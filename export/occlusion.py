@@ -19,9 +19,12 @@ _SMALLEST_PEAK = 0.5
 
 
 def occlude(run: Callable[[Pixels], Outputs], image: Pixels, index: int) -> NDArray[np.float32]:
-    """For each cell of a grid, how far a class's log-odds fall when the cell is hidden."""
-    ground = np.median(image, axis=(0, 1))
-    place = (np.arange(len(image)) + 0.5) * _GRID / len(image) - 0.5
+    """For each cell of a grid, how far a class's log-odds fall when the cell is hidden.
+
+    In a volume, a cell is hidden in every slice at once.
+    """
+    ground = np.median(image.reshape(-1, 3), axis=0)
+    place = (np.arange(image.shape[-2]) + 0.5) * _GRID / image.shape[-2] - 0.5
 
     def log_odds(pixels: Pixels) -> float:
         shares = run(pixels[None]).probabilities[0].astype(float) + 1e-30
@@ -35,6 +38,16 @@ def occlude(run: Callable[[Pixels], Outputs], image: Pixels, index: int) -> NDAr
 
     hidden = np.fromiter(map_in_order(hiding, product(range(_GRID), range(_GRID))), float)
     return (log_odds(image) - hidden).reshape(_GRID, _GRID).astype(np.float32)
+
+
+def overlay_slices(slices: Pixels, strength: NDArray[np.float32]) -> Image.Image:
+    """The slices that a model took, in rows of four, each under the same map."""
+    side, columns = SHOWN_SIZE // 2, min(len(slices), 4)
+    sheet = Image.new("RGB", (side * columns, side * -(-len(slices) // columns)))
+    for place, pixels in enumerate(slices):
+        grey = Image.fromarray(pixels[..., 1]).resize((side, side)).convert("RGB")
+        sheet.paste(overlay(grey, strength), (side * (place % columns), side * (place // columns)))
+    return sheet
 
 
 def overlay(image: Image.Image, strength: NDArray[np.float32]) -> Image.Image:

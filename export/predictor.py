@@ -81,7 +81,7 @@ class Predictor:
     def _check_known_answer(self, origin: Path | str) -> None:
         if known := self.manifest.known_answer:
             [probabilities], [distance] = self.run(
-                known_answer.probe(self.manifest.form.size)[None]
+                known_answer.probe(self.manifest.form.shape)[None]
             )
             if not known_answer.agrees(known, probabilities, distance, self.manifest.precision):
                 raise LocumError(
@@ -111,7 +111,7 @@ class Predictor:
         return self.manifest.is_validated
 
     def run(self, images: Pixels) -> Outputs:
-        """A batch of uint8 RGB images, (N, size, size, 3)."""
+        """A batch of uint8 RGB images, (N, *manifest.form.shape)."""
         return self._runtime.run(images)
 
     def predict(self, paths: Images) -> Iterator[Prediction]:
@@ -160,4 +160,6 @@ class Predictor:
         if self.manifest.is_foreign(self.run(pixels[None]).distances)[0]:
             raise ImageError(image_name(path), "a picture of another kind has no heat map")
         strength = occlusion.occlude(self.run, pixels, self.classes.index(name))
+        if pixels.ndim == 4:
+            return occlusion.overlay_slices(pixels, strength)
         return occlusion.overlay(decode(path, occlusion.SHOWN_SIZE, content), strength)

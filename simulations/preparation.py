@@ -31,6 +31,7 @@ from locum.common.system.progress import track
 from locum.common.unused_settings import warn_of_unused
 from locum.server.folder import ServerConfig
 from locum.server.training.pretrained import source_form
+from locum.server.training.slicing_choice import with_slicing
 from locum.server.training.source_data import load_source
 from locum.server.training.source_model import train_source
 from locum.simulations.resuming import claim_folder
@@ -74,7 +75,8 @@ def prepare(simulation: Simulation) -> None:
         given.store(server.source)
         return
     log.info("Training the source model on %s", device)
-    training = train_source(load_source(source, source_form(study)), study, device, server.cache)
+    recipe = with_slicing(study, source)
+    training = train_source(load_source(source, source_form(recipe)), recipe, device, server.cache)
     write_file(simulation.training_losses, json.dumps(training.losses))
     training.model.store(server.source)
     (server.cache / "checkpoint.safetensors").unlink(missing_ok=True)

@@ -72,6 +72,14 @@ def source_model(made_once, source_bundle) -> Path:
 
 
 @pytest.fixture(scope="session")
+def volume_model(made_once) -> Path:
+    """An ONNX model of volumes. Its bundle and its folder `data` lie beside it."""
+    from tests.volumes import train_model
+
+    return made_once("volumes", train_model) / "model.onnx"
+
+
+@pytest.fixture(scope="session")
 def study_sites(made_once, sites) -> Path:
     """The same study, with warm and cool near the source, as they must be to give guides in RAP."""
     from locum.simulations.synthetic import Camera, write_site

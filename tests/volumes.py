@@ -5,6 +5,13 @@ import numpy as np
 from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
 
+from tests.support import locum
+
+_RECIPE = """
+model = { backbone = "small", image_size = 32, bottleneck = [16, 16, 8], slicing.slices = 3 }
+train = { steps = 40, batch_size = 8, learning_rate = 0.005 }
+"""
+
 
 def head(shape=(24, 24, 24), spacing=(4, 4, 4), cavity=12.0):
     """In RAS+, a hollow ball of 40 mm, with a bright spot to the right, in front and above."""
@@ -46,3 +53,16 @@ def write_series(folder, slices):
         one.InstanceNumber = int(number)
         one.save_as(folder / f"{one.SeriesInstanceUID[-6:]}-{number}.dcm", enforce_file_format=True)
     return folder
+
+
+def train_model(root):
+    """On class folders of series, whose cavities are narrow or wide."""
+    random = np.random.default_rng(0)
+    for number in range(36):
+        name, cavity = [("narrow", 7), ("wide", 24)][number % 2]
+        volume = head((24, 24, 8), (4, 4, 12), cavity + random.uniform(-2, 2))
+        write_series(root / f"data/{name}/p{number}", slices_of(volume, patient=f"p{number}"))
+    (root / "recipe.toml").write_text(_RECIPE)
+    bundle = root / "model.safetensors"
+    locum("train", root / "data", "--config", root / "recipe.toml", "--out", bundle)
+    locum("export", bundle, "--out", root / "model.onnx")

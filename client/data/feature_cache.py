@@ -24,6 +24,7 @@ from locum.common.method.extractor import Extractor
 from locum.common.model.activations import ActivationCache, Load
 from locum.common.model.computing import INFERENCE_BATCH
 from locum.common.model.network import holds_no_picture
+from locum.common.system.digests import status_of
 from locum.common.system.progress import track
 
 log = logging.getLogger(__name__)
@@ -125,12 +126,9 @@ def encode_in_memory(images: Mapping[Path, ImageLike], extractor: Extractor) -> 
 def _stamp(path: Path) -> str:
     """Changes when the file does."""
     try:
-        status = path.stat()
+        described = ascii((str(path.absolute()), *status_of(path)))
     except OSError:
         return ""  # The reader names the cause.
-    described = ascii(
-        (str(path.absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    )
     return hashlib.sha256(described.encode()).hexdigest()
 
 

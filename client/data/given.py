@@ -16,6 +16,7 @@ from locum.common.data.marks import HasTask, example_label, shown
 from locum.common.data.opening import from_lists, open_table
 from locum.common.data.pairing import labels_of, unpacked
 from locum.common.data.patients import with_patients
+from locum.common.data.series import as_cases
 from locum.common.data.splits import parse_split
 from locum.common.data.table import ImageTable, Row
 from locum.common.errors import InputError
@@ -31,6 +32,7 @@ class GivenImages:
     unlabelled: list[Path] = field(default_factory=list)
     labels: ImageTable = field(default_factory=ImageTable)
     examples: list[Row] = field(default_factory=list)  # of new classes
+    volumes: bool | None = False  # whether a series is one case
     _count: int = 0  # of the images so far, by which those in memory are named
 
     @classmethod
@@ -44,6 +46,7 @@ class GivenImages:
         model: HasTask | None = None,
     ) -> Self:
         given = cls(Path(images) if isinstance(images, str | os.PathLike) else None)
+        given.volumes = model.volumes if model else False
         if labels is None or isinstance(labels, str | os.PathLike):
             given.unlabelled = given._add(images)
             if labels:
@@ -95,7 +98,7 @@ class GivenImages:
 
     def _add(self, images: Images) -> list[Path]:
         names = list[Path]()
-        for image in unpacked(images):
+        for image in as_cases(unpacked(images), self.volumes):
             names.append(name := image_name(image, self._count + len(names)))
             self.images.setdefault(name, name if isinstance(image, str | os.PathLike) else image)
         self._count += len(names)

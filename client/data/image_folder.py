@@ -7,9 +7,12 @@ from pathlib import Path
 
 from locum.client.data.holdout import site_holdout
 from locum.client.data.image_names import normalised
+from locum.client.data.pacs_feed import SUBFOLDER
 from locum.client.folder import SiteFolder
 from locum.common.data.folders import list_images
+from locum.common.data.series import as_cases
 from locum.common.errors import InputError, LocumError
+from locum.common.system.digests import status_of
 
 Stamp = tuple[int, int]  # a file's size, and when it last changed
 
@@ -19,15 +22,21 @@ class ImagesUnavailableError(LocumError):
 
 
 def scan(
-    folder: SiteFolder, settled: Mapping[Path, Stamp] = {}, waits: bool = True
+    folder: SiteFolder,
+    settled: Mapping[Path, Stamp] = {},
+    waits: bool = True,
+    volumes: bool | None = None,
 ) -> dict[Path, Stamp]:
     """The images that are open to adaptation, without those that are still being copied.
 
     `settled` is an earlier result. Files that are as they were then need no second look.
+    `volumes` says whether a series is one case, for a model that the site does not hold yet.
     """
     config = folder.config
     try:
-        stamps = _stamps(list(map(normalised, list_images(config.images))))
+        volumes = folder.takes_volumes if volumes is None else volumes
+        stamps = _stamps(list(map(normalised, as_cases(list_images(config.images), volumes))))
+        stamps.pop(normalised(config.images / SUBFOLDER), None)  # slices of series yet to be whole
         if stamps:
             stamps = {path: stamps[path] for path in site_holdout(folder).remove_from(list(stamps))}
         fresh = [path for path, stamp in stamps.items() if settled.get(path) != stamp]
@@ -48,7 +57,10 @@ def scan(
 def scan_examples(folder: SiteFolder) -> dict[str, list[Path]]:
     """Each new class's examples. A held-out patient's image is never one."""
     try:
-        found = {name: list_images(path) for name, path in folder.config.new_classes.items()}
+        found = {
+            name: list(as_cases(list_images(path), folder.takes_volumes))
+            for name, path in folder.config.new_classes.items()
+        }
         if found and (holdout := site_holdout(folder)).rows:
             found = {name: holdout.remove_from(paths) for name, paths in found.items()}
     except (InputError, OSError) as error:
@@ -66,8 +78,8 @@ def _stamps(paths: list[Path]) -> dict[Path, Stamp]:
     stamps = {}
     for path in paths:
         try:
-            status = path.stat()
+            size, *changes = status_of(path)
         except FileNotFoundError:
             continue
-        stamps[path] = (status.st_size, max(status.st_mtime_ns, status.st_ctime_ns))
+        stamps[path] = (size, max(changes))
     return stamps

@@ -107,7 +107,7 @@ def read_site_labels(
     ]
     found = with_patients(with_one_spelling([*rows.values(), *shown]))
     found = _with_splits(folder, holdout, found[: len(rows)], found[len(rows) :])
-    gone = {row.path for row in found if row.label and not row.path.is_file()}
+    gone = {row.path for row in found if row.label and not row.path.exists()}
     found = [row for row in found if row.path not in gone]
     labels = SiteLabels(
         ImageTable(sorted(found, key=lambda row: row.path.parts)),

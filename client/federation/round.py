@@ -72,7 +72,8 @@ def _update(
     subject, last = digest(without_encoder(model), given), folder.store.get("update", _LastUpdate)
     if not last or last.subject != subject:
         model.extractor.to(choose_device(folder.config.device))
-        tokens = sample_tokens(model, list(image_folder.scan(folder)), FeatureCache(folder.cache))
+        images = list(image_folder.scan(folder, volumes=model.manifest.volumes))
+        tokens = sample_tokens(model, images, FeatureCache(folder.cache))
         seed = derive_seed(request.seed, *folder.config.name.encode())
         update, losses = site_update(model, tokens, request.sap, request.rap, seed)
         last = _LastUpdate(subject=subject, losses=losses)

@@ -53,7 +53,8 @@ def take_visit(folder: SiteFolder, request: VisitRequest, policy: Policy) -> Vis
     log.info("Adapting version %d of the shared model", request.version)
     model = take_delivery(folder, request)
     orders = Orders(sap=policy.within(request.sap), increment=request.increment, seed=request.seed)
-    own, images = own_part(folder, request, model), list(image_folder.scan(folder))
+    own = own_part(folder, request, model)
+    images = list(image_folder.scan(folder, volumes=model.manifest.volumes))
     with folder.adapting():
         keep_source(folder, request.source_manifest, request.source)
         if is_declined := does_harm(folder, Received.of(model, orders, own), images):

@@ -15,6 +15,7 @@ from locum.common.data.images import is_dicom
 from locum.common.data.label_tables import read_columns
 from locum.common.data.layout import Layout
 from locum.common.data.opening import label_table_of
+from locum.common.data.series import first_file
 from locum.common.data.subgroups import Attributes, column_of, subgroups_of
 from locum.common.data.table import ImageTable
 from locum.common.system.digests import files_stamp
@@ -55,8 +56,8 @@ def read_attributes(table: ImageTable, names: Sequence[str], layout: Layout | No
 
 def from_dicom(paths: Sequence[Path], keys: Sequence[str]) -> dict[str, dict[Path, str]]:
     """By `column_key`. A file that is no DICOM has no entry."""
-    files = [path for path in paths if keys and may_be_dicom(path.name)]
-    tags = {path: _read_tags(path, files_stamp(path), tuple(keys)) for path in files}
+    files = {path: first_file(path) for path in paths if keys and may_be_dicom(path.name)}
+    tags = {path: _read_tags(file, files_stamp(file), tuple(keys)) for path, file in files.items()}
     return {key: {path: own[key] for path, own in tags.items() if own} for key in keys}
 
 

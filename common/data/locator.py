@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 from locum.common.data.errors import DataError
 from locum.common.data.folders import image_stem, image_suffix, is_absolute, walk_images
+from locum.common.data.series import first_file
 from locum.common.data.table import Line
 from locum.common.data.text import fold
 
@@ -19,7 +20,10 @@ _UPLOADED = re.compile(r"(?:https?://[^/]+)?/?(?:data/)?upload/\d+/((?:[0-9a-f]{
 
 
 class Locator:
-    """Finds the file that a cell means: a path from the table, or a name anywhere below it."""
+    """Finds the file that a cell means: a path from the table, or a name anywhere below it.
+
+    A DICOM series is named by its folder.
+    """
 
     def __init__(self, table: Path, root: Path | None = None) -> None:
         """`root` is a second folder to look in, for a table that is kept apart from its images."""
@@ -52,11 +56,15 @@ class Locator:
                 return [start / written]
         if (is_whole := is_absolute(written)) and os.path.isfile(written):  # noqa: PTH113
             return [Path(written)]
+        if series := [s / written for s in self._starts.values() if _is_series(s / written)]:
+            return series[:1]
         *folders, name = [part for part in written.split("/") if part not in ("", ".")] or [""]
         folders, stem, suffix = list(map(fold, folders)), image_stem(name), image_suffix(name)
         if not (named := self._by_stem.get(_loosely(stem), [])):
             stem = re.sub(r"^(\d+)[.,]0+$", r"\1", stem)  # pandas writes 101 as 101.0.
-            named = self._by_stem.get(_loosely(stem), [])
+            named = self._by_stem.get(_loosely(stem)) or sorted(
+                self._series.get(_loosely(stem), [])
+            )
         matches = [path for path in named if not suffix or suffix == image_suffix(path.name)]
         if is_whole:
             matches = self._moved(matches, folders, line)
@@ -94,11 +102,24 @@ class Locator:
         return found
 
     @cached_property
+    def _series(self) -> dict[str, list[Path]]:
+        """The folders that hold slices, by their own names."""
+        found = defaultdict(list)
+        for folder in {path.parent for paths in self._by_stem.values() for path in paths}:
+            if _is_series(folder):
+                found[_loosely(folder.name)].append(folder)
+        return found
+
+    @cached_property
     def _uploads(self) -> dict[str, list[Path]]:
         found = defaultdict(list)
         for path in (path for paths in self._by_stem.values() for path in paths):
             found[_as_upload(path.name)].append(path)
         return found
+
+
+def _is_series(folder: Path) -> bool:
+    return os.path.isdir(folder) and first_file(folder) != folder  # noqa: PTH112 (takes any name)
 
 
 def _loosely(stem: str) -> str:

@@ -29,12 +29,16 @@ class HasTask(Protocol):
     @property
     def findings(self) -> bool: ...
 
+    @property
+    def volumes(self) -> bool | None: ...
+
 
 class Task(NamedTuple):
     """The same, where there is no manifest."""
 
     classes: tuple[str, ...]
     findings: bool
+    volumes: bool | None = None
 
 
 def as_label(marks: Mapping[str, bool]) -> str:

@@ -19,6 +19,7 @@ from locum.common.data.locator import Locator
 from locum.common.data.marks import HasTask, is_marks
 from locum.common.data.pairing import labels_of, listed, one_for_each
 from locum.common.data.patients import check_groups, with_patients
+from locum.common.data.series import as_cases
 from locum.common.data.splits import VAL_FROM_TRAIN, SplitRule, mentioned_splits, parse_split
 from locum.common.data.splitting import with_splits
 from locum.common.data.table import ImageTable, Line, Row
@@ -36,10 +37,12 @@ def open_table(
     layout: Layout | None = None,
     rule: SplitRule = "by patient",
     model: HasTask | None = None,
+    volumes: bool | None = None,
 ) -> ImageTable:
     """The labelled images of a table, a folder with a labels.csv or .xlsx, or class folders.
 
-    With a `model`, that decides whether the labels are classes or findings.
+    With a `model`, that decides whether the labels are classes or findings, and whether a
+    DICOM series in a class folder is one case. Without one, `volumes` does, or else the files do.
     """
     layout = layout or Layout()
     if not data.exists():
@@ -50,7 +53,8 @@ def open_table(
         rows, roots = read_rows(file, layout, rule == "by patient", model), [file.parent]
         _note_unlabelled(rows, file)
     else:
-        rows, roots = _from_folders(data, layout, model), [data]
+        cases = as_cases(walk_images(data), model.volumes if model else volumes)
+        rows, roots = _from_folders(cases, data, layout, model), [data]
     if not any(row.label for row in rows):
         raise DataError(
             f"{file} has no row with both an image and a label."
@@ -187,10 +191,12 @@ def _note_unlabelled(rows: Sequence[Row], table: Path) -> None:
         )
 
 
-def _from_folders(root: Path, layout: Layout, model: HasTask | None) -> list[Row]:
+def _from_folders(
+    cases: Iterable[Path], root: Path, layout: Layout, model: HasTask | None
+) -> list[Row]:
     if replace(layout, classes={}, findings=None) != Layout():
         raise DataError(f"{root} has no labels.csv whose columns could be named. Give the table.")
-    rows = list(_in_folders(root))
+    rows = list(_in_folders(cases, root))
     named = {label: mentioned_splits(label) for label in {r.label for r in rows if not r.split}}
     if not layout.classes and all(named.values()) and len(set().union(*named.values())) > 1:
         raise DataError(
@@ -201,13 +207,17 @@ def _from_folders(root: Path, layout: Layout, model: HasTask | None) -> list[Row
     return [row._replace(label=classes[row.label]) for row in rows]
 
 
-def _in_folders(root: Path) -> Iterator[Row]:
+def _in_folders(cases: Iterable[Path], root: Path) -> Iterator[Row]:
     """ROOT/CLASS/..., ROOT/SPLIT/CLASS/... or ROOT/CLASS/SPLIT/..."""
     split_of = cache(parse_split)
-    for path in walk_images(root):
+    for path in cases:
         folders = path.parts[len(root.parts) : -1]
         split = split_of(folders[0]) if folders else None
         if inner := folders[1:] if split else folders:
             yield Row(path, inner[0], split=split or (split_of(inner[1]) if inner[1:] else None))
+        elif path.is_dir():
+            log.warning(
+                "Left out the slices in %s: give each series a folder in its class's.", path
+            )
         else:
             log.warning("Left out %s: it is in no class folder.", path)

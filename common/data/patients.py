@@ -9,6 +9,7 @@ from locum.common.data.errors import DataError
 from locum.common.data.folders import may_be_dicom
 from locum.common.data.images import is_dicom
 from locum.common.data.mangling import BLANKS
+from locum.common.data.series import first_file
 from locum.common.data.table import Row
 from locum.common.data.text import id_key
 from locum.common.system.digests import stamp
@@ -66,8 +67,9 @@ def check_groups(rows: Iterable[Row], table: Path) -> None:
 
 
 def dicom_patient(path: Path) -> str:
-    """A DICOM file's Patient ID, spelled as a table's is. Nothing for any other file."""
+    """A DICOM file's or series' Patient ID, spelled as a table's is. Nothing for any other file."""
     try:
+        path = first_file(path)
         return _read_patient(path, stamp(path.stat())) if may_be_dicom(path.name) else ""
     except Exception:  # The image's reader names the damage.
         return ""

@@ -1,15 +1,18 @@
 """Which files make one case for a model of volumes. A DICOM series is named by its folder."""
 
 import io
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, TypeVar
 
 from locum.common.data.errors import ImageError
 from locum.common.data.folders import VOLUME_SUFFIXES, image_suffix, is_image, may_be_dicom
 from locum.common.data.images import is_dicom
 from locum.common.system.digests import stamp
+
+T = TypeVar("T")
 
 _TRIED, _FEWEST_SLICES = 15, 3  # cases, and slices in each, by which data are known as volumes
 
@@ -28,22 +31,23 @@ def series_uid(content: bytes) -> str:
     return _kind_of(io.BytesIO(content)).series
 
 
-def as_cases(paths: Iterable[Path], volumes: bool | None) -> Iterator[Path]:
+def as_cases(paths: Iterable[T], volumes: bool | None) -> Iterator[T | Path]:
     """The paths, with each series' folder in place of its slices if `volumes` is true.
 
     With None the files decide. They are volumes if most folders of slices hold one whole series.
     """
     if volumes is None:
         paths = list(paths)
-        volumes = _are_series(paths)
+        volumes = _are_series([path for path in paths if isinstance(path, Path)])
     if not volumes:
         yield from paths
         return
     seen: set[Path] = set()
-    for path in paths:
+    for given in paths:
+        path = Path(given) if isinstance(given, str | os.PathLike) else Path()
         kind = _kind(path)
         if not (kind.series or (kind.is_damaged and slices_in(path.parent))):
-            yield path
+            yield given
         elif path.parent not in seen:
             seen.add(path.parent)
             yield path.parent

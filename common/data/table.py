@@ -207,15 +207,20 @@ class ImageTable:
 
     def read(self, form: Form, title: str) -> tuple[Self, Pixels]:
         """The readable rows with their digests, and their pixels. The others are logged."""
-        pixels, rows = np.empty((len(self), form.size, form.size, 3), np.uint8), list[Row]()
+        pixels, rows = np.empty((len(self), *form.shape), np.uint8), list[Row]()
+        for row, image in self.each_read(form, title):
+            pixels[len(rows)] = image
+            rows.append(row)
+        return self.having(rows), pixels[: len(rows)]
+
+    def each_read(self, form: Form, title: str) -> Iterator[tuple[Row, Pixels]]:
+        """The same, one row at a time."""
         images: Iterable[Pixels | ImageError] = read_images((row.image for row in self), form)
         for image, row in zip(track(images, title, len(self)), self, strict=True):
             if isinstance(image, ImageError):
                 log.warning("Left out %s", ImageError(row.path, image.cause))
             else:
-                pixels[len(rows)] = image
-                rows.append(row._replace(digest=image_digest(image)))
-        return self.having(rows), pixels[: len(rows)]
+                yield row._replace(digest=image_digest(image)), image
 
 
 def image_digest(pixels: Pixels) -> str:

@@ -6,25 +6,35 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from locum.common.method.seeding import seeded
 from locum.common.method.settings import Augmentation
 
 _FEWEST_PIXELS = 28
 
 
-def augment(images: Tensor, preset: Augmentation, tiles: int = 1) -> Tensor:
-    """Images (N, H, W, 3) in 0..255. 'geometric' leaves colour and focus alone.
+def augment(images: Tensor, preset: Augmentation) -> Tensor:
+    """Images (N, H, W, 3) or volumes (N, slices, H, W, 3), in 0..255.
 
-    In upright anatomy, sides and directions mean something, and nothing is stained. In a
-    radiograph or a volume, grey also stays grey. A volume is a sheet of `tiles` by `tiles` slices,
-    which all move alike.
+    'geometric' leaves colour and focus alone. In upright anatomy, sides and directions mean
+    something, and nothing is stained. In a radiograph, grey also stays grey. A volume is never
+    turned over, and all its slices change alike.
     """
     if preset == "none":
         return images
+    if images.dim() == 4:
+        return _varied(images, preset, is_upright=preset in ("radiograph", "upright"))
+    seed, slices = int(torch.randint(2**31, ())), []
+    for one in images.unbind(1):
+        with seeded(seed):
+            slices.append(_varied(one, preset, is_upright=True))
+    return torch.stack(slices, dim=1)
+
+
+def _varied(images: Tensor, preset: Augmentation, is_upright: bool) -> Tensor:
     batch = images.permute(0, 3, 1, 2).float() / 255
-    is_grey = preset == "radiograph" or tiles > 1
-    batch = _nudge(batch, tiles) if is_grey or preset == "upright" else _move(batch)
+    batch = _nudge(batch) if is_upright else _move(batch)
     if preset != "geometric":
-        if is_grey:
+        if preset == "radiograph":
             batch = batch * _spread(batch, 0.2).exp()
         else:
             batch = _soften(_relight(batch) if preset == "upright" else _restain(batch))
@@ -45,15 +55,10 @@ def _move(batch: Tensor) -> Tensor:
     return _warp(batch, angle, zoom, _spread(batch, 0.12, channels=2).flatten(1))
 
 
-def _nudge(batch: Tensor, tiles: int) -> Tensor:
+def _nudge(batch: Tensor) -> Tensor:
     """As a patient may lie: turned by up to ten degrees, a little nearer, a little aside."""
-    size, side = batch.shape[2], math.ceil(batch.shape[2] / tiles)
-    sheets = functional.interpolate(batch, tiles * side, mode="bilinear")
-    slices = sheets.reshape(-1, 3, tiles, side, tiles, side).transpose(3, 4).flatten(1, 3)
     angle, zoom = _spread(batch, math.pi / 18).flatten(), _spread(batch, 0.08).exp().flatten(1)
-    moved = _warp(slices, angle, zoom.expand(-1, 2), _spread(batch, 0.08, channels=2).flatten(1))
-    sheets = moved.unflatten(1, (3, tiles, tiles)).transpose(3, 4).reshape(sheets.shape)
-    return functional.interpolate(sheets, size, mode="bilinear")
+    return _warp(batch, angle, zoom.expand(-1, 2), _spread(batch, 0.08, channels=2).flatten(1))
 
 
 def _warp(batch: Tensor, angle: Tensor, zoom: Tensor, shift: Tensor) -> Tensor:

@@ -41,7 +41,7 @@ def fresh_tail(encoder: Encoder, model: Architecture) -> StandardisedTail:
     if model.features:
         raise BackboneError("it is no plain transformer, and so has no model.features to choose")
     try:
-        [width] = encoder.shape
+        [width] = encoder.picture_shape
     except (RuntimeError, AssertionError, ValueError) as error:
         raise BackboneError(f"it does not take RGB images of {model.image_size} pixels") from error
     return ProjectionTail(width).to(encoder.mean.device)

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from locum.common.data.form import Form, Framing
+from locum.common.data.form import Form, Framing, Slicing
 from locum.common.record import Record
 
 Rate = Annotated[float, Field(gt=0, le=100)]
@@ -31,8 +31,10 @@ class ModelSettings(Record):
     image_size: ImageSize | None = None
     """The side of the images in pixels. By default it is 126 for DINOv2-small, 128 for small, and
     any other network's own."""
-    volumes: bool = False
-    """Whether the images are NIfTI volumes, each read as a sheet of slices."""
+    volumes: bool | None = None
+    """Whether a case is a volume, such as a NIfTI file or a DICOM series. By default the source's
+    files show it."""
+    slicing: Slicing = Slicing()
     bottleneck: tuple[Width, Width, Width] = (256, 128, 64)
     """The widths of the head's three hidden layers."""
 
@@ -64,13 +66,14 @@ class Architecture(Record):
     image_size: ImageSize = DINOV2_SIZE
     framing: Framing | None = None  # Without one, the whole picture is stretched to the square.
     volumes: bool = False
+    slicing: Slicing | None = None  # of a model of volumes, unless it is of an earlier release
     bottleneck: tuple[Width, Width, Width] = ModelSettings().bottleneck
     imported: bool = False  # whether it is a classifier that was trained elsewhere
     earlier: Earlier | None = None
 
     @property
     def form(self) -> Form:
-        return Form(self.image_size, self.volumes, self.framing)
+        return Form(self.image_size, self.slicing or self.volumes, self.framing)
 
 
 class TrainSettings(Record):

@@ -7,6 +7,8 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from locum.common.method.encoder import SLICES_AT_ONCE
+
 # Of a typical feature vector. RAP's inner steps are stable on a head with such inputs.
 _FEATURE_NORM = 8.0
 _PROJECTION_RANK = 64
@@ -20,10 +22,18 @@ class Tail(nn.Module):
 
     width: int  # of the features
     own_width: int  # how many of them the head reads, from the first
+    picture_axes = 1  # of one picture's activations
 
     def forward(self, activations: Tensor, keep: int | None = None) -> Tensor:
         """Features (N, width). `keep` makes training cheap: a transformer then sees only so many
-        of each image's patches, drawn at random."""
+        of each image's patches, drawn at random.
+
+        A volume's features are the mean of its slices'.
+        """
+        if activations.dim() > 1 + self.picture_axes:
+            parts = activations.flatten(0, 1).split(SLICES_AT_ONCE)
+            slices = torch.cat([self(part, keep) for part in parts])
+            return pooled_over_slices(slices.unflatten(0, activations.shape[:2]))
         like = next(self.parameters())
         return self.transform(activations.to(like), keep).to(like.dtype).cpu()
 
@@ -65,6 +75,11 @@ class Tail(nn.Module):
     def shared(self) -> tuple[nn.Module, ...]:
         """The parts of the encoder that it computes with."""
         return ()
+
+
+def pooled_over_slices(features: Tensor) -> Tensor:
+    """From (N, slices, width) to (N, width)."""
+    return features.mean(dim=1)
 
 
 class LowRank(nn.Module):

@@ -62,6 +62,8 @@ class BlockTail(StandardisedTail):
     around the centre, and over the whole image.
     """
 
+    picture_axes = 2
+
     def __init__(self, network: SplitTransformer, poolings: tuple[Pooling, ...] = POOLINGS) -> None:
         super().__init__(len(poolings) * network.front.embed_dim)
         self._network = (network,)  # Wrapped, so that its weights remain the encoder's alone.

@@ -148,6 +148,8 @@ def _manifest_3(old: Values) -> Values:
             "earlier": {key: model.get(key) for key in ("companion", "backbone_size")},
         }
     }
+    if model.get("volumes"):  # A sheet of slices cannot be turned as a picture can.
+        old = old | {"augmentation": "none"}
     if figure := old.get("validation"):
         rare = set(figure["counts"]) - set(_counted(figure["counts"]))
         return old | {"validation": figure | {"left_out": sorted(rare)}}

@@ -115,7 +115,7 @@ class ActivationCache:
 
 def _precision(encoder: Encoder) -> torch.dtype:
     """Tokens are large, and their rounding averages out. That of a pooled output would show."""
-    return torch.float16 if len(encoder.shape) > 1 else torch.float32
+    return torch.float16 if len(encoder.picture_shape) > 1 else torch.float32
 
 
 class Outputs:

@@ -211,6 +211,10 @@ class Manifest(Record):
         return self.model.form
 
     @property
+    def volumes(self) -> bool:
+        return self.model.volumes
+
+    @property
     def precision(self) -> str:
         return "int8" if self.agreement else "fp32"
 

@@ -51,6 +51,8 @@ def outputs_of(
 def holds_no_picture(images: Tensor) -> Tensor:
     """1 for a blank or a noisy image. Its features say nothing, and may lie inside any class."""
     green = images[..., 1].float()
+    if green.dim() == 4:  # A volume's slices are judged as one tall picture.
+        green = green.flatten(1, 2)
     variance = (green - green.mean(dim=(1, 2), keepdim=True)).square().mean(dim=(1, 2))
     roughness = (green[:, 1:] - green[:, :-1]).square().mean(dim=(1, 2)) / 2
     return ((variance < _BLANK) | (roughness > _NOISE * variance)).float()

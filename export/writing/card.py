@@ -26,8 +26,8 @@ def model_card(
     """In Markdown. It names no image and no patient. `remarks` stand at its top."""
     model, site = manifest.model, manifest.adapted_to
     use = manifest.intended_use or (
-        "Research on sorting single images into the classes below, "
-        + (f"at {site}." if site else "at a site like the one that it was trained at.")
+        f"Research on sorting {'volumes' if model.volumes else 'single images'} into the classes "
+        "below, " + (f"at {site}." if site else "at a site like the one that it was trained at.")
     )
     alerts = [f"{manifest.title(c)}: {alert}" for c, alert in manifest.alerts.items()]
     parts = [

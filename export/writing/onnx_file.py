@@ -1,5 +1,6 @@
 """Writing a bundle as one ONNX file, which is checked against PyTorch before it is kept."""
 
+import math
 from collections.abc import Callable
 from copy import deepcopy
 from pathlib import Path
@@ -37,8 +38,8 @@ def export_onnx(
 
     `finish` may add to the manifest what it measures on the graph that will be written.
     """
-    manifest, size = bundle.manifest, bundle.manifest.model.image_size
-    network, probes = Network(bundle), _probe_images(size)
+    manifest, shape = bundle.manifest, bundle.manifest.form.shape
+    network, probes = Network(bundle), _probe_images(shape)
     if network.extractor.device.type != "cpu":
         network = deepcopy(network).cpu()
     # Only the bytes are kept, since a large site exports with all its features in memory.
@@ -52,7 +53,7 @@ def export_onnx(
         runtime = Runtime(content, path)
     if finish:
         manifest = finish(manifest, runtime)
-    [probabilities], [distance] = runtime.run(known_answer.probe(size)[None])
+    [probabilities], [distance] = runtime.run(known_answer.probe(shape)[None])
     answer = KnownAnswer(probabilities=probabilities.tolist(), distance=distance)
     manifest = manifest.for_workstations().model_copy(update={"known_answer": answer})
     described = manifest.model_dump_json()
@@ -79,9 +80,10 @@ def check_agreement(network: Network, runtime: Runtime, images: Tensor) -> float
     return difference
 
 
-def _probe_images(size: int) -> Tensor:
+def _probe_images(shape: tuple[int, ...]) -> Tensor:
     """Random colour fields, from smooth to noisy. A bundle holds no real image."""
+    size, slices = shape[-2], math.prod(shape[:-3])
     with seeded(0):
-        fields = [torch.rand(1, 3, cells, cells) for cells in (2, 4, 8, 16, size)]
+        fields = [torch.rand(slices, 3, cells, cells) for cells in (2, 4, 8, 16, size)]
     images = torch.cat([functional.interpolate(field, size, mode="bilinear") for field in fields])
-    return (255 * images).to(torch.uint8).permute(0, 2, 3, 1).contiguous()
+    return (255 * images).to(torch.uint8).permute(0, 2, 3, 1).contiguous().view(-1, *shape)

@@ -31,8 +31,11 @@ def choose_augmentation(
     """Grey images are never stained, and anatomy with a fixed layout is never turned over."""
     if setting != "auto":
         return AugmentationChoice(setting, "train.augmentation says so")
+    if examples.slicing and examples.slicing.hounsfield:
+        return AugmentationChoice("geometric", "every CT scanner measures in the same units")
     rows = sorted(range(len(examples.labels)), key=list(examples.table.digests).__getitem__)
-    images = examples.images[rows[:_SAMPLE]]
+    images = examples.images[rows[: _SAMPLE // examples.slices]]
+    images = images[:, examples.slices // 2] if examples.slicing else images
     if coloured_share(images) < _COLOURED_IMAGES:
         return AugmentationChoice("radiograph", "the images are grey")
     if layout(images) > _LAYOUT + 1 / len(images):  # The more, since few images agree by chance.

@@ -37,7 +37,7 @@ class Feed:
     @classmethod
     def of_images(cls, extractor: Extractor, examples: Examples, preset: Augmentation) -> Self:
         def features(rows: Tensor) -> Tensor:
-            images = augment(examples.images[rows].to(extractor.device), preset, examples.tiles)
+            images = augment(examples.images[rows].to(extractor.device), preset)
             with reduced_precision(extractor.device):
                 return extractor(images)
 

@@ -151,10 +151,12 @@ def _prepared(
 def _architecture(
     model: ModelSettings, definition: object, size: int, framing: object = None
 ) -> Architecture:
-    """A volume's sheet of slices is never cropped."""
+    """A volume's slices are never cropped."""
     own = {
         "definition": definition,
         "image_size": size,
         "framing": None if model.volumes else framing,
+        "volumes": bool(model.volumes),
+        "slicing": model.slicing if model.volumes else None,
     }
     return validate(Architecture, model.model_dump() | own, model.backbone)

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from locum.common.data.form import Form
+from locum.common.data.form import Form, Slicing
 from locum.common.data.splits import SplitRule
 from locum.common.data.table import ImageTable
 from locum.common.data.text import match_classes
 from locum.common.errors import InputError
 from locum.common.model.provenance import Step, settings_of, table_hash
+from locum.common.model.spilled import Spilled
 from locum.common.scoring.learned_from import image_marks, untaught
 from locum.common.study import Recipe
 
@@ -24,10 +25,14 @@ MIN_TRAINING_IMAGES = 2
 
 @dataclass(frozen=True)
 class Examples:
-    images: Tensor  # (N, size, size, 3), uint8
+    images: Tensor | Spilled  # uint8, with a row for each case
     labels: Tensor  # (N,), indices into the classes
     table: ImageTable
-    tiles: int = 1  # along each side of an image; several for a volume
+    slicing: Slicing | None = None  # of volumes
+
+    @property
+    def slices(self) -> int:
+        return self.slicing.slices if self.slicing else 1
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ class SourceData:
     def digest(self) -> str:
         digest = hashlib.sha256(ascii(self.classes).encode())
         for examples in (self.train, self.val):
-            digest.update(examples.images.numpy().data)
+            digest.update("".join(examples.table.digests).encode())
             digest.update(examples.labels.numpy().data)
         return digest.hexdigest()
 
@@ -84,10 +89,17 @@ def load_source(table: ImageTable, form: Form, classes: Sequence[str] | None = N
             len(table.straddling),
         )
 
+    slicing = form.volumes if isinstance(form.volumes, Slicing) else None
+
     def read(split: str) -> Examples:
-        rows, pixels = table.split(split).spelled_as(classes).read(form, f"Reading {split} images")
+        own, title = table.split(split).spelled_as(classes), f"Reading {split} images"
+        pixels, found = Spilled(form.shape, torch.uint8), []
+        for row, image in own.each_read(form, title):
+            pixels.append(torch.tensor(image))
+            found.append(row)
+        rows = own.having(found)
         labels = torch.tensor(list(map(classes.index, rows.labels)), dtype=torch.long)
-        return Examples(torch.from_numpy(pixels), labels, rows, 4 if form.volumes else 1)
+        return Examples(pixels, labels, rows, slicing)
 
     train, val = read("train"), read("val")
     given = sum(row.split in ("train", "val") for row in table)
@@ -109,7 +121,7 @@ def _unseen(val: Examples, train: ImageTable) -> Examples:
         "images. `locum inspect` lists the copies.",
         len(val.table) - len(kept),
     )
-    return Examples(val.images[kept], val.labels[kept], val.table.at(kept), val.tiles)
+    return Examples(val.images[kept], val.labels[kept], val.table.at(kept), val.slicing)
 
 
 def _check_counts(data: SourceData, origin: object) -> None:

@@ -18,7 +18,7 @@ from locum.common.model.activations import ActivationCache, Load
 from locum.common.model.computing import in_batches
 from locum.server.training.source_data import Examples, SourceData
 
-# The varied copies of a split: one for each image, within these bounds.
+# The varied copies of a split: one for each image, within these bounds on their slices.
 TRAIN_VIEWS, VAL_VIEWS = (1000, 2000), (300, 600)
 _MOST_VIEWS_OF_ONE = 10
 
@@ -78,8 +78,9 @@ def feature_views(
     return _splits(data, preset, partial(ActivationCache.within(cache).features, extractor))
 
 
-def count_copies(images: int, bounds: tuple[int, int]) -> int:
-    return min(max(images, bounds[0]), bounds[1], _MOST_VIEWS_OF_ONE * images)
+def count_copies(images: int, bounds: tuple[int, int], slices: int = 1) -> int:
+    fewest, most = (bound // slices for bound in bounds)
+    return min(max(images, fewest), most, _MOST_VIEWS_OF_ONE * images)
 
 
 def _splits(data: SourceData, preset: Augmentation, compute: _Compute) -> tuple[Views, Views]:
@@ -92,9 +93,9 @@ def _views(
 ) -> Views:
     """A copy's name decides its look, so a run with other settings finds it in the cache."""
     digests = list(examples.table.digests)
-    count = 0 if preset == "none" else count_copies(len(digests), bounds)
+    count = 0 if preset == "none" else count_copies(len(digests), bounds, examples.slices)
     copies = _in_equal_shares(examples.labels, digests, count)
-    names = [f"{digests[row]} {preset} {examples.tiles} {turn}" for row, turn in copies]
+    names = [f"{digests[row]} {preset} 1 {turn}" for row, turn in copies]
     looks = [hashlib.sha256(name.encode()).digest() for name in names]
     release = version("locum")  # Another may vary an image in other ways.
     keys = [f"{look.hex()} {release}" for look in looks]
@@ -103,10 +104,10 @@ def _views(
 
     def picture(key: str) -> Tensor:
         if key in originals:
-            return examples.images[originals[key]]
+            return examples.images[[originals[key]]][0]
         row, look = varied[key]
         with seeded(*look[:8]):
-            return augment(examples.images[row][None], preset, examples.tiles)[0].round().byte()
+            return augment(examples.images[[row]], preset)[0].round().byte()
 
     def load(some: list[str]) -> Tensor:
         return torch.stack(list(map(picture, some)))

@@ -32,7 +32,7 @@ def fedavg(fold: Fold, draw: int, labels: int, own: bool, **setting: Any) -> lis
 def fedavg_of_tail(fold: Fold, draw: int, labels: int, rate: float) -> list[Answer]:
     """The same on the tail that RAP trains, in as many rounds and steps, with all sites' labels."""
     source, study = fold.source, fold.source.study
-    clients = [(source.encode(source.data.train.images), source.data.train.labels)]
+    clients = [(source.encode(source.data.train.images[:]), source.data.train.labels)]
     for trial in fold.trials:
         rows = trial.labelled(labels, draw)
         clients.append((trial.images.activations[rows], torch.from_numpy(trial.labels[rows])))

@@ -87,7 +87,7 @@ def placebo(fold: Fold, draw: int) -> list[Answer]:
 @cache
 def _placebo(source: Source) -> tuple[Bundle, dict[str, float]]:
     orders = Orders(sap=source.study.sap, seed=source.study.seed)
-    features = source.features(source.encode(source.data.val.images))
+    features = source.features(source.encode(source.data.val.images[:]))
     seen = visit(source.model, features, "placebo", orders.sap, orders.seed)
     return adapted(source, seen, features, Knowledge(), orders)
 

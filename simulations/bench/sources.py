@@ -80,7 +80,7 @@ class Source:
         """The features of the train split, and their labels."""
         train = self.data.train
         return features_of(
-            self.model.extractor, train.images, self.cache / "features"
+            self.model.extractor, train.images[:], self.cache / "features"
         ), train.labels
 
     def encode(self, pixels: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ def test_a_radiograph_stays_grey_and_keeps_its_sides(preset, kept):
 
 def test_a_volumes_slices_move_alike():
     with seeded(0):
-        sheets = (255 * torch.rand(4, 16, 16, 3)).repeat(1, 4, 4, 1)
-        changed = augment(sheets, "geometric", tiles=4)
-    assert not torch.allclose(changed, sheets, atol=1)
-    torch.testing.assert_close(changed, changed[:, :16, :16].repeat(1, 4, 4, 1), atol=1e-2, rtol=0)
+        volumes = (255 * torch.rand(4, 1, 16, 16, 3)).repeat(1, 3, 1, 1, 1)
+        changed = augment(volumes, "radiograph")
+    assert not torch.allclose(changed, volumes, atol=1)
+    assert (changed == changed[:, :1]).all()

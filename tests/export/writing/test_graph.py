@@ -40,9 +40,9 @@ class Bare(nn.Module):
 
 
 def converted(architecture, network=None):
-    network, size = network or Bare(architecture).eval(), architecture.image_size
+    network = network or Bare(architecture).eval()
     with seeded(0):
-        images = torch.randint(256, (3, size, size, 3), dtype=torch.uint8)
+        images = torch.randint(256, (3, *architecture.form.shape), dtype=torch.uint8)
     model = graph.to_onnx(network, images)
     features = Runtime(model.SerializeToString(), "the model").run(images.numpy())[0]
     with torch.no_grad():
@@ -64,6 +64,11 @@ def torch_exports(monkeypatch):
 
 def test_the_default_network_is_written_directly(torch_exports):
     converted(described(image_size=32, features=["class", "mean"]))
+    assert not torch_exports
+
+
+def test_it_takes_volumes_too(torch_exports):
+    converted(described(image_size=32, volumes=True, slicing={"slices": 2}))
     assert not torch_exports
 
 
