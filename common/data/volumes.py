@@ -121,26 +121,29 @@ class Volume:
         """What a model takes: (slices, size, size, 3).
 
         The body is cut into slabs of equal thickness, and each is averaged, so every voxel counts.
-        A loop gives evenly spaced frames.
+        Red, green and blue are a slab's three thirds, or in CT three windows. A loop gives evenly
+        spaced frames.
         """
         count, square, bilinear = slicing.slices, (size, size), Image.Resampling.BILINEAR
         if not self.plane:
             frames = self.values[(2 * np.arange(count) + 1) * len(self) // (2 * count)]
             return np.stack([Image.fromarray(f).resize(square, bilinear) for f in frames])
         hounsfield = self.is_ct if slicing.hounsfield is None else slicing.hounsfield
-        windows = CT_WINDOWS if hounsfield else 3 * (self._own_window,)
+        windows = CT_WINDOWS if hounsfield else (self._own_window,)
         values, spacing = self._across(slicing.plane or self.plane)
         body = _body(values, self._skin(hounsfield))
         half = max(slicing.width_mm or 0, _side(body, spacing)) / 2 / np.array(spacing[1:])
         views = zip(values.shape[1:], body[1:].mean(axis=1), half, strict=True)
         rows, columns = (_resampling(n, mid - reach, mid + reach, size) for n, mid, reach in views)
         ground = windows[0][0] - windows[0][1] / 2
-        slabs = np.zeros((count, size, size), np.float32)
-        for one, shares in zip(values, _resampling(len(values), *body[0], count).T, strict=True):
-            if shares.any():
+        depths = _resampling(len(values), body[0, 0], body[0, 1], 3 * count // len(windows))
+        slabs = np.full((len(depths), size, size), ground, np.float32)
+        for one, shares in zip(values, depths.T / depths.sum(axis=1), strict=True):
+            if (within := np.flatnonzero(shares)).size:
                 above = np.nan_to_num(one - np.float32(ground), posinf=0, neginf=0).clip(min=0)
-                slabs += shares[:, None, None] * (rows @ above @ columns.T)
-        return np.stack([_through(slabs + ground, window) for window in windows], axis=-1)
+                slabs[within] += shares[within, None, None] * (rows @ above @ columns.T)
+        channels = np.stack([_through(slabs, window) for window in windows], axis=1)
+        return np.moveaxis(channels.reshape(count, 3, size, size), 1, -1).copy()
 
     def _across(self, plane: Plane) -> tuple[Values, list[float]]:
         """The slices of a plane, with the head or else the front at the top, and their spacing."""

@@ -33,6 +33,8 @@ def choose_augmentation(
         return AugmentationChoice(setting, "train.augmentation says so")
     if examples.slicing and examples.slicing.hounsfield:
         return AugmentationChoice("geometric", "every CT scanner measures in the same units")
+    if examples.slicing and examples.slicing.plane:
+        return AugmentationChoice("radiograph", "the volumes are grey")
     rows = sorted(range(len(examples.labels)), key=list(examples.table.digests).__getitem__)
     images = examples.images[rows[: _SAMPLE // examples.slices]]
     images = images[:, examples.slices // 2] if examples.slicing else images
