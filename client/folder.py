@@ -18,7 +18,6 @@ from locum.common.data.layout import Layout
 from locum.common.data.splits import SplitRule
 from locum.common.errors import InputError
 from locum.common.migrations.site_folder import migrate_site_folder
-from locum.common.model.manifest import Manifest
 from locum.common.names import MAX_NEW_CLASSES, ClassName, SiteName
 from locum.common.pacs.settings import PacsSettings
 from locum.common.protocol.audit import AuditLog
@@ -152,6 +151,7 @@ class SiteTask(Record):
     format_version: int = 1
     classes: tuple[str, ...]
     findings: bool
+    volumes: bool = False
 
 
 @cache  # A running site reads its settings again and again.
@@ -212,9 +212,8 @@ class SiteFolder:
 
     @property
     def takes_volumes(self) -> bool | None:
-        """Whether the study's model does. Until the server's first visit, that is not known."""
-        source = self.store.get("source", Manifest)
-        return source.volumes if source else None
+        """Whether the study's model does. None until a model has come."""
+        return bool((task := self.task) and task.volumes) if self.received.exists() else None
 
     @property
     def label_journal(self) -> LabelJournal:

@@ -57,7 +57,8 @@ def keep_received(
     _MODEL.get(files_stamp(folder.received), lambda: (model, model_key(model)))
     header = _Header(orders=orders, pool=_pool(model), classes=own_part.classes if own_part else ())
     arrays = as_arrays(statistics_tensors(own_part)) if own_part and model.pool else None
-    folder.store.put("task", SiteTask(classes=model.classes, findings=model.manifest.findings))
+    kind = {"findings": model.manifest.findings, "volumes": model.manifest.volumes}
+    folder.store.put("task", SiteTask(classes=model.classes, **kind))
     folder.store.put("received", header, arrays)
 
 

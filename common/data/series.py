@@ -17,7 +17,7 @@ T = TypeVar("T")
 _TRIED, _FEWEST_SLICES = 15, 3  # cases, and slices in each, by which data are known as volumes
 
 
-class _Kind(NamedTuple):
+class Kind(NamedTuple):
     series: str = ""  # its UID, if the file is one slice
     has_frames: bool = False
     is_damaged: bool = False
@@ -28,7 +28,7 @@ def series_uid(content: bytes) -> str:
 
     A slice states its place in the patient. A radiograph, a photograph or a scout view is none.
     """
-    return _kind_of(io.BytesIO(content)).series
+    return kind_of(io.BytesIO(content)).series
 
 
 def as_cases(paths: Iterable[T], volumes: bool | None) -> Iterator[T | Path]:
@@ -96,28 +96,29 @@ def _are_series(paths: Sequence[Path]) -> bool:
     return 2 * sum(map(is_whole, tried)) > len(tried)
 
 
-def _kind(path: Path) -> _Kind:
+def _kind(path: Path) -> Kind:
     try:
         is_read = may_be_dicom(path.name) and path.is_file()
-        return _kind_at(path, stamp(path.stat())) if is_read else _Kind()
+        return _kind_at(path, stamp(path.stat())) if is_read else Kind()
     except OSError:
-        return _Kind(is_damaged=True)
+        return Kind(is_damaged=True)
 
 
 @lru_cache(2**17)  # An edge client looks at its whole folder again and again.
-def _kind_at(path: Path, state: object) -> _Kind:
+def _kind_at(path: Path, state: object) -> Kind:
     with path.open("rb") as file:
-        return _kind_of(file)
+        return kind_of(file)
 
 
-def _kind_of(file: BinaryIO) -> _Kind:
+def kind_of(file: BinaryIO) -> Kind:
+    """What a file's header says of it. A file that is no DICOM counts as damaged."""
     if not is_dicom(file):
-        return _Kind(is_damaged=True)
+        return Kind(is_damaged=True)
     from locum.common.data.dicom import frames_in, is_slice, read_header
 
     try:
         header = read_header(file)
         series = str(header.get("SeriesInstanceUID")) if is_slice(header) else ""
-        return _Kind(series, frames_in(header, Path()) > 1, "Rows" not in header)
+        return Kind(series, frames_in(header, Path()) > 1, "Rows" not in header)
     except Exception:  # The reader names the damage.
-        return _Kind(is_damaged=True)
+        return Kind(is_damaged=True)
