@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
 from pydantic import JsonValue
 
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from locum.common.model.bundle import Bundle
 
 AnyModel: TypeAlias = "FilePath | Predictor | Bundle"
+Per = Literal["image", "patient", "study", "lesion"]
 
 
 def evaluate(
@@ -44,6 +45,7 @@ def evaluate(
     source: "AnyModel | None" = None,
     in_use: "AnyModel | None" = None,
     by: By = (),
+    per: Per = "image",
 ) -> Comparison:
     """Score a model, and say whether it is better or worse than `source` and `in_use`.
 
@@ -58,15 +60,20 @@ def evaluate(
     `by` gives subgroups. It names columns of the table or DICOM tags, such as "sex" or "age:40,65".
     With `labels` it may also be a column, a dict of columns or a DataFrame, in the images' order.
 
+    `per` gives the images of a patient, a study or a lesion one result, as `predict_groups` does.
+
     The result draws itself in a notebook, and has `save_report`, `save_scores` and `curves`.
     """
+    if per not in get_args(Per):
+        raise InputError(f"`per` is one of {', '.join(get_args(Per))}, and not '{per}'.")
     candidate, (data, attributes) = open_model(model), attributes_given(by, data)
     labelled = open_labelled(data, labels, patients, split, layout, candidate.manifest)
     attributes = attributes or attributes_named(by, labelled, layout)
     models = {"candidate": runner(candidate), **rivals(candidate, source, in_use)}
-    found = titled(run_models(models, labelled, scores_val=split == "val").comparison(), source)
+    unit = None if per == "image" else per
+    found = titled(run_models(models, labelled, split == "val", unit).comparison(), source)
     files = hashes({"candidate": model, "source": source, "in_use": in_use})
-    found = found.by(attributes).recorded("evaluate", files, **reading(split, layout))
+    found = found.by(attributes).recorded("evaluate", files, **reading(split, layout, unit))
     return found.model_copy(update={"name": Path(model).name if is_path(model) else None})
 
 
@@ -78,10 +85,12 @@ def hashes(models: "Mapping[Role, AnyModel | None]") -> dict[Role, str | None]:
     }
 
 
-def reading(split: str | None, layout: Layout | None) -> dict[str, JsonValue]:
+def reading(
+    split: str | None, layout: Layout | None, per: str | None = None
+) -> dict[str, JsonValue]:
     """The settings that chose and labelled the images, without their folder."""
-    given = {"split": split, **asdict(layout or Layout()), "images": None}
-    return {k: list(v) if isinstance(v, tuple) else v for k, v in given.items() if v}
+    given = {"split": split, "per": per, **asdict(layout or Layout()), "images": None}
+    return {k: list(v) if isinstance(v, tuple) else v for k, v in given.items() if v or v is False}
 
 
 def titled(comparison: Comparison, source: "AnyModel | None") -> Comparison:

@@ -2,7 +2,7 @@
 
 from json import dumps
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from locum.cli.flags import Data, InUse, ReportFlags, Source, Split, TableFlags
 from locum.cli.printing import print_lines, print_table
@@ -20,6 +20,7 @@ def evaluate(
     source: Source = None,
     in_use: InUse = None,
     split: Split = "all",
+    per: Literal["image", "patient", "study", "lesion"] = "image",
     json: bool = False,
     written: ReportFlags = ReportFlags(),
     table: TableFlags = TableFlags(),
@@ -31,6 +32,7 @@ def evaluate(
     Args:
         model: An ONNX model or a bundle.
         split: The part of DATA to score.
+        per: What gets one result, from all its images.
         json: Print JSON, with the mistakes.
     """
     from locum import evaluation
@@ -46,6 +48,7 @@ def evaluate(
         source=source,
         in_use=in_use,
         by=written.by,
+        per=per,
     )
     if json:
         entries: dict[str, object] = {

@@ -6,13 +6,14 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from locum.cli.flags import Provider
 from locum.common.errors import InputError
 from locum.common.system.extras import require
 
 if TYPE_CHECKING:
+    from locum.common.data.grouping import Unit
     from locum.export import Prediction, Predictor
 
 log = logging.getLogger(__name__)
@@ -24,6 +25,8 @@ def predict(
     /,
     *,
     out: Path | None = None,
+    per: Literal["image", "patient", "study", "lesion", "folder"] = "image",
+    table: Path | None = None,
     heat_maps: Path | None = None,
     dicom_out: Path | None = None,
     provider: Provider = None,
@@ -34,6 +37,8 @@ def predict(
         model: The ONNX model to run.
         paths: Images, folders or wildcards.
         out: A .csv or .jsonl file, or - for JSON Lines on standard output (default: a table).
+        per: What gets one result, from all its images.
+        table: It says whose each image is (default: a folder's labels.csv, or else DICOM).
         heat_maps: Also write heat maps, to this folder.
         dicom_out: Also write a report for each DICOM image, to this folder.
     """
@@ -56,7 +61,12 @@ def predict(
         folders = [heat_maps, dicom_out]
         if any(folder and folder.resolve().is_relative_to(out.resolve()) for folder in folders):
             raise InputError(f"{out} cannot be both a table and a folder. Give each its own name.")
-        check_outputs([out], [model, *paths])
+        check_outputs([out], [model, table, *paths])
+    unit = None if per == "image" else per
+    if table and unit in (None, "folder"):
+        raise InputError("--table goes with --per patient, --per study or --per lesion.")
+    if unit and (heat_maps or dicom_out):
+        raise InputError("Heat maps and reports are of single images. Write them without --per.")
     if dicom_out:
         require("dicom")
     predictor, counts = Predictor(model, provider), Counter[str]()
@@ -64,25 +74,28 @@ def predict(
     # The folders are walked twice, so that no list of their files is held.
     if not (total := sum(1 for _ in as_cases(expand(paths), volumes))):
         raise InputError(f"There is no image in {', '.join(map(str, paths))}.")
-    results = predictor.predict(as_cases(expand(paths), volumes))
+    images = as_cases(expand(paths), volumes)
+    results = _per(unit, predictor, images, paths, table) if unit else predictor.predict(images)
     results = _with_extras(results, predictor, heat_maps, dicom_out, counts, warns=bool(out))
 
     if not out:
-        sys.stdout.writelines(tables.text_lines(predictor, results))
+        sys.stdout.writelines(tables.text_lines(predictor, results, unit))
     elif str(out) == "-":
-        sys.stdout.writelines(tables.json_lines(predictor, results))
+        sys.stdout.writelines(tables.json_lines(predictor, results, unit))
     else:
-        writers[out.suffix.lower()](out, predictor, track(results, "Predicting", total))
+        results = results if unit else track(results, "Predicting", total)
+        writers[out.suffix.lower()](out, predictor, results, unit)
         print(f"Wrote {counts['rows']} rows to {out}")
     for kind, folder in (("heat maps", heat_maps), ("reports", dicom_out)):
         if folder:
             log.info("Wrote %d %s to %s", counts[kind], kind, folder)
     if counts["foreign"]:
         log.warning(
-            "Not classified, and in need of review: %d of %d images. They seem to be of another "
+            "Not classified, and in need of review: %d of %d %s. They seem to be of another "
             "kind than the model knows, which does not mean that they are normal.",
             counts["foreign"],
             counts["rows"],
+            "results" if unit else "images",
         )
         if not predictor.manifest.adapted_to:
             log.warning("If only their camera is new to it, adapt the model with `locum adapt`.")
@@ -92,6 +105,22 @@ def predict(
         log.info("Alert for %s. %s", manifest.title(name), alert)
     log.info(NOTICE)
     return 1 if counts["failures"] else 0
+
+
+def _per(
+    unit: "Unit",
+    predictor: "Predictor",
+    images: Iterable[Path],
+    paths: list[Path],
+    table: Path | None,
+) -> Iterator["Prediction"]:
+    from locum.common.data.opening import label_table_of
+    from locum.export import predict_groups
+
+    folders = [path for path in paths if path.is_dir() and unit != "folder"]
+    tables = [table] if table else list(filter(None, map(label_table_of, folders)))
+    folder = folders[0] if table and len(folders) == 1 else None
+    return iter(predict_groups(predictor, list(dict.fromkeys(images)), unit, tables, folder))
 
 
 def _with_extras(

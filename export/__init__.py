@@ -6,6 +6,7 @@ import os
 # set before it loads, stops the uploader: its `disable_telemetry_events` comes too late.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+from locum.export.grouping import GroupPrediction, predict_groups
 from locum.export.predictor import Prediction, Predictor
 
-__all__ = ["Prediction", "Predictor"]
+__all__ = ["GroupPrediction", "Prediction", "Predictor", "predict_groups"]

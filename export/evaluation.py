@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from locum.common.data.errors import ImageError
 from locum.common.data.form import Form
+from locum.common.data.grouping import Unit, groups_of
 from locum.common.data.images import Pixels, read_image
 from locum.common.data.label_lists import check_findings
 from locum.common.data.table import ImageTable, Row, image_digest
@@ -59,11 +60,20 @@ def to_score(table: ImageTable, split: str) -> ImageTable:
 
 
 def run_models(
-    models: Mapping[Role, Model], table: ImageTable, scores_val: bool = False
+    models: Mapping[Role, Model],
+    table: ImageTable,
+    scores_val: bool = False,
+    per: Unit | None = None,
 ) -> Evaluation:
-    """Their answers on the images that can be read, and that taught none of them."""
+    """Their answers on the images that can be read, and that taught none of them.
+
+    With `per`, the images of each patient, study or lesion get one answer.
+    """
     manifests = {role: model.manifest for role, model in models.items()}
+    if len({manifest.findings for manifest in manifests.values()}) > 1:
+        raise InputError("A model of findings and a model of classes cannot be compared.")
     _check_labels(table, manifests["candidate"])
+    groups = zip(table.paths, groups_of(table.rows, per), strict=True) if per else ()
     forms = list(dict.fromkeys(manifest.form for manifest in manifests.values()))
 
     def attempt(row: Row) -> tuple[Row, list[str], list[tuple[NDArray[np.float32], ...]]] | None:
@@ -95,7 +105,8 @@ def run_models(
             f"No image is left to score. {found.left_out} Give readable images of patients whom "
             "the model has not learned from."
         )
-    return found
+    keys = {path: group.key for path, group in groups if group}
+    return found.per(per, keys, manifests) if per else found
 
 
 def _run(

@@ -26,6 +26,7 @@ COLUMN_NAMES = {
     "group": ("group", "groupid"),
     "patient": ("patientid", "patient", "patientno", "patientnumber", "subjectid", "subject"),
     "lesion": ("lesionid", "lesion", "caseid"),
+    "study": ("studyid", "studyinstanceuid", "studyuid", "accessionnumber", "accession", "study"),
     "split": ("split", "set", "subset", "partition"),
 }
 NO_FINDING_NAMES = {"nofinding", "nofindings", "normal", "none"}
@@ -33,7 +34,7 @@ NO_FINDING_NAMES = {"nofinding", "nofindings", "normal", "none"}
 NOT_FINDINGS = {
     *("sex", "gender", "male", "female", "age", "patientsex", "patientgender", "patientage"),
     *("frontallateral", "appa", "view", "viewposition", "frontal", "lateral"),
-    *("id", "index", "fold", "followup", "study", "studyid", "site", "scanner"),
+    *("id", "index", "fold", "followup", "site", "scanner"),
 }
 MAX_TITLE_ROWS = 30
 

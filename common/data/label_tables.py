@@ -1,5 +1,6 @@
 """Label tables, as publishers, spreadsheets and people save them."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -46,7 +47,7 @@ def read_lines(
     """
     layout = layout or Layout()
     header, lines = _find_header(path, layout, model)
-    body = [(number, cells) for number, cells in lines if any(cells) and cells != header.cells]
+    body = _body(header, lines)
     if len(header.marks) * len(body) > MAX_CELLS:
         raise DataError(f"{path} has more than {MAX_CELLS // 10**6} million cells of marks.")
     rows = (cells + [""] * (header.width - len(cells)) for _, cells in body)
@@ -82,9 +83,16 @@ def _gathered(lines: list[Line]) -> list[Line]:
     ]
 
 
+def read_identities(path: Path, layout: Layout) -> list[Line]:
+    """The lines of a table that need hold no label, without any that it does hold."""
+    header, lines = _find_header(path, layout, None, labelled=False)
+    columns = {role: column for role, column in header.columns.items() if role != "label"}
+    return list(_parsed(_body(header, lines), replace(header, columns=columns), layout, None, path))
+
+
 def read_columns(path: Path, layout: Layout | None = None) -> dict[str, dict[int, str]]:
     """Every column's cells as they are written, by the number of their line."""
-    header, lines = _find_header(path, replace(layout or Layout(), findings=True), None)
+    header, lines = _find_header(path, layout or Layout(), None, labelled=False)
     body = list(lines)
     return {
         name: {number: cells[column] for number, cells in body if column < len(cells)}
@@ -93,15 +101,22 @@ def read_columns(path: Path, layout: Layout | None = None) -> dict[str, dict[int
     }
 
 
-def _find_header(path: Path, layout: Layout, model: HasTask | None) -> tuple[_Header, Lines]:
+def _body(header: _Header, lines: Lines) -> list[tuple[int, list[str]]]:
+    return [(number, cells) for number, cells in lines if any(cells) and cells != header.cells]
+
+
+def _find_header(
+    path: Path, layout: Layout, model: HasTask | None, labelled: bool = True
+) -> tuple[_Header, Lines]:
     """The first line that names an image column and a label column, or else columns of marks."""
     widest: list[str] = []
-    for by_marks in (False, True):
+    # The fewest columns of marks that can stand in for a label column.
+    for least in (math.inf, 1 if wants_findings(layout, model) else 2, *([] if labelled else [0])):
         found = {}
         for name, lines in readings(path):
             for _, cells in islice(lines, MAX_TITLE_ROWS):
                 widest = max(widest, [cell for cell in cells if cell], key=len)
-                if header := _as_header(cells, layout, model, by_marks, path):
+                if header := _as_header(cells, layout, model, least, path):
                     found[name] = header, lines
                     break
             if found and not is_workbook(path):
@@ -121,7 +136,7 @@ def _find_header(path: Path, layout: Layout, model: HasTask | None) -> tuple[_He
 
 
 def _as_header(
-    cells: list[str], layout: Layout, model: HasTask | None, by_marks: bool, path: Path
+    cells: list[str], layout: Layout, model: HasTask | None, least: float, path: Path
 ) -> _Header | None:
     names = list(map(column_key, cells))
     given = {"image": layout.image_column, "group": layout.group_column}
@@ -145,9 +160,9 @@ def _as_header(
         ]
         findings = set(map(finding_key, model.classes)) if model and model.findings else set()
         if not layout.label_columns and findings & {finding_key(cells[i]) for i in others}:
-            found["label"], by_marks = "", True
-        marks = others if by_marks and not found["label"] else []
-        if not found["label"] and len(marks) < (1 if wants_findings(layout, model) else 2):
+            found["label"], least = "", 1
+        marks = [] if found["label"] else others
+        if not found["label"] and len(marks) < least:
             return None
     counts = Counter(names)
     for name in filter(None, (*found.values(), *named, *(names[i] for i in marks))):
@@ -195,6 +210,8 @@ def _reader(role: str, header: _Header, layout: Layout) -> Callable[[list[str]],
 
     @cache
     def value(written: str) -> str:
+        if role == "study":
+            return written
         if "\n" in written:
             raise ValueError(f"the {role} spans lines. Is a quote unclosed?")
         if role == "label" and layout.names(written):

@@ -13,7 +13,7 @@ from locum.common.data.errors import DataError
 from locum.common.data.folders import walk_images
 from locum.common.data.images import Images, image_name
 from locum.common.data.label_lists import read_labels
-from locum.common.data.label_tables import read_lines
+from locum.common.data.label_tables import read_identities, read_lines
 from locum.common.data.layout import Layout
 from locum.common.data.locator import Locator
 from locum.common.data.marks import HasTask, is_marks
@@ -28,8 +28,8 @@ from locum.common.data.text import class_key, fold, id_key
 log = logging.getLogger(__name__)
 
 _TABLES = ("labels.csv", "labels.xlsx")
-# CheXpert names its patients only in its paths.
-_PATIENT_FOLDER = re.compile(r"(?:^|[/\\])(patient\d+)[/\\]study\d+[/\\]", re.IGNORECASE)
+# CheXpert names its patients and studies only in its paths.
+_PATIENT_FOLDER = re.compile(r"(?:^|[/\\])(patient\d+)[/\\](study\d+)[/\\]", re.IGNORECASE)
 
 
 def open_table(
@@ -99,10 +99,23 @@ def from_lists(
 
 
 def read_rows(
-    table: Path, layout: Layout, checks_groups: bool = True, model: HasTask | None = None
+    table: Path,
+    layout: Layout,
+    checks_groups: bool = True,
+    model: HasTask | None = None,
+    labelled: bool = True,
 ) -> list[Row]:
-    """A row for each image of a label table, with just the label, patient and split written."""
-    lines = [line for line in read_lines(table, layout, model) if line.image]
+    """A row for each image of a label table, with just the label, patient and split written.
+
+    Unless it is read as `labelled`, the table need hold no label, and the rows get none.
+    """
+    lines = read_lines(table, layout, model) if labelled else read_identities(table, layout)
+    # The splits of stored models of classes were drawn without these patients.
+    lines = [
+        line if labelled and not is_marks(line.label) else _with_folders(line)
+        for line in lines
+        if line.image
+    ]
     split_of, locator = cache(parse_split), Locator(table, layout.images)
     odd = [line for line in lines if not split_of(line.split) and (line.label or line.split)]
     if odd and any(line.split for line in lines):
@@ -115,8 +128,6 @@ def read_rows(
 
     def row(line: Line) -> Row:
         patient = key(line.group or groups.get(key(line.patient), line.patient))
-        if not patient and is_marks(line.label) and (found := _PATIENT_FOLDER.search(line.image)):
-            patient = key(found[1])
         path, split = locator.locate(line), split_of(line.split)
         return Row(path, line.label, patient, key(line.lesion), split, "", line)
 
@@ -134,6 +145,12 @@ def read_rows(
             )
         )
     return rows
+
+
+def _with_folders(line: Line) -> Line:
+    if found := _PATIENT_FOLDER.search(line.image):
+        return line._replace(patient=line.patient or found[1], study=line.study or found[2])
+    return line
 
 
 def with_one_spelling(rows: Sequence[Row]) -> list[Row]:

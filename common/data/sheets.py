@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -9,6 +10,9 @@ from locum.common.data.mangling import would_be_changed
 from locum.common.system.files import spooling
 
 Cell = str | Path | float | bool | list[str] | None
+
+# No locale takes a DICOM UID for a number or a date, so it needs no apostrophe.
+_UID = re.compile(r"[012]\.\d\d?\.(\d+(\.\d+)+|\d{5,})")
 
 
 def write_sheet(path: Path, header: Sequence[str], rows: Iterable[Iterable[Cell]]) -> None:
@@ -32,4 +36,4 @@ def _text(cell: Cell) -> str:
         name = str(cell)
         return f"./{name}" if would_be_changed(name) and not cell.is_absolute() else name
     text = "; ".join(cell) if isinstance(cell, list) else cell or ""
-    return f"'{text}" if would_be_changed(text) else text
+    return f"'{text}" if would_be_changed(text) and not _UID.fullmatch(text) else text

@@ -43,6 +43,7 @@ class Line(NamedTuple):
     patient: str
     lesion: str
     split: str
+    study: str = ""  # as it was written, since few commands need it
 
 
 class Row(NamedTuple):

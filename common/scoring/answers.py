@@ -153,3 +153,11 @@ class Answers:
     def _column(self, name: str) -> NDArray[np.bool_]:
         match = match_findings if self.findings else match_classes
         return np.asarray(np.array(match(self.classes, [name])) == name)
+
+
+def pooled(probabilities: NDArray[Any], findings: bool) -> NDArray[Any]:
+    """One row from those of several images: each class's mean, or each finding's highest.
+
+    Every view of a case bears on its class, but a finding may show in only one.
+    """
+    return np.asarray(probabilities.max(axis=0) if findings else probabilities.mean(axis=0))

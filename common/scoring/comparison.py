@@ -43,12 +43,14 @@ class LeftOut(Record):
     learned_from: int = 0  # They trained or calibrated one of the models.
     same_patients: int = 0  # Other images of those patients.
     unreadable: int = 0
+    conflicting: int = 0  # of a patient or a study that was to get one result
 
     def __str__(self) -> str:
         reasons = {
             "that a model learned from": self.learned_from,
             "of patients whose other images taught one": self.same_patients,
             "that could not be read": self.unreadable,
+            "that belong together but have no label in common": self.conflicting,
         }
         found = ", ".join(f"{count} {reason}" for reason, count in reasons.items() if count)
         return f"Images left out: {found}." if found else ""
@@ -69,8 +71,9 @@ class Comparison(Record):
     format_version: int = 1
     date: datetime.date
     site: str | None = None
-    images: int
+    images: int  # or whatever else the `unit` is
     patients: int
+    unit: str = "image"  # what got one result: also a patient, a study or a lesion
     unnamed: int = 0  # images that name no patient, and so count as one each
     titles: dict[Role, str] = dict(TITLES)  # what to call each model
     figures: dict[Role, Figures]
@@ -103,6 +106,12 @@ class Comparison(Record):
         return self.figures["candidate"]
 
     @property
+    def scored(self) -> str:
+        """Such as "120 images of 100 patients"."""
+        patients, units = f"{self.patients} patients", self.unit.replace("study", "studie") + "s"
+        return patients if self.unit == "patient" else f"{self.images} {units} of {patients}"
+
+    @property
     def rival(self) -> Role | None:
         """The model that the candidate would replace."""
         return _rival(list(self.gains))
@@ -116,7 +125,7 @@ class Comparison(Record):
 
     def alert_options(self, name: str) -> list[tuple[Alert, OperatingPoint]]:
         """Each alert that these patients could set for a class, and what it would find in them."""
-        if not (self.cases and self.model and name in self.model.classes):
+        if not (self.cases and self.model and name in self.model.classes) or self.unit != "image":
             return []
         table, own = self.cases.table(), self.cases.answers()["candidate"]
         model, rows = self.model, np.flatnonzero(own.is_classified)
@@ -213,6 +222,14 @@ class Comparison(Record):
         """The answer in words."""
         lines = [gain.sentence(self.titles[role]) for role, gain in self.gains.items()]
         own = self.candidate
+        if self.unit != "image":
+            rule = (
+                "each finding's highest probability" if own.findings else "the mean probabilities"
+            )
+            lines.append(
+                f"Each {self.unit} has one result, by {rule} of its images, and counts as one "
+                "image in every figure."
+            )
         if self.refitted:
             some = "All" if self.refitted == self.images else f"{self.refitted} of"
             lines.append(

@@ -1,17 +1,19 @@
 """Several models' answers on the same labelled images, less those that any of them learned from."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from locum.common.data.marks import match_findings, names_in
+from locum.common.data.marks import combined, match_findings, names_in
 from locum.common.data.table import ImageTable, Row
 from locum.common.errors import InputError
 from locum.common.migrations.marks import patient_marks
 from locum.common.scoring.alerts import MIN_CASES, fit_alerts, raised, with_choices
+from locum.common.scoring.answers import pooled
 from locum.common.scoring.comparison import Comparison, Gain, LeftOut, Role, compare
 from locum.common.scoring.curves import Question
 from locum.common.scoring.learned_from import image_mark, image_marks
@@ -30,6 +32,9 @@ class Evaluation:
     manifest: "Manifest"  # the candidate's
     left_out: LeftOut
     refitted: Collection[str] = frozenset()  # the digests on which a refit stands in for it
+    unit: str = "image"  # what a row stands for
+    # By class, whether any of a row's images raised the alert, where a row has several.
+    raised_in_rows: Mapping[str, NDArray[np.bool_]] = field(default_factory=dict)
 
     @classmethod
     def fair(
@@ -76,6 +81,50 @@ class Evaluation:
         answers = {role: _untuned(manifests[role], table, own) for role, own in answers.items()}
         return cls(table, answers, manifests["candidate"], left_out, refitted.get("candidate", ()))
 
+    def per(
+        self, unit: str, groups: Mapping[Path, Hashable], manifests: Mapping[Role, "Manifest"]
+    ) -> Self:
+        """With one row for each of the images' `groups`, which is named after its first image.
+
+        An image with no group stands alone. A group whose images differ in class is left out.
+        """
+        members = dict[Hashable, list[int]]()
+        for place, row in sorted(enumerate(self.table), key=lambda pair: pair[1].path.parts):
+            members.setdefault(groups.get(row.path, place), []).append(place)
+        findings, rows, kept = self.manifest.findings, [], []
+        for places in members.values():
+            if len(set(labels := self.table.at(places).labels)) == 1 or findings:
+                label = combined(labels) if findings else labels[0]
+                kept += [places] if label else []
+                rows += [self.table.rows[places[0]]._replace(label=label)] if label else []
+        if not rows:
+            raise InputError(f"No {unit} has images whose labels agree. Score them per image.")
+        table = self.table.having(rows)
+
+        def together(role: Role) -> Answers:
+            own, manifest = self.answers[role], manifests[role]
+            is_classified = own.is_classified
+            used = [[p for p in places if is_classified[p]] or places for places in kept]
+            probabilities = np.stack([pooled(own.raw[places], findings) for places in used])
+            is_foreign = ~probabilities.any(axis=1)
+            probabilities[is_foreign] = manifest.calibration.prior
+            found = Answers.of(manifest, probabilities, np.where(is_foreign, np.inf, 0))
+            return _untuned(manifest, table, found)
+
+        return replace(
+            self,
+            table=table,
+            answers={role: together(role) for role in self.answers},
+            left_out=self.left_out.model_copy(
+                update={"conflicting": len(self.table) - sum(map(len, kept))}
+            ),
+            unit=unit,
+            raised_in_rows={
+                name: np.array([is_raised[places].any() for places in kept])
+                for name, is_raised in self._alerts().items()
+            },
+        )
+
     def where(self, is_kept: Callable[[Row], bool]) -> Self:
         places = [place for place, row in enumerate(self.table) if is_kept(row)]
         return replace(self, table=self.table.at(places), answers=_at(self.answers, places))
@@ -92,18 +141,13 @@ class Evaluation:
     def comparison(self, site: str | None = None, **titles: str) -> Comparison:
         """`titles` name the models, by role, where there is a better name than the role's."""
         found = compare(self.table, self.answers, **titles)
-        entries = {"site": site, "left_out": self.left_out}
+        entries = {"site": site, "left_out": self.left_out, "unit": self.unit}
         return self.with_its_model(found.model_copy(update=entries))
 
     def with_its_model(self, found: Comparison) -> Comparison:
         """A comparison of these same images, with all that follows from the manifest."""
-        manifest, own = self.manifest, self.answers["candidate"]
+        manifest, alerts = self.manifest, self._alerts()
         labels, refitted = self.table.labels, self._refitted_places()
-        alerts = {
-            name: raised(manifest, name, own.raw) & own.is_classified
-            for name, alert in manifest.alerts.items()
-            if not alert.off
-        }
         assert found.cases
         columns = {"alerts": {name: a.tolist() for name, a in alerts.items()}, "refitted": refitted}
         entries = {
@@ -169,6 +213,15 @@ class Evaluation:
             )
         answers = {**self.answers, "candidate": _untuned(manifest, self.table, own)}
         return replace(self, manifest=manifest, answers=answers)
+
+    def _alerts(self) -> Mapping[str, NDArray[np.bool_]]:
+        """For each alert that is on, the rows that raise it."""
+        own = self.answers["candidate"]
+        return self.raised_in_rows or {
+            name: raised(self.manifest, name, own.raw) & own.is_classified
+            for name, alert in self.manifest.alerts.items()
+            if not alert.off
+        }
 
     def _classified(self) -> tuple[ImageTable, NDArray[np.floating]]:
         own = self.answers["candidate"]

@@ -51,7 +51,7 @@ def footnote(comparison: Comparison) -> str:
 
 
 def _models(comparison: Comparison) -> Table:
-    title = f"On {comparison.images} images of {comparison.patients} patients, in per cent"
+    title = f"On {comparison.scored}, in per cent"
     if comparison.candidate.findings:
         return Table(
             title,
