@@ -14,18 +14,21 @@ def inspect(data: Data, /, *, table: TableFlags = TableFlags()) -> int:
     from locum.common.data.inspection import survey_images
     from locum.common.data.marks import ABSENT, UNKNOWN, names_in
     from locum.common.data.opening import open_table
+    from locum.common.data.series import are_volumes
     from locum.common.data.splits import SPLITS
     from locum.common.system.progress import track
 
     dataset = open_table(data, table.layout())
-    survey = survey_images(track(dataset.paths, "Reading", len(dataset)))
+    volumes = are_volumes(dataset.paths)
+    survey = survey_images(track(dataset.paths, "Reading", len(dataset)), volumes)
+    cases = "volumes" if volumes else "images"
     counts = Counter((name, row.split) for row in dataset for name in names_in(row.label) or [""])
     totals = Counter(row.split for row in dataset)
     splits = [*SPLITS, None] if None in totals else SPLITS
     rows = {name: [counts[name, split] for split in splits] for name in dataset.classes}
     kind, kinds = ("finding", "findings") if dataset.findings else ("class", "classes")
     groups = set(dataset.groups)
-    print(f"{len(dataset)} images, {len(rows)} {kinds}, {len(groups)} patients or lesions")
+    print(f"{len(dataset)} {cases}, {len(rows)} {kinds}, {len(groups)} patients or lesions")
     print(f"{dataset.splitting}\n")
     header = [kind, *(split or "left out" for split in splits), "all"]
     lines: list[list[object]] = [[name, *row, sum(row)] for name, row in rows.items()]
@@ -37,7 +40,9 @@ def inspect(data: Data, /, *, table: TableFlags = TableFlags()) -> int:
         none = [counts["", split] for split in splits]
         last = [[*line, "", ""] for line in [["none marked", *none, sum(none)], *last]]
     print_table(header, lines + last)
-    sizes = [f"{w} x {h}: {count} images" for (w, h), count in survey.sizes.most_common()]
+    sizes = [
+        f"{' x '.join(map(str, s))}: {count} {cases}" for s, count in survey.sizes.most_common()
+    ]
     _print_list("Different sizes", sizes, shown=5)
     _print_list("Duplicates", [" = ".join(map(str, same)) for same in survey.duplicates])
     _print_list(

@@ -85,7 +85,11 @@ class TableKeys(Record):
     """Whether an image can have several labels. By default Locum sees that from the table."""
 
     def open(
-        self, data: Path, split_rule: SplitRule = "by patient", model: "HasTask | None" = None
+        self,
+        data: Path,
+        split_rule: SplitRule = "by patient",
+        model: "HasTask | None" = None,
+        volumes: bool | None = None,
     ) -> "ImageTable":
         from locum.common.data.layout import Layout
         from locum.common.data.opening import open_table
@@ -101,7 +105,7 @@ class TableKeys(Record):
             images=locate(self.image_folder, data, folder) if self.image_folder else None,
             findings=self.findings,
         )
-        return open_table(data, layout, split_rule, model)
+        return open_table(data, layout, split_rule, model, volumes)
 
 
 class Source(TableKeys):
@@ -119,9 +123,13 @@ class Source(TableKeys):
     """Fixes which images those are."""
 
     def open(
-        self, data: Path, split_rule: SplitRule = "by patient", model: "HasTask | None" = None
+        self,
+        data: Path,
+        split_rule: SplitRule = "by patient",
+        model: "HasTask | None" = None,
+        volumes: bool | None = None,
     ) -> "ImageTable":
-        table = super().open(data, split_rule, model).without(self.withhold)
+        table = super().open(data, split_rule, model, volumes).without(self.withhold)
         return table.sample(self.images_per_class, self.draw) if self.images_per_class else table
 
 

@@ -50,7 +50,7 @@ def prepare(simulation: Simulation) -> None:
         site.new_classes or (site.labels and model and model.added) for site in study.sites
     )
     warn_of_unused("simulate", study, model, adds_classes=adds_classes)
-    source = study.source.open(simulation.source_data, simulation.split_rule)
+    source = simulation.open_table()
     if not source.split(study.score_on):
         raise InputError(f"{source.origin} has no {study.score_on} split to score.")
     claim_folder(simulation)
@@ -96,7 +96,7 @@ def introduce(sites: Mapping[str, SiteFolder]) -> None:
 
 def _prepare_site(simulation: Simulation, site: Site, classes: Sequence[str]) -> None:
     """A site is given bare lists: of its training images, and of its new classes' examples."""
-    table = site.open(simulation.site_data(site), simulation.split_rule)
+    table = simulation.open_table(site)
     if not table.split(simulation.plan.score_on):
         raise InputError(f"{table.origin} has no {simulation.plan.score_on} split to score.")
     if straddling := table.straddling:

@@ -168,9 +168,7 @@ def _hold_out(
 ) -> _HeldOut | None:
     """With no site, the source's images. Those that taught the model are left out."""
     manifest, split = source.manifest, simulation.plan.score_on
-    owner = site or simulation.plan.source
-    data = simulation.site_data(site) if site else simulation.source_data
-    name, whole = owner.name, owner.open(data, simulation.split_rule)
+    name, whole = (site or simulation.plan.source).name, simulation.open_table(site)
     table, images = (
         whole.split(split).spelled_as(manifest.classes).read(manifest.form, f"Reading {name}")
     )

@@ -12,6 +12,7 @@ from locum.client.folder import SiteFolder
 from locum.common.config import validate
 from locum.common.data.splits import SplitRule
 from locum.common.data.table import ImageTable
+from locum.common.model.manifest import Manifest
 from locum.common.names import Seed
 from locum.common.record import Record
 from locum.common.study import Site, Study, locate, read_study
@@ -52,12 +53,22 @@ class Simulation(Record):
         return study if self.seed is None else study.model_copy(update={"seed": self.seed})
 
     @cached_property
-    def split_rule(self) -> SplitRule:
-        """A source model keeps the rule that it was trained under."""
+    def _source_manifest(self) -> Manifest | None:
         from locum.common.model.loading import load_shared
 
         model = self.source or self.server.source
-        return load_shared(model).manifest.split_rule if model.exists() else "by patient"
+        return load_shared(model).manifest if model.exists() else None
+
+    @property
+    def split_rule(self) -> SplitRule:
+        """A source model keeps the rule that it was trained under."""
+        return self._source_manifest.split_rule if self._source_manifest else "by patient"
+
+    def open_table(self, site: Site | None = None) -> ImageTable:
+        """A site's labelled images, or else the source's, as the study's model takes them."""
+        owner, data = (site, self.site_data(site)) if site else (self.plan.source, self.source_data)
+        volumes = (self._source_manifest or self.plan.model).volumes
+        return owner.open(data, self.split_rule, volumes=volumes)
 
     @property
     def server(self) -> ServerFolder:
@@ -77,10 +88,9 @@ class Simulation(Record):
 
     def open_tables(self) -> Iterator[tuple[str, ImageTable]]:
         """By name and one at a time: the source's first, and then each site's."""
-        source, rule = self.plan.source, self.split_rule
-        yield source.name, source.open(self.source_data, rule)
+        yield self.plan.source.name, self.open_table()
         for site in self.plan.sites:
-            yield site.name, site.open(self.site_data(site), rule)
+            yield site.name, self.open_table(site)
 
     def cache_of(self, images: object) -> Path | None:
         """The shared place for the features of these images, if another run could use them."""

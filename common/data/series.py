@@ -73,6 +73,12 @@ def is_volume(path: Path) -> bool:
     return image_suffix(path.name) in VOLUME_SUFFIXES or path.is_dir() or _kind(path).has_frames
 
 
+def are_volumes(cases: Sequence[Path]) -> bool:
+    """Whether most of these cases are."""
+    tried = some_of(cases)
+    return 2 * sum(map(is_volume, tried)) > len(tried)
+
+
 def some_of(paths: Sequence[Path]) -> Sequence[Path]:
     """A few from all over the list, which speak for the rest."""
     return paths[:: len(paths) // _TRIED + 1]

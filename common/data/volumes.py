@@ -58,7 +58,7 @@ class Volume:
         values = _gathered(slices, shape, np.float32, path)
         cosines = (steps / lengths[:, None])[:, ::-1]
         order = max(permutations(range(3)), key=lambda axes: abs(cosines[axes, range(3)]).sum())
-        backwards = np.flatnonzero(cosines[order, range(3)] < 0).tolist()
+        backwards = tuple(np.flatnonzero(cosines[order, range(3)] < 0).tolist())
         spacing = (lengths * shape / values.shape)[list(order)]
         return cls(np.flip(values.transpose(order), backwards), tuple(spacing.tolist()))
 
@@ -127,7 +127,7 @@ class Volume:
         count, square, bilinear = slicing.slices, (size, size), Image.Resampling.BILINEAR
         if not self.plane:
             frames = self.values[(2 * np.arange(count) + 1) * len(self) // (2 * count)]
-            return np.stack([Image.fromarray(f).resize(square, bilinear) for f in frames])
+            return np.stack([np.array(Image.fromarray(f).resize(square, bilinear)) for f in frames])
         hounsfield = self.is_ct if slicing.hounsfield is None else slicing.hounsfield
         windows = CT_WINDOWS if hounsfield else (self._own_window,)
         values, spacing = self._across(slicing.plane or self.plane)

@@ -33,7 +33,8 @@ class Coordinator:
     @cached_property
     def strategy(self) -> RapStrategy:
         study, folder = self.study, self.folder
-        table = study.source.open(folder.config.source_data, self.source.manifest.split_rule)
+        manifest = self.source.manifest
+        table = study.source.open(folder.config.source_data, manifest.split_rule, manifest)
         limit = study.federation.max_update
         return RapStrategy(self.source, table, study, max_update=limit, cache=folder.cache)
 

@@ -79,7 +79,7 @@ class RapStrategy(FedAvg):
     def aggregator(self) -> Aggregator:
         manifest, table = self.source.manifest, self._data
         if not isinstance(table, ImageTable):
-            table = open_table(Path(table), None, manifest.split_rule)
+            table = open_table(Path(table), None, manifest.split_rule, manifest)
         data = load_source(table, manifest.form, manifest.source_classes)
         return Aggregator(data, self.source.extractor, self.recipe, self._cache)
 

@@ -9,7 +9,7 @@ from locum.common.config import override
 from locum.common.data.errors import ImageError
 from locum.common.data.form import Slicing
 from locum.common.data.images import read_volume
-from locum.common.data.series import is_volume, some_of
+from locum.common.data.series import are_volumes, some_of
 from locum.common.data.table import ImageTable
 from locum.common.study import Recipe
 
@@ -20,14 +20,11 @@ _WIDTH_STEP = 2 ** (1 / 4)  # Widths are rounded up, so that a few more cases ch
 
 def with_slicing(recipe: Recipe, table: ImageTable) -> Recipe:
     """The recipe, with what it leaves open about volumes decided by some of the training cases."""
-    model, paths = recipe.model, some_of(table.split("train").paths)
-    volumes = (
-        2 * sum(map(is_volume, paths)) > len(paths) if model.volumes is None else model.volumes
-    )
-    if not volumes:
+    model, paths = recipe.model, table.split("train").paths
+    if not (are_volumes(paths) if model.volumes is None else model.volumes):
         return recipe
     given, found = model.slicing, []
-    for path in paths:
+    for path in some_of(paths):
         with suppress(ImageError):  # It is named when the source is read.
             if (volume := read_volume(path)).plane:
                 is_ct = volume.is_ct if given.hounsfield is None else given.hounsfield

@@ -3,7 +3,8 @@
 import hashlib
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -33,6 +34,13 @@ class Examples:
     @property
     def slices(self) -> int:
         return self.slicing.slices if self.slicing else 1
+
+    def at(self, rows: list[int]) -> Self:
+        """These cases, whose pixels are copied one at a time."""
+        images = Spilled(self.images[[0]].shape[1:], torch.uint8)
+        for row in rows:
+            images.append(self.images[[row]][0])
+        return replace(self, images=images, labels=self.labels[rows], table=self.table.at(rows))
 
 
 @dataclass(frozen=True)
@@ -121,7 +129,7 @@ def _unseen(val: Examples, train: ImageTable) -> Examples:
         "images. `locum inspect` lists the copies.",
         len(val.table) - len(kept),
     )
-    return Examples(val.images[kept], val.labels[kept], val.table.at(kept), val.slicing)
+    return val.at(kept)
 
 
 def _check_counts(data: SourceData, origin: object) -> None:

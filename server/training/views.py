@@ -21,6 +21,7 @@ from locum.server.training.source_data import Examples, SourceData
 # The varied copies of a split: one for each image, within these bounds on their slices.
 TRAIN_VIEWS, VAL_VIEWS = (1000, 2000), (300, 600)
 _MOST_VIEWS_OF_ONE = 10
+_TRAINED_SLICES = 2000
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,12 @@ class _Compute(Protocol):
 def encode_views(
     data: SourceData, extractor: Extractor, preset: Augmentation, cache: Path | None
 ) -> tuple[Views, Views]:
-    """The encoder's activations of the train split and of the val split, to train a tail on."""
+    """The encoder's activations of the train split and of the val split, to train a tail on.
+
+    They are held in memory, so of volumes it takes a bounded sample.
+    """
+    if data.train.slicing:
+        data = replace(data, train=_sample(data.train), val=_sample(data.val))
     return _splits(
         data, preset, partial(ActivationCache.within(cache).activations, extractor.encoder)
     )
@@ -81,6 +87,12 @@ def feature_views(
 def count_copies(images: int, bounds: tuple[int, int], slices: int = 1) -> int:
     fewest, most = (bound // slices for bound in bounds)
     return min(max(images, fewest), most, _MOST_VIEWS_OF_ONE * images)
+
+
+def _sample(examples: Examples) -> Examples:
+    count = _TRAINED_SLICES // examples.slices
+    chosen = _in_equal_shares(examples.labels, list(examples.table.digests), count)
+    return examples.at(sorted({row for row, _ in chosen}))
 
 
 def _splits(data: SourceData, preset: Augmentation, compute: _Compute) -> tuple[Views, Views]:
