@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from locum.common.data.layout import Layout
     from locum.common.scoring.comparison import Comparison
     from locum.common.web.certificates import Certificate
+    from locum.common.web.metrics import Reading
     from locum.server.folder import ServerFolder
 
 SEVERAL = Parameter(consume_multiple=1)  # values after one flag
@@ -243,6 +245,40 @@ class WebFlags:
         print(f"Locum's own certificate, for other machines to trust, is {made.chain}")
         print(f"A browser that warns of it must show this SHA-256: {fingerprint(made.chain)}")
         return token, made
+
+
+@Parameter(name="*", group="Prometheus metrics")
+@dataclass(frozen=True)
+class MetricsFlags:
+    """Where a long-lived process offers its metrics, and to whom.
+
+    Args:
+        metrics_port: Offer them at /metrics on this port.
+        metrics_host: The address to listen on. Any but this machine's own is served over TLS, and
+            only to callers with the token.
+        metrics_token_file: It holds the token that callers must send.
+    """
+
+    metrics_port: Annotated[Port | None, Parameter(env_var="LOCUM_METRICS_PORT")] = None
+    metrics_host: Annotated[str, Parameter(env_var="LOCUM_METRICS_HOST")] = "127.0.0.1"
+    metrics_token_file: Annotated[Path | None, Parameter(env_var="LOCUM_METRICS_TOKEN_FILE")] = None
+
+    def serving(self, read: "Reading", folder: Path) -> AbstractContextManager[None]:
+        """The token is never LOCUM_TOKEN, which may also open the console's images."""
+        from locum.common.data.text import read_text
+        from locum.common.system.addresses import is_loopback
+        from locum.common.web.metrics import serving_metrics
+
+        if self.metrics_port is None:
+            if self != MetricsFlags():
+                raise InputError("The other flags for metrics need --metrics-port.")
+            return nullcontext()
+        if not (self.metrics_token_file or is_loopback(self.metrics_host)):
+            raise InputError(
+                f"Other machines can reach {self.metrics_host}, so it needs --metrics-token-file."
+            )
+        token = read_text(self.metrics_token_file).strip() if self.metrics_token_file else None
+        return serving_metrics(read, self.metrics_host, self.metrics_port, token, folder)
 
 
 @Parameter(name="*")

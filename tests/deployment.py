@@ -82,6 +82,11 @@ class Deployment:
     def start(self, name, prelude=""):
         family = "server" if name == "server" else "site"
         folder, log = self.root / name, self.root / f"{name}.out"
+        if prelude and family == "site":  # Its worker process is the one that answers.
+            prelude = (
+                "from locum.client.daemon import worker\n"
+                f"worker.PROGRAM = {prelude!r} + '\\n' + worker.PROGRAM"
+            )
         self.running[name] = start(
             family, "start", "--dir", folder, log=log, mark=folder, prelude=prelude
         )

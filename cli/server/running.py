@@ -1,15 +1,17 @@
 """Running the study, and seeing where it stands."""
 
-from locum.cli.flags import Port, ServerState
+from locum.cli.flags import MetricsFlags, Port, ServerState
 from locum.cli.printing import print_audit, print_lines, print_table
 
 
-def start(*, state: ServerState = ServerState()) -> None:
+def start(*, metrics: MetricsFlags = MetricsFlags(), state: ServerState = ServerState()) -> None:
     """Run the study, or go on with it, until it is finished."""
+    from locum.server.deploy.metrics import server_metrics
     from locum.server.deploy.supervisor import serve
 
     folder = state.open()
-    serve(folder)
+    with metrics.serving(lambda: server_metrics(folder), folder.root):
+        serve(folder)
     print(f"The study is finished. Report: {folder.report}")
 
 

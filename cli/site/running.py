@@ -1,6 +1,6 @@
 """Running the site, and seeing what it does."""
 
-from locum.cli.flags import Port, SiteState, WebFlags
+from locum.cli.flags import MetricsFlags, Port, SiteState, WebFlags
 from locum.cli.printing import print_audit, print_lines
 from locum.cli.site.models import print_model
 
@@ -25,13 +25,15 @@ def console(
     site.run()
 
 
-def start(*, state: SiteState = SiteState()) -> None:
+def start(*, metrics: MetricsFlags = MetricsFlags(), state: SiteState = SiteState()) -> None:
     """Run the edge client, until it is stopped."""
     folder = state.open()
 
     from locum.client.daemon import edge
+    from locum.client.daemon.metrics import site_metrics
 
-    edge.run(folder)
+    with metrics.serving(lambda: site_metrics(folder), folder.root):
+        edge.run(folder)
 
 
 def systemd(*, state: SiteState = SiteState()) -> None:

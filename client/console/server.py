@@ -4,6 +4,7 @@ import time
 from typing import NoReturn
 
 from locum.client.console.routes import FILES, routes
+from locum.client.daemon.follower import POLL_SECONDS, Follower
 from locum.client.daemon.status import Activity, Reporter, client_activity
 from locum.client.folder import SiteFolder
 from locum.common.system.progress import logging_to
@@ -37,9 +38,6 @@ class Console:
 
     def run(self) -> NoReturn:
         with self._server, logging_to(self._folder.log):
-            # The pages answer while PyTorch is being imported.
-            from locum.client.daemon.follower import POLL_SECONDS, Follower
-
             follower = None
             while True:
                 if is_in_use(self._folder.root):

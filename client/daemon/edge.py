@@ -1,4 +1,7 @@
-"""`site start`: the long-lived process that answers the server and follows the image folder."""
+"""`site start`: the long-lived process that answers the server and follows the image folder.
+
+It only waits and looks, with no PyTorch. A `Worker` does the work.
+"""
 
 import logging
 import time
@@ -9,6 +12,7 @@ from locum.client.daemon.follower import POLL_SECONDS, Follower
 from locum.client.daemon.link import Link, LinkError, check_protocol
 from locum.client.daemon.status import PROBLEM, Reporter, disk_fault
 from locum.client.daemon.supernode import SuperNode
+from locum.client.daemon.worker import Worker
 from locum.client.data.pacs_feed import receiving_images
 from locum.client.folder import SiteFolder
 from locum.client.store.models import ModelStore
@@ -19,6 +23,7 @@ from locum.common.system.state_folders import exclusive, remove_leftovers
 log = logging.getLogger(__name__)
 
 _KNOCK_SECONDS = 5
+_IDLE_POLL_SECONDS = 1
 # A SuperNode keeps a record of every message, and looks through them all. This is a week's.
 _MESSAGES_PER_NODE = 10_000
 
@@ -55,7 +60,8 @@ class _Edge:
         self._node: SuperNode | None = None
         self._next_knock, self._served = 0.0, 0
         self._reporter = Reporter(folder.activity)
-        self._follower = Follower(folder, self._reporter)
+        self._worker = Worker(folder.log)
+        self._follower = Follower(folder, self._reporter, self._worker.call)
 
     def step(self) -> None:
         """No fault ends the client: the share, the disk or the server may be back in a minute."""
@@ -66,7 +72,8 @@ class _Edge:
             elif self._served >= _MESSAGES_PER_NODE:
                 self._disconnect()
             elif not self._follower.step():
-                time.sleep(POLL_SECONDS)
+                self._worker.stop_if_idle()
+                time.sleep(POLL_SECONDS if self._worker.is_running else _IDLE_POLL_SECONDS)
         except Exception as error:
             log.exception("%s", error)
             self._reporter.tell("connection", f"Interrupted, and trying again: {error}")
@@ -87,7 +94,8 @@ class _Edge:
         except LinkError as error:
             self._reporter.tell("connection", str(error), PROBLEM)
         else:
-            self._node = SuperNode(self._folder, self._link)
+            self._node = SuperNode(self._folder, self._link, self._worker)
+            self._reporter.tell("is_connected", True)
             self._reporter.tell("connection", f"Connected to {self._link.address}", logging.INFO)
         self._next_knock = time.monotonic() + _KNOCK_SECONDS
 
@@ -95,3 +103,4 @@ class _Edge:
         if self._node:
             self._node.stop()
         self._node, self._served = None, 0
+        self._reporter.tell("is_connected", False)

@@ -1,10 +1,12 @@
 """Following a site's images, labels and settings, so that its model stays up to date."""
 
 import logging
+import operator
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from locum.client.adapt.reconcile import reconcile
 from locum.client.daemon.status import PROBLEM, Reporter
 from locum.client.data import image_folder
 from locum.client.data.holdout import check_holdout
@@ -23,8 +25,14 @@ _LONGEST_RETRY_SECONDS, _IDLE_SECONDS = 900, 3600
 class Follower:
     """The image folder may be large and far, so it is scanned seldom. The rest is cheap to see."""
 
-    def __init__(self, folder: SiteFolder, reporter: Reporter) -> None:
-        self._folder, self._reporter = folder, reporter
+    def __init__(
+        self,
+        folder: SiteFolder,
+        reporter: Reporter,
+        call: Callable[[Callable[[], None]], None] = operator.call,
+    ) -> None:
+        """`call` runs the heavy work, by default in this process."""
+        self._folder, self._reporter, self._call = folder, reporter, call
         self._images: dict[Path, image_folder.Stamp] = {}
         self._device: int | None = None
         self._glimpsed = self._known = self._stamps()
@@ -95,7 +103,7 @@ class Follower:
         """A failure may pass, as a full disk does. It is tried again, ever more seldom."""
         self._reporter.tell("is_working", True)
         try:
-            self._reconcile()
+            self._call(partial(bring_up_to_date, self._folder.root, list(self._images)))
         except Exception as error:
             if not isinstance(error, LocumError | OSError):
                 log.exception("%s", error)
@@ -110,11 +118,15 @@ class Follower:
             )
         self._reporter.tell("is_working", False)
 
-    def _reconcile(self) -> None:
-        from locum.client.monitor.readings import survey_site  # scikit-learn is slow to import.
 
-        with self._folder.adapting():
-            if state := reconcile(self._folder, list(self._images)):
-                survey_site(self._folder, state.model, state.inputs)
-        if state and state.inputs.fault:
-            raise InputError(state.inputs.fault)
+def bring_up_to_date(root: Path, images: list[Path]) -> None:
+    """Make the model and the survey of a site's images current."""
+    from locum.client.adapt.reconcile import reconcile  # These import PyTorch.
+    from locum.client.monitor.readings import survey_site
+
+    folder = SiteFolder(root)
+    with folder.adapting():
+        if state := reconcile(folder, images):
+            survey_site(folder, state.model, state.inputs)
+    if state and state.inputs.fault:
+        raise InputError(state.inputs.fault)

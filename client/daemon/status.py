@@ -28,6 +28,7 @@ class Activity(Record):
 
     format_version: int = 1
     connection: str = "Starting"
+    is_connected: bool = False
     images: str = "Not counted yet"
     problem: str | None = None  # that keeps the site from adapting
     warning: str | None = None  # a fault in the held-out table, with which it goes on adapting

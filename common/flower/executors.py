@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import httpx
-from flwr.app import Context, Message
+from flwr.app import Message
 from flwr.common.constant import SubStatus
 from flwr.common.serde import context_from_proto, run_from_proto
 from flwr.proto.runtime_pb2 import PullTaskInputRequest
@@ -42,11 +42,9 @@ def run_server_app(runtime: Runtime, app: ServerApp, run_config: dict[str, str])
 
 
 class ClientExecutor:
-    """`respond` is given a message, its context, and the app bundle that came with it."""
+    """`respond` is given a message, and the app bundle that came with it."""
 
-    def __init__(
-        self, runtime: Runtime, respond: Callable[[Message, Context, bytes], Message]
-    ) -> None:
+    def __init__(self, runtime: Runtime, respond: Callable[[Message, bytes], Message]) -> None:
         self._runtime = runtime
         self._respond = respond
         self._client = runtime.connect()
@@ -61,7 +59,7 @@ class ClientExecutor:
             return False
         with self._runtime.working_on(task.token) as client:
             message, context, _, fab = pull_task_input(client)
-            push_message(client, self._respond(message, context, fab.content), context)
+            push_message(client, self._respond(message, fab.content), context)
             push_task_output(client, context, SubStatus.COMPLETED, "")
         return True
 

@@ -63,6 +63,7 @@ def spawn(
     environment: Mapping[str, str],
     log: Path | None = None,
     death_signal: Literal["SIGKILL", "SIGTERM"] = "SIGKILL",
+    pass_fds: Sequence[int] = (),
 ) -> subprocess.Popen[bytes]:
     """Start a program that Ctrl-C does not reach, and that is signalled when this process dies."""
     program = shutil.which(command[0], path=environment.get("PATH"))
@@ -78,6 +79,7 @@ def spawn(
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
+            pass_fds=pass_fds,
             start_new_session=True,
             umask=0o077,  # Its logs and databases are about patients too.
         )

@@ -70,11 +70,14 @@ def self_signed(hosts: Sequence[str]) -> tuple[str, str]:
     return certificate.public_bytes(Encoding.PEM).decode(), private.decode()
 
 
-def kept_certificate(host: str) -> Certificate:
-    """This user's certificate for listening on `host`. It is made once, since clients pin it."""
+def kept_certificate(host: str, folder: Path | None = None) -> Certificate:
+    """The certificate for listening on `host`. It is made once, since clients pin it.
+
+    It is kept under `folder`, or else under the user's own.
+    """
     from platformdirs import user_state_path
 
-    stem = user_state_path("locum") / "certificates" / quote(host.lower(), safe="")
+    stem = (folder or user_state_path("locum")) / "certificates" / quote(host.lower(), safe="")
     kept = Certificate(Path(f"{stem}.crt"), Path(f"{stem}.key"))
     if not (kept.chain.exists() and kept.key.exists()):
         try:

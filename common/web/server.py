@@ -89,7 +89,7 @@ def _listen(host: str, port: int) -> socket.socket:
         return socket.create_server((host, port), family=family)
     except OSError as error:
         raise InputError(
-            f"Cannot listen on {with_port(host, port)} ({error.strerror}). Choose another --port."
+            f"Cannot listen on {with_port(host, port)} ({error.strerror}). Choose another port."
         ) from error
 
 

@@ -18,6 +18,7 @@ from locum.common.web.certificates import Certificate
 from locum.export.service import protocol
 from locum.export.service.json_pixels import MAX_PARTS, NOT_PIXELS
 from locum.export.service.live import LiveModel
+from locum.export.service.metrics import timing
 from locum.export.service.wire import count_parts
 
 # A call has a thread while its message arrives, but takes a turn only to work on it.
@@ -116,6 +117,7 @@ def _model_metadata(live: LiveModel, request: Any) -> Any:
     return messages.ModelMetadataResponse(**protocol.model_metadata(request.name, predictor))
 
 
+@timing("grpc")
 def _infer(live: LiveModel, request: Any) -> Any:
     predictor = protocol.find_model(live, request.model_name, request.model_version)
     inputs = [

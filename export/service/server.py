@@ -3,11 +3,13 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from locum.common.system.addresses import with_port
 from locum.common.web.certificates import Certificate
+from locum.common.web.metrics import metrics_route
 from locum.common.web.server import WebServer
-from locum.export.service import memory, page, rest
+from locum.export.service import memory, metrics, page, rest
 from locum.export.service.live import LiveModel
 from locum.export.service.protocol import MAX_REQUEST_BYTES
 
@@ -40,7 +42,10 @@ def web_server(
 ) -> Iterator[WebServer]:
     """For the caller to run. Inside the block, the model follows its file."""
     web = WebServer(
-        [*page.ROUTES, *rest.ROUTES],
+        [
+            *map(metrics.timed, [*page.ROUTES, *rest.ROUTES]),
+            metrics_route(partial(metrics.service_metrics, live)),
+        ],
         page.FILES,
         host=host,
         port=port,

@@ -39,7 +39,8 @@ def site(stored, run, monkeypatch):
     clock = SimpleNamespace(monotonic=lambda: now[0], sleep=lambda _: 0)
     for module in (edge, follower):
         monkeypatch.setattr(module, "time", clock)
-    monkeypatch.setattr(follower, "reconcile", lambda *_: None)
+    monkeypatch.setattr(edge.Worker, "call", lambda _, function: function())
+    monkeypatch.setattr(follower, "bring_up_to_date", lambda *_: None)
     with exclusive(folder.root):
         client = edge._Edge(folder, link)
 
@@ -95,7 +96,7 @@ def test_an_adaptation_that_found_the_disk_full_is_tried_again(site, monkeypatch
         if len(attempts) < 3:
             raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(follower, "reconcile", adapt)
+    monkeypatch.setattr(follower, "bring_up_to_date", adapt)
     seen = [("No space" in str(site.after(30)["problem"]), len(attempts)) for _ in range(6)]
     assert seen == [(True, 1), (True, 2), (True, 2), (False, 3), (False, 3), (False, 3)]
 

@@ -8,13 +8,10 @@ from email.utils import format_datetime
 import httpx
 import numpy as np
 import pytest
-from flwr.app import Context, Message, RecordDict
-from flwr.supercore.task_identity import TaskIdentity
 from sklearn.metrics import balanced_accuracy_score
 
 from locum.client.daemon import checks
 from locum.client.daemon.link import proxy_for
-from locum.client.daemon.supernode import respond
 from locum.client.data import image_folder
 from locum.client.data.holdout import Holdout, Listed, read_holdout
 from locum.client.federation.policy import KINDS, Policy
@@ -23,11 +20,9 @@ from locum.client.store.models import ModelStore
 from locum.common.data.images import read_image
 from locum.common.data.opening import open_table
 from locum.common.errors import InputError, LocumError
-from locum.common.flower.envelope import seal, unseal
 from locum.common.model.loading import load_shared
 from locum.common.model.network import BundleRunner
-from locum.common.protocol.messages import HelloRequest, Refusal
-from locum.common.protocol.version import app_bundle
+from locum.common.protocol.messages import Refusal
 from locum.export import Predictor
 from locum.server.study.visits import visit_request
 from tests.federation import Federation
@@ -230,18 +225,6 @@ def test_a_vanished_folder_is_reported_as_a_code(federation, tmp_path):
     reconfigure(federation, Policy(), images=tmp_path / "gone")
     reply = federation.ask("warm", visit_request(federation.coordinator))
     assert reply == Refusal(problem="images_unavailable")
-
-
-def test_only_locums_own_app_bundle_is_answered(federation):
-    TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
-    folder, audit = federation.sites["warm"], federation.server.audit
-    message = Message(seal(HelloRequest(), audit, "warm"), 2, "query")
-    context = Context(1, 2, {}, RecordDict(), {})
-    ours, changed = (
-        respond(folder, message, context, b) for b in (app_bundle(), app_bundle() + b" ")
-    )
-    assert unseal(ours.content, audit, "warm").kind == "hello"
-    assert unseal(changed.content, audit, "warm") == Refusal(problem="foreign_code")
 
 
 def test_loopback_bypasses_the_environments_proxy(monkeypatch):

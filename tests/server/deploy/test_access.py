@@ -13,6 +13,7 @@ import pytest
 from locum.client.daemon import link as linking
 from locum.client.daemon.link import Link, LinkError
 from locum.client.daemon.supernode import SuperNode
+from locum.client.daemon.worker import Worker
 from locum.client.folder import SiteFolder
 from locum.common.system.offline import go_offline
 from locum.common.system.processes import supervising
@@ -57,7 +58,7 @@ def test_a_copy_is_turned_away_and_a_killed_site_is_not(superlink, study, monkey
     original, copy = SiteFolder(study.root / "warm"), SiteFolder(study.root / "copy")
     link = Link(original)
     link.knock()
-    node = SuperNode(original, link)
+    node = SuperNode(original, link, Worker(original.log))
     before = wait_until(stay)
     shutil.copytree(original.root, copy.root)
     second = Link(copy)
@@ -66,7 +67,7 @@ def test_a_copy_is_turned_away_and_a_killed_site_is_not(superlink, study, monkey
     second.leave()
     # As when both knock in the same moment, and the original's SuperNode is the quicker.
     second._node = link._node
-    loser = SuperNode(copy, second)
+    loser = SuperNode(copy, second, Worker(copy.log))
     loser.process.wait(120)
     loser.stop()
     second.leave()
