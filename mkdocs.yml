@@ -23,7 +23,7 @@ validation:
 # A page that is not listed here comes last, under "More".
 nav:
   - Home: index.md
-  - Start here: [quickstart.md, alternatives.md]
+  - Start here: [quickstart.md, install.md, alternatives.md]
   - For the coordinator:
       [training.md, own-model.md, simulation.md, coordinator.md, pool.md, new-classes.md]
   - For the hospital engineer:
