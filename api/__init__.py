@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from locum.common.scoring.comparison import Comparison
     from locum.encoding import features
     from locum.evaluation import evaluate
-    from locum.export import Prediction, Predictor
+    from locum.export import Prediction, Predictor, predict_groups
     from locum.exporting import Export, export_onnx
     from locum.importing import Import, import_model
     from locum.loading import load
@@ -43,6 +43,7 @@ __all__ = [
     "features",
     "import_model",
     "load",
+    "predict_groups",
     "simulate",
     "train",
 ]
@@ -58,7 +59,7 @@ _HOMES: dict[str, tuple[str | None, ...]] = {
     "common.scoring.comparison": (None, "Comparison"),
     "encoding": ("train", "features"),
     "evaluation": (None, "evaluate"),
-    "export": (None, "Prediction", "Predictor"),
+    "export": (None, "Prediction", "Predictor", "predict_groups"),
     "exporting": ("train", "Export", "export_onnx"),
     "importing": ("train", "Import", "import_model"),
     "loading": ("train", "load"),

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -106,7 +106,7 @@ def _groups(
     if isinstance(per, str):
         rows = [Row(image_name(picture, place)) for place, picture in enumerate(pictures)]
         rows = with_identities(rows, list(map(Path, tables)), Path(folder) if folder else None)
-        return groups_of(rows, per)
+        return groups_of(rows, cast("Unit", per))
     if len(names := texts(per, "groups")) != len(pictures):
         raise DataError(f"There are {len(pictures)} images and {len(names)} groups.")
     return [Group((id_key(name),), name) if name else None for name in names]
@@ -121,7 +121,7 @@ def _together(
         probabilities = pooled(np.stack(rows), predictor.manifest.findings)
         found = predictor.interpret(found.path, probabilities, max(m.distance for m in members))
     failed = [result for result in results if result.error]
-    entries = vars(found) | {
+    entries: dict[str, Any] = vars(found) | {
         "path": results[0].path,
         "alerts": tuple(c for c in predictor.classes if any(c in r.alerts for r in results)),
         "flag": "unfamiliar" if any(result.foreign for result in results) else found.flag,

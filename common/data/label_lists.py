@@ -1,20 +1,25 @@
 """Labels that are written out: a class, or a list of findings such as NIH's `Edema|Mass`."""
 
 import logging
+import re
+from ast import literal_eval
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from difflib import get_close_matches
 from functools import lru_cache
 
 from locum.common.data.columns import NO_FINDING_NAMES, column_key
 from locum.common.data.errors import DataError
 from locum.common.data.layout import Layout
-from locum.common.data.marks import SEPARATOR, HasTask, as_label, finding_key, is_marks
+from locum.common.data.marks import NO_FINDING, SEPARATOR, HasTask, as_label, finding_key, is_marks
 from locum.common.data.text import class_key
 
 log = logging.getLogger(__name__)
 
 RARELY = 0.05  # In a smaller share of the rows, several labels may as well be slips.
+# As pandas saves a list of names, and as Label Studio exports several choices.
+_QUOTED_LIST = re.compile(r"""(?:\{"choices": ?)?(\[(?:(?:"[^"]*"|'[^']*')(?:, ?)?)*\])\}?""")
 
 
 def wants_findings(layout: Layout, model: HasTask | None) -> bool | None:
@@ -98,7 +103,11 @@ def _is_normal(name: str) -> bool:
 
 
 def _parts(label: str, separator: str) -> list[str]:
-    return [" ".join(part.split()) for part in label.split(separator) if part.strip()]
+    parts = label.split(separator)
+    if listed := _QUOTED_LIST.fullmatch(label):
+        with suppress(ValueError, SyntaxError):
+            parts = literal_eval(listed[1]) or [NO_FINDING]
+    return [" ".join(part.split()) for part in parts if part.strip()]
 
 
 def _separator(labels: Mapping[str, int], model: HasTask | None) -> str:
@@ -120,7 +129,7 @@ def _seem_lists(
     several = [label for label, parts in lists.items() if len(parts) > 1]
     if not several or (model and set(map(class_key, several)) & set(map(class_key, model.classes))):
         return False
-    alone = {finding_key(label) for label in lists if label not in several}
+    alone = {finding_key(parts[0]) for parts in lists.values() if len(parts) == 1}
     # The parts of 'benign|nevus' and 'benign|lentigo' never stand alone.
     recurs = any(finding_key(part) in alone for label in several for part in lists[label])
     is_common = sum(counts[label] for label in several) >= max(2, RARELY * sum(counts.values()))

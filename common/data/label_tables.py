@@ -34,6 +34,9 @@ class _Header:
         """Up to the last column that is read."""
         return 1 + max([*self.columns.values(), *self.marks, *self.wanted])
 
+    def padded(self, cells: list[str]) -> list[str]:
+        return cells + [""] * (self.width - len(cells))
+
     def marks_in(self, cells: list[str]) -> Cells:
         return tuple(cells[column] for column in self.marks)
 
@@ -50,13 +53,13 @@ def read_lines(
     body = _body(header, lines)
     if len(header.marks) * len(body) > MAX_CELLS:
         raise DataError(f"{path} has more than {MAX_CELLS // 10**6} million cells of marks.")
-    rows = (cells + [""] * (header.width - len(cells)) for _, cells in body)
     if layout.label_columns and not header.marks and wants_findings(layout, model):
-        rows, column = iter(listed := list(rows)), header.columns["label"]
-        if are_marks(cells[column] for cells in listed):  # the column of one finding
+        column = header.columns["label"]
+        if are_marks(header.padded(cells)[column] for _, cells in body):  # of one finding
             header = replace(header, marks=[column])
     marked = None
     if header.marks:
+        rows = (header.padded(cells) for _, cells in body)
         named = (header.marks_in(cells) for cells in rows if cells[header.columns["image"]])
         marked = mark_reader(header.marks_in(header.cells), named, layout, model, path)
     found = list(_parsed(body, header, layout, marked, path))
@@ -72,7 +75,7 @@ def read_lines(
 
 def _gathered(lines: list[Line]) -> list[Line]:
     """Where each line names one finding, as for a box, an image has those of all its lines."""
-    labels = defaultdict(list)
+    labels = defaultdict[str, list[str]](list)
     for line in lines:
         if len(names := names_in(line.label)) > 1:
             return lines
@@ -189,7 +192,7 @@ def _parsed(
                     "more cells than the header has. "
                     "Put quotes around a value that holds the separator."
                 )
-            cells = cells + [""] * (header.width - len(cells))
+            cells = header.padded(cells)
             if wanted and any(id_key(cells[column]) != value for column, value in wanted):
                 continue
             image, label = image_of(cells), label_of(cells)

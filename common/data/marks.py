@@ -5,6 +5,7 @@ it is stored, compared and hashed like any other, and a finding that it does not
 """
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple, Protocol
@@ -80,7 +81,7 @@ def example_label(name: str, model: HasTask | None) -> str:
 
 def finding_key(name: str) -> str:
     """'Pleural thickening' and 'pleural_thickening' are one finding. 'ER+' and 'ER-' are two."""
-    return column_key(name) + "".join(sign for sign in name.rstrip()[-1:] if sign in "+-")
+    return column_key(name) + "".join(re.findall("[<>≤≥+]|-$", name.rstrip()))
 
 
 def match_findings(names: Iterable[str], findings: Sequence[str]) -> list[str]:

@@ -14,7 +14,7 @@ from locum.common.data.images import ImageLike, Images, each_image
 from locum.common.data.label_lists import read_labels
 from locum.common.data.layout import Layout
 from locum.common.data.mark_columns import mark_reader
-from locum.common.data.marks import NO_FINDING, SEPARATOR, HasTask
+from locum.common.data.marks import NO_FINDING, SEPARATOR, HasTask, as_label
 
 
 def unpacked(images: Images) -> Iterable[ImageLike]:
@@ -65,8 +65,8 @@ def one_for_each(
 def labels_of(given: Any, model: HasTask | None = None) -> list[str]:
     """A label for each image, from a list of classes or from findings.
 
-    Those are a list such as ["edema|mass", "no finding"], a list of lists of names, or columns of
-    marks: a DataFrame, or an array whose columns are the model's findings.
+    Those are a list such as ["edema|mass", "no finding"], a list of lists of names or of dicts of
+    marks, or columns of marks: a DataFrame, or an array whose columns are the model's findings.
     """
     layout, origin = Layout(), "`labels`"
     if getattr(given, "ndim", 1) == 2 and (names := _column_names(given, model)):
@@ -79,7 +79,7 @@ def labels_of(given: Any, model: HasTask | None = None) -> list[str]:
             raise DataError(f"In the columns of {origin}, {error}") from error
     if not isinstance(given, str | bytes | os.PathLike | Set):
         _check_column(given, "labels")
-        given = list(given)
+        given = [_from_marks(v) if isinstance(v, Mapping) else v for v in given]
         lists = list(filter(_is_names, given))
         if any(len(names) != 1 for names in lists) or (lists and model and model.findings):
             layout = Layout(findings=True)
@@ -95,6 +95,15 @@ def _column_names(marks: Any, model: HasTask | None) -> list[str]:
         return names if len(names) > 1 or (model and model.findings) else []
     is_theirs = model and model.findings and marks.shape[1] == len(model.classes)
     return list(model.classes) if model and is_theirs else []
+
+
+def _from_marks(marks: Mapping[object, object]) -> str:
+    cells = {str(name): _text(mark, "marks") for name, mark in marks.items()}
+    if odd := set(cells.values()) - {"1", "True", "0", "False", "-1", ""}:
+        raise DataError(f"A mark is 1 or 0, or None for unknown, and not '{min(odd)}'.")
+    return as_label(
+        {n: cell in ("1", "True") for n, cell in cells.items() if cell not in ("", "-1")}
+    )
 
 
 def _is_names(value: object) -> bool:

@@ -109,7 +109,7 @@ def _area(
             people.append(count := len(np.unique(patient[rows])))
             influence[rows] += (places - places.mean()) / len(places) * count / max(count - 1, 1)
         areas.append(places.mean())
-    by_patient = np.bincount(patient, influence / len(areas))
+    by_patient = np.bincount(patient, influence).astype(float) / len(areas)
     return float(np.mean(areas)), by_patient, np.reshape(people, (-1, 2))
 
 

@@ -41,7 +41,7 @@ class Recalibration(Record):
 
         It takes the classes to be as common as they are there, unless the site stated a case mix.
         """
-        prior, is_classified = manifest.calibration.prior, probabilities.any(axis=1)
+        prior, is_classified = manifest.calibration.prior, probabilities.sum(axis=1) > 0
         stated = (manifest.learned_from and manifest.learned_from.case_mix) or {}
         patients = np.unique(table.groups, return_inverse=True)[1]
         if not manifest.findings:

@@ -34,6 +34,7 @@ def read(tmp_path):
         "image;Edema;Mass;Pleural thickening;sex/a;x;x;;1/b;;;;0/c;x;;;1/d;;x;x;0",
         "image,age,mass,edema,pleural thickening/a,7,1.0,yes,no/b,1,0,0,0/c,0,0,1,0/d,1,1,0,1",
         "Image Index,Finding Labels/a,Edema|Mass/b,No Finding/c,edema/d,Mass | Pleural_Thickening",
+        """image;dx/a;['edema','mass']/b;[]/c;edema/d;{"choices":["mass","pleuralthickening"]}""",
         "image,labels/a,edema; mass/b,normal/c,edema/d,mass;pleural_thickening/e,mass",
     ],
 )
@@ -118,6 +119,7 @@ def test_python_callers_give_lists_or_columns():
     names = [[name for name, mark in zip(FINDINGS, row, strict=True) if mark] for row in MARKS]
     for labels, model in [
         (names, None),
+        ([dict(zip(FINDINGS, row, strict=True)) for row in MARKS], None),
         (["|".join(row) or "No Finding" for row in names], None),
         (pandas.DataFrame(MARKS, columns=FINDINGS), None),
         (np.array(MARKS, bool), MODEL),
