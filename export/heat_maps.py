@@ -11,10 +11,11 @@ from locum.export.predictor import Prediction, Predictor
 
 
 def write_heat_maps(folder: Path, predictor: Predictor, result: Prediction) -> int:
-    """One for the prediction and one for each alert. Returns how many."""
+    """One for the class or for each named finding, and one for each alert. Returns how many."""
     if result.foreign:
         return 0
-    names = dict.fromkeys(filter(None, (result.prediction, *result.alerts)))
+    named = result.findings if predictor.manifest.findings else [result.prediction]
+    names = dict.fromkeys(filter(None, (*named, *result.alerts)))
     for name in names:
         # Images in different folders often share a name.
         origin = hashlib.sha256(os.fsencode(result.path.absolute()) + name.encode()).hexdigest()

@@ -16,9 +16,12 @@ _GRID = 7
 _TINT, _OPACITY = (0, 230, 255), 0.65  # No skin is cyan.
 # A map is scaled to its peak, but never so far that a trifling loss of log-odds looks strong.
 _SMALLEST_PEAK = 0.5
+_ROUNDING = float(np.finfo(np.float32).epsneg)  # of a probability next to 1
 
 
-def occlude(run: Callable[[Pixels], Outputs], image: Pixels, index: int) -> NDArray[np.float32]:
+def occlude(
+    run: Callable[[Pixels], Outputs], image: Pixels, index: int, findings: bool = False
+) -> NDArray[np.float32]:
     """For each cell of a grid, how far a class's log-odds fall when the cell is hidden.
 
     In a volume, a cell is hidden in every slice at once.
@@ -28,7 +31,8 @@ def occlude(run: Callable[[Pixels], Outputs], image: Pixels, index: int) -> NDAr
 
     def log_odds(pixels: Pixels) -> float:
         shares = run(pixels[None]).probabilities[0].astype(float) + 1e-30
-        return float(np.log(shares[index] / np.delete(shares, index).sum()))
+        rest = max(1 - shares[index], _ROUNDING) if findings else np.delete(shares, index).sum()
+        return float(np.log(shares[index] / rest))
 
     def hiding(cell: tuple[int, int]) -> float:
         # A soft edge, since a hard one would itself be a feature.

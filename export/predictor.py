@@ -3,7 +3,8 @@
 import math
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from PIL import Image
 from locum.common.config import parse_stored
 from locum.common.data.errors import ImageError
 from locum.common.data.images import (
+    Content,
     ImageLike,
     Images,
     Pixels,
@@ -22,6 +24,7 @@ from locum.common.data.images import (
     map_images,
     read_image,
 )
+from locum.common.data.marks import NO_FINDING, SEPARATOR
 from locum.common.errors import InputError, LocumError
 from locum.common.model.manifest import MANIFEST_KEY, Manifest
 from locum.common.system.parts import read_whole
@@ -31,6 +34,10 @@ from locum.export.runtime import Outputs, Runtime
 File = str | os.PathLike[str]
 
 NOT_CLASSIFIED = "not classified: needs review"
+ABOUT_FINDINGS = (
+    "A finding is named where its probability is above its threshold, which is low for a rare "
+    "finding. So a named finding can still be unlikely, and one that is not named is not ruled out."
+)
 
 
 class _NoProbabilities(dict[str, float]):
@@ -46,6 +53,9 @@ class Prediction:
 
     A `foreign` picture has no class, probability or alert. Its `prediction` is the text
     "not classified: needs review", and its `confidence` is NaN.
+
+    From a model of findings, the `prediction` is such as "edema|mass" or "no finding". Each of the
+    `probabilities` is then one finding's own, and there is no `confidence`.
     """
 
     path: Path  # for an image in memory, its place in the list, as `<image 0>`
@@ -56,6 +66,7 @@ class Prediction:
     error: str | None = None
     alerts: tuple[str, ...] = ()  # the critical classes that reach their thresholds
     foreign: bool = False  # so unfamiliar that it is no image of the model's kind at all
+    findings: tuple[str, ...] = ()  # those above their thresholds, if the model is of findings
 
 
 class Predictor:
@@ -110,6 +121,14 @@ class Predictor:
         """Whether it beat chance on a site's labelled images. `manifest.standing` says where."""
         return self.manifest.is_validated
 
+    @property
+    def thresholds(self) -> dict[str, float]:
+        """The probability above which each finding is named. A model of classes has none."""
+        if not self.manifest.findings:
+            return {}
+        reported = self.manifest.reported(self.manifest.thresholds)
+        return dict(zip(self.classes, reported.tolist(), strict=True))
+
     def run(self, images: Pixels) -> Outputs:
         """A batch of uint8 RGB images, (N, *manifest.form.shape)."""
         return self._runtime.run(images)
@@ -118,8 +137,8 @@ class Predictor:
         """One result for each file, PIL image or array, in order, as it becomes ready."""
         return map_images(self._classify, paths, self.manifest.form)
 
-    def predict_one(self, path: ImageLike, content: bytes | None = None) -> Prediction:
-        """With `content`, the file is not opened, and the path is only its name."""
+    def predict_one(self, path: ImageLike, content: Content | None = None) -> Prediction:
+        """With `content`, a file's bytes or a list of a series' slices, the path is only a name."""
         try:
             return self._classify(image_name(path), read_image(path, self.manifest.form, content))
         except ImageError as error:
@@ -138,28 +157,29 @@ class Predictor:
         if self.manifest.is_foreign(np.asarray(distance)):
             nothing = _NoProbabilities()
             return Prediction(path, NOT_CLASSIFIED, math.nan, nothing, "unfamiliar", foreign=True)
-        manifest = self.manifest
+        manifest, flag = self.manifest, "unfamiliar" if distance > 1 else None
+        reported = dict(zip(self.classes, manifest.reported(probabilities).tolist(), strict=True))
+        result = Prediction(
+            path, probabilities=reported, flag=flag, alerts=manifest.alerting(probabilities)
+        )
+        if manifest.findings:  # Of many findings one is nearly always close, so that is no flag.
+            found = tuple(compress(self.classes, manifest.decide(probabilities)))
+            return replace(result, prediction=SEPARATOR.join(found) or NO_FINDING, findings=found)
         leaning = manifest.calibration.under(manifest.calibration.decision_prior, probabilities)
         runner_up, chosen = np.argsort(leaning, kind="stable")[-2:]
         is_close = leaning[chosen] - leaning[runner_up] < manifest.uncertain_margin
-        reported = manifest.reported(probabilities)
-        return Prediction(
-            path,
-            self.classes[chosen],
-            float(reported[chosen]),
-            dict(zip(self.classes, reported.tolist(), strict=True)),
-            flag="unfamiliar" if distance > 1 else "uncertain" if is_close else None,
-            alerts=manifest.alerting(probabilities),
-        )
+        name, flag = self.classes[chosen], flag or ("uncertain" if is_close else None)
+        return replace(result, prediction=name, confidence=reported[name], flag=flag)
 
-    def heat_map(self, path: ImageLike, name: str, content: bytes | None = None) -> Image.Image:
-        """The image, tinted where hiding a part of it lowers the odds of the class `name`."""
+    def heat_map(self, path: ImageLike, name: str, content: Content | None = None) -> Image.Image:
+        """The image, tinted where hiding a part of it lowers the odds of a class or a finding."""
         if name not in self.classes:
             raise InputError(f"The model has no class '{name}', only {', '.join(self.classes)}.")
         pixels = read_image(path, self.manifest.form, content)
         if self.manifest.is_foreign(self.run(pixels[None]).distances)[0]:
             raise ImageError(image_name(path), "a picture of another kind has no heat map")
-        strength = occlusion.occlude(self.run, pixels, self.classes.index(name))
-        if pixels.ndim == 4:
-            return occlusion.overlay_slices(pixels, strength)
+        index, findings = self.classes.index(name), self.manifest.findings
+        strength = occlusion.occlude(self.run, pixels, index, findings)
+        if self.manifest.volumes:
+            return occlusion.overlay_slices(pixels.reshape(-1, *pixels.shape[-3:]), strength)
         return occlusion.overlay(decode(path, occlusion.SHOWN_SIZE, content), strength)

@@ -1,9 +1,9 @@
-"""A result as a DICOM Structured Report (TID 1500), which references its image."""
+"""A result as a DICOM Structured Report (TID 1500), which references its image or its series."""
 
 import hashlib
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -15,11 +15,12 @@ from pydicom.valuerep import DA, TM
 
 from locum.common.data.dicom import read_header
 from locum.common.data.errors import ImageError
-from locum.common.data.images import is_dicom
+from locum.common.data.images import Content, is_dicom
+from locum.common.data.series import slices_in
 from locum.common.model.manifest import NOTICE, Manifest
 from locum.common.pacs.fingerprint import filing
 from locum.common.system.files import replacing
-from locum.export.predictor import Prediction, Predictor
+from locum.export.predictor import ABOUT_FINDINGS, Prediction, Predictor
 
 _SCHEME = "99LOCUM"  # DICOM keeps the prefix 99 for private coding schemes.
 _IDENTIFIERS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "SOPClassUID")
@@ -32,6 +33,7 @@ _CHECKED: dict[str, Callable[[str], object]] = {
     "StudyDate": DA,
     "StudyTime": TM,
 }
+_PREFIXES = {"Probability of": "p", "Threshold for": "t", "Prediction for": "f"}
 _FOREIGN = (
     "This picture is unlike those that the model knows, so no class is named. "
     "That does not mean that it is normal."
@@ -51,32 +53,33 @@ def write_report(folder: Path, predictor: Predictor, result: Prediction) -> Path
 
 
 def make_report(
-    predictor: Predictor, result: Prediction, content: bytes | None = None
+    predictor: Predictor, result: Prediction, content: Content | None = None
 ) -> Dataset | None:
-    """None for an image that is not DICOM. With `content`, its file is not opened.
+    """None for an image that is not DICOM. With `content`, no file is opened.
 
-    The same image and model give the same report's UID, until the image is filed elsewhere.
+    A series gets one report, which cites every slice. The same images and model give the same
+    report's UID, until the images are filed elsewhere.
     """
-    with result.path.open("rb") if content is None else io.BytesIO(content) as file:
-        if not is_dicom(file):
-            return None
-        image = read_header(file)
-    if missing := [name for name in _IDENTIFIERS if not image.get(name)]:
+    if not (headers := list(_headers(result.path, content))):
+        return None
+    if missing := [name for one in headers for name in _IDENTIFIERS if not one.get(name)]:
         raise ImageError(result.path, f"no report can refer to an image with no {missing[0]}")
+    images = dict(sorted({str(one.SOPInstanceUID): one for one in headers}.items()))
+    image, kinds = images[min(images)], {name: one.SOPClassUID for name, one in images.items()}
 
     def derived(*parts: str) -> UID:
         return UID(uid.generate_uid(entropy_srcs=[predictor.digest, *parts]))
 
     try:
         with warnings.catch_warnings(action="ignore"):  # They can quote a patient's name.
-            instance = derived(image.SOPInstanceUID, filing(image), str(result.probabilities))
+            instance = derived(*images, filing(image), str(result.probabilities))
             series = derived(filing(image))
             _complete(image)
-            findings = _content(predictor, result, image, derived(instance), derived())
+            findings = _content(predictor, result, kinds, derived(instance), derived())
             # highdicom looks the class up to learn which tags to copy, and knows only current ones.
-            kind, image.SOPClassUID = image.SOPClassUID, uid.SecondaryCaptureImageStorage
+            image.SOPClassUID = uid.SecondaryCaptureImageStorage
             report = sr.ComprehensiveSR(
-                evidence=[image],
+                evidence=list(images.values()),
                 content=findings,
                 series_instance_uid=series,
                 series_number=900,
@@ -88,12 +91,22 @@ def make_report(
                 specific_character_set="ISO_IR 192",
                 is_complete=True,
             )
-            [study] = report.CurrentRequestedProcedureEvidenceSequence
-            study.ReferencedSeriesSequence[0].ReferencedSOPSequence[0].ReferencedSOPClassUID = kind
+            study = report.CurrentRequestedProcedureEvidenceSequence[0]
+            cited = study.ReferencedSeriesSequence[0].ReferencedSOPSequence[0]
+            cited.ReferencedSOPClassUID = kinds[cited.ReferencedSOPInstanceUID]
             _decode_sequences(report)
     except Exception as error:  # pydicom raises many kinds for a damaged tag.
         raise ImageError(result.path, f"its tags do not allow a report: {error}") from error
     return report
+
+
+def _headers(path: Path, content: Content | None) -> Iterator[Dataset]:
+    """Those of a case's DICOM files."""
+    given = (slices_in(path) if path.is_dir() else [path]) if content is None else content
+    for one in given if isinstance(given, list | tuple) else [given]:
+        with one.open("rb") if isinstance(one, Path) else io.BytesIO(one) as file:
+            if is_dicom(file):
+                yield read_header(file)
 
 
 def _decode_sequences(dataset: Dataset) -> None:
@@ -117,8 +130,9 @@ def _complete(image: Dataset) -> None:
 
 
 def _content(
-    predictor: Predictor, result: Prediction, image: Dataset, tracking: UID, device: UID
+    predictor: Predictor, result: Prediction, kinds: dict[str, UID], tracking: UID, device: UID
 ) -> sr.MeasurementReport:
+    """`kinds` holds the SOP class of each image, by its instance's UID."""
     manifest, withheld = predictor.manifest, _why_no_class(result)
     validated = codes.SCT.Yes if manifest.is_validated else codes.SCT.No
     findings = [] if withheld else _classes(manifest, result)
@@ -131,11 +145,12 @@ def _content(
         tracking_identifier=sr.TrackingIdentifier(tracking, "Locum prediction"),
         measurements=None if withheld else _probabilities(predictor, result),
         qualitative_evaluations=findings,
-        source_images=[sr.SourceImageForMeasurementGroup(image.SOPClassUID, image.SOPInstanceUID)],
+        source_images=[sr.SourceImageForMeasurementGroup(kinds[name], name) for name in kinds],
     )
-    if image.SOPClassUID.is_private:  # DCMTK would reject a report that calls it an image.
-        [source] = (item for item in group[0].ContentSequence if item.ValueType == "IMAGE")
-        source.ValueType = "COMPOSITE"
+    sources = [item for item in group[0].ContentSequence if item.ValueType == "IMAGE"]
+    for source, kind in zip(sources, kinds.values(), strict=True):
+        if kind.is_private:  # DCMTK would reject a report that calls it an image.
+            source.ValueType = "COMPOSITE"
     group[0].ContentSequence.extend(_remarks(manifest, result))
     observer = sr.ObserverContext(
         codes.DCM.Device, sr.DeviceObserverIdentifyingAttributes(device, name="Locum")
@@ -156,28 +171,30 @@ def _why_no_class(result: Prediction) -> str | None:
 
 def _classes(manifest: Manifest, result: Prediction) -> list[sr.QualitativeEvaluation]:
     assert result.prediction is not None
-    return [
-        sr.QualitativeEvaluation(
-            _code("prediction", "Predicted class"), _class(manifest, result.prediction)
-        ),
-        *(
-            sr.QualitativeEvaluation(_code("alert", "Alert"), _class(manifest, name))
-            for name in result.alerts
-        ),
-    ]
+    if manifest.findings:
+        present = dict.fromkeys(result.findings, codes.SCT.Present)
+        marks = present | {n: codes.SCT.Absent for n in manifest.classes if n not in present}
+        said = [(_about(manifest, name, "Prediction for"), mark) for name, mark in marks.items()]
+    else:
+        said = [(_code("prediction", "Predicted class"), _class(manifest, result.prediction))]
+    said += [(_code("alert", "Alert"), _class(manifest, name)) for name in result.alerts]
+    return [sr.QualitativeEvaluation(*pair) for pair in said]
 
 
 def _probabilities(predictor: Predictor, result: Prediction) -> list[sr.Measurement]:
     manifest = predictor.manifest
     algorithm = sr.AlgorithmIdentification("Locum", f"sha256:{predictor.digest}", [NOTICE])
+    figures = {"Probability of": result.probabilities, "Threshold for": predictor.thresholds}
     return [
         sr.Measurement(
-            _code(f"p{_class(manifest, name).value}", f"Probability of {manifest.title(name)}"),
-            round(share, 6),
+            _about(manifest, name, what),
+            round(shares[name], 6),
             codes.UCUM.NoUnits,
             algorithm_id=algorithm,
         )
-        for name, share in result.probabilities.items()
+        for name in manifest.classes
+        for what, shares in figures.items()
+        if shares
     ]
 
 
@@ -187,16 +204,23 @@ def _remarks(manifest: Manifest, result: Prediction) -> list[sr.TextContentItem]
     else:
         about = _code("threshold", "About the alert")
         remarks = [(about, f"{manifest.title(c)}: {manifest.alerts[c]}") for c in result.alerts]
+        remarks += [(_code("findings", "About the findings"), ABOUT_FINDINGS)] * manifest.findings
     remarks.append((_code("validation", "What was measured"), manifest.standing))
     remarks.append((_code("notice", "Notice"), NOTICE))
     return [sr.TextContentItem(*remark, sr.RelationshipTypeValues.CONTAINS) for remark in remarks]
 
 
 def _class(manifest: Manifest, name: str) -> sr.CodedConcept:
-    """A code means one class in every model. It and its probability's fit in 16 characters."""
+    """A code means one class in every model. With a prefix, it still fits in 16 characters."""
     title = manifest.title(name)
     digest = hashlib.sha256((title if name.isdigit() else name).encode()).hexdigest()
     return _code(f"c{digest[:14]}", title)
+
+
+def _about(manifest: Manifest, name: str, what: str) -> sr.CodedConcept:
+    """The code of something that is said of one class."""
+    code = _class(manifest, name)
+    return _code(_PREFIXES[what] + code.value, f"{what} {manifest.title(name)}")
 
 
 def _code(value: str, meaning: str) -> sr.CodedConcept:

@@ -12,6 +12,7 @@ from locum.common.web.access import RefusalError
 # An upload that brings fewer bytes than this in this time has stalled.
 STALL_BYTES, STALL_SECONDS = 16 * 2**10, 30
 _FULL_BODIES = 8  # the memory for all bodies together, in bodies of the greatest size
+_MOST_BYTES = 512 * 2**20  # and at most
 
 
 class Uploads:
@@ -53,7 +54,7 @@ class Uploads:
 
     async def _wait_for_room(self, key: object) -> None:
         """The oldest upload never waits, or half-read ones could wait for each other for ever."""
-        room = _FULL_BODIES * self._max_bytes
+        room = min(_FULL_BODIES * self._max_bytes, _MOST_BYTES)
         while sum(self._held.values()) > room and next(iter(self._held)) is not key:
             self._freed.clear()
             await self._freed.wait()

@@ -1,8 +1,8 @@
-// One picture, with zoom and pan, and with window and level where it has the values for them.
+// One picture or a stack of slices, with zoom and pan, and with window and level where it has them.
 //
-// It shows a source: `picture(query)` gives a Blob, and `window()`, if there is one, gives
-// { low, high, level, width } or null. The server draws every view. The query is empty at first,
-// and then holds `full` once the picture is enlarged, and `level` and `width` once they are moved.
+// It shows a source: `picture(query)` gives a Blob, and `controls()` gives those of viewing.py.
+// The server draws every view. The query is empty at first, and then holds `full` once the picture
+// is enlarged, and `slice`, `level` and `width` once they are moved.
 
 import { element, say } from "./locum.js";
 
@@ -10,18 +10,25 @@ const MOST_ZOOM = 16;
 const ZOOM_STEP = 1.5;
 const PAN_PIXELS = 40;
 const HINT = "Scroll, pinch or press + and − to zoom, and drag or use the arrow keys to move.";
+const STACK_HINT = "Scroll or press ↑ and ↓ for other slices. Pinch, scroll with Ctrl or press + and − to zoom, and drag to move.";
+const WHEEL_PIXELS = 30; // less than a mouse's notch, and more than a touchpad's
 
 const clamp = (value, limit) => Math.max(-limit, Math.min(limit, value));
 
 export class Viewer {
   #image = element("img", { alt: "The image", hidden: true, draggable: false });
   #problem = element("p", { className: "note bad", hidden: true });
-  #frame = element("div", { className: "viewer", tabIndex: 0, role: "group", ariaLabel: HINT }, this.#image, this.#problem);
+  #frame = element("div", { className: "viewer", tabIndex: 0, role: "group" }, this.#image, this.#problem);
+  #tools = element("div", { className: "viewer-tools" });
   #windowing = element("div", { className: "windowing", hidden: true, title: "Or drag on the picture with the right button." });
+  #slice = element("input", { type: "range", ariaLabel: "Slice", oninput: () => this.#scrollBy(0) });
+  #stack = element("label", { className: "slices", hidden: true }, this.#slice, element("output"));
   #sliders = {};
   #pointers = new Map();
   #source = null;
   #window = null;
+  #plane = null;
+  #wheeled = 0;
   #query = {};
   #isLoading = false;
   #zoom = 1;
@@ -30,7 +37,7 @@ export class Viewer {
 
   /** It fills `parent`, and puts `caption` beside its buttons. */
   constructor(parent, caption = "") {
-    const button = (text, ariaLabel, onclick) => element("button", { type: "button", ariaLabel, title: HINT, onclick }, text);
+    const button = (text, ariaLabel, onclick) => element("button", { type: "button", ariaLabel, onclick }, text);
     const buttons = [
       button("−", "Zoom out", () => this.#zoomBy(1 / ZOOM_STEP)),
       button("+", "Zoom in", () => this.#zoomBy(ZOOM_STEP)),
@@ -40,7 +47,8 @@ export class Viewer {
       this.#sliders[name] = element("input", { type: "range", step: "any", oninput: () => this.#rewindow() });
       this.#windowing.append(element("label", {}, title, this.#sliders[name], element("output")));
     }
-    parent.append(this.#frame, element("div", { className: "viewer-tools" }, caption, ...buttons), this.#windowing);
+    this.#tools.append(caption, ...buttons);
+    parent.append(this.#frame, this.#stack, this.#tools, this.#windowing);
     this.#listen();
   }
 
@@ -56,16 +64,36 @@ export class Viewer {
   async show(source) {
     [this.#source, this.#window, this.#query] = [source, null, {}];
     this.#image.hidden = this.#problem.hidden = true;
-    this.#windowing.inert = true; // It keeps its place, so that the page does not jump.
+    this.#windowing.inert = this.#stack.inert = true; // They keep their place, so that the page does not jump.
     this.#place(1, 0, 0);
     if (!source || !(await this.#draw(source))) return;
     this.#image.hidden = false;
-    Promise.resolve(source.window?.()).catch(() => null).then((found) => {
-      if (source !== this.#source) return;
-      this.#window = found;
-      Object.assign(this.#windowing, { hidden: !found, inert: false });
-      this.#resetSliders();
-    });
+    source.controls().then(
+      (found) => source === this.#source && this.#offer(found),
+      (problem) => source === this.#source && say(this.#problem, problem.message),
+    );
+  }
+
+  #offer({ window, slices, plane }) {
+    [this.#window, this.#plane] = [window, plane];
+    Object.assign(this.#windowing, { hidden: !window, inert: false });
+    Object.assign(this.#stack, { hidden: slices < 2, inert: slices < 2 });
+    Object.assign(this.#slice, { max: slices - 1, value: slices >> 1 });
+    this.#frame.ariaLabel = this.#tools.title = slices < 2 ? HINT : STACK_HINT;
+    this.#resetSliders();
+    this.#showPlace();
+  }
+
+  #scrollBy(steps) {
+    this.#slice.valueAsNumber += steps;
+    this.#showPlace();
+    if (this.#query.slice !== this.#slice.value) this.#ask({ ...this.#query, slice: this.#slice.value });
+  }
+
+  #showPlace() {
+    const { valueAsNumber, max } = this.#slice;
+    const place = `${this.#plane ? `${this.#plane} slice` : "frame"} ${valueAsNumber + 1} of ${Number(max) + 1}`;
+    this.#slice.nextSibling.value = this.#slice.ariaValueText = place;
   }
 
   /** Whether it drew. A source that has been replaced meanwhile is not drawn. */
@@ -95,7 +123,8 @@ export class Viewer {
   #reset() {
     this.#place(1, 0, 0);
     this.#resetSliders();
-    if (this.#query.width) this.#ask({});
+    const { level, width, full, ...rest } = this.#query;
+    if (width) this.#ask(rest);
   }
 
   /** About a point of the screen, or else the middle. */
@@ -170,14 +199,21 @@ export class Viewer {
       ArrowUp: () => this.#panBy(0, PAN_PIXELS),
       ArrowDown: () => this.#panBy(0, -PAN_PIXELS),
     };
+    const steps = { ArrowUp: 1, ArrowDown: -1, PageUp: 10, PageDown: -10 };
     frame.onkeydown = (event) => {
-      if (!keys[event.key] || event.ctrlKey || event.metaKey || event.altKey) return;
+      const step = !this.#stack.inert && !event.shiftKey && steps[event.key];
+      if (!(step || keys[event.key]) || event.ctrlKey || event.metaKey || event.altKey) return;
       event.preventDefault();
-      keys[event.key]();
+      if (step) this.#scrollBy(step);
+      else keys[event.key]();
     };
     frame.onwheel = (event) => {
       event.preventDefault();
-      this.#zoomBy(ZOOM_STEP ** -clamp(event.deltaY / 200, 1), event);
+      // A touchpad's pinch comes as a wheel with Ctrl.
+      if (this.#stack.hidden || event.ctrlKey) return this.#zoomBy(ZOOM_STEP ** -clamp(event.deltaY / 200, 1), event);
+      if (this.#stack.inert || Math.abs((this.#wheeled += event.deltaY)) < WHEEL_PIXELS) return;
+      this.#scrollBy(-Math.sign(this.#wheeled));
+      this.#wheeled = 0;
     };
     frame.onpointerdown = (event) => {
       frame.setPointerCapture(event.pointerId);

@@ -7,10 +7,11 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
+from pathlib import Path
 
 from PIL import Image
 
-from locum.common.data.images import is_dicom
+from locum.common.data.images import Content, is_dicom
 from locum.common.data.limits import MAX_PIXELS
 from locum.common.data.pictures import FORMATS
 from locum.common.web.access import RefusalError
@@ -30,7 +31,7 @@ class PixelBudget:
         self._free, self._changed = PIXELS_AT_ONCE, threading.Condition()
 
     @contextmanager
-    def decoding(self, content: bytes) -> Iterator[None]:
+    def decoding(self, content: Content) -> Iterator[None]:
         """Hold this file's pixels until the block ends. Where they do not fit soon, answer 503."""
         needed = min(_cost(content), MAX_PIXELS)
         with self._changed:
@@ -57,11 +58,13 @@ def return_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _LARGE_BYTES)
 
 
-def _cost(content: bytes) -> int:
+def _cost(content: Content) -> int:
     """The pixels that the header states. Outside JPEG they may be 16 bits deep, and count twice.
 
     A file whose size only unpacking would show, such as a volume, counts as the largest.
     """
+    if isinstance(content, list | tuple):
+        return MAX_PIXELS
     file = io.BytesIO(content)
     try:
         if not is_dicom(file):
@@ -72,9 +75,9 @@ def _cost(content: bytes) -> int:
             return depth * max(image.width * image.height, tile)
         if _DEFLATED_DICOM in content:
             return MAX_PIXELS
-        from locum.common.data.dicom import read_header  # pydicom is slow to import.
+        from locum.common.data.dicom import frames_in, read_header  # pydicom is slow to import.
 
         header = read_header(file)
-        return 2 * abs(int(header.Rows) * int(header.Columns))
+        return 2 * abs(int(header.Rows) * int(header.Columns) * frames_in(header, Path()))
     except Exception:  # The reader will say what is wrong with it.
         return MAX_PIXELS

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from locum.common.data.errors import ImageError
 from locum.common.data.form import Form
-from locum.common.data.images import Pixels, read_image
+from locum.common.data.images import Content, Pixels, read_image
+from locum.common.data.limits import MAX_FILE_BYTES, MAX_SLICES
 from locum.common.web.access import RefusalError
 from locum.export.predictor import Predictor
 from locum.export.runtime import INPUT
@@ -59,6 +60,11 @@ class Output:
         return b"".join(struct.pack("<I", len(text)) + text for text in texts)
 
 
+def max_request_bytes(predictor: Predictor) -> int:
+    """A series of CT slices alone is often larger than a whole batch of pictures."""
+    return MAX_FILE_BYTES if predictor.manifest.volumes else MAX_REQUEST_BYTES
+
+
 def find_model(live: LiveModel, name: str, wanted_version: str) -> Predictor:
     predictor = live.predictor
     if name != live.name or wanted_version not in ("", predictor.version):
@@ -72,21 +78,27 @@ def server_metadata() -> dict[str, Any]:
 
 
 def model_metadata(name: str, predictor: Predictor) -> dict[str, Any]:
-    size, texts = predictor.manifest.form.size, ("prediction", "flag", "alerts")
+    form, texts = predictor.manifest.form, ("prediction", "flag", "alerts")
+    count = len(predictor.classes)
+    findings = [
+        {"name": "present", "datatype": "BOOL", "shape": [-1, count]},
+        {"name": "thresholds", "datatype": "FP32", "shape": [count]},
+    ]
     return {
         "name": name,
         "versions": [predictor.version],
         "platform": "onnx_onnxv1",
         "inputs": [
-            {"name": INPUT, "datatype": "UINT8", "shape": [-1, size, size, 3]},
+            {"name": INPUT, "datatype": "UINT8", "shape": [-1, *form.shape]},
             {"name": FILES, "datatype": "BYTES", "shape": [-1]},
         ],
         "outputs": [
-            {"name": "probabilities", "datatype": "FP32", "shape": [-1, len(predictor.classes)]},
+            {"name": "probabilities", "datatype": "FP32", "shape": [-1, count]},
             {"name": "distance", "datatype": "FP32", "shape": [-1]},
             *({"name": text, "datatype": "BYTES", "shape": [-1]} for text in texts),
-            {"name": "classes", "datatype": "BYTES", "shape": [len(predictor.classes)]},
+            {"name": "classes", "datatype": "BYTES", "shape": [count]},
             {"name": "foreign", "datatype": "BOOL", "shape": [-1]},
+            *(findings if predictor.manifest.findings else []),
         ],
     }
 
@@ -113,32 +125,39 @@ def infer(predictor: Predictor, inputs: Sequence[Input], wanted: Sequence[str]) 
         "classes": np.array(predictor.classes),
         "foreign": foreign,
     }
+    if thresholds := predictor.thresholds:
+        values["present"] = np.array([[name in r.findings for name in thresholds] for r in results])
+        values["thresholds"] = np.array(list(thresholds.values()), np.float32)
     if odd := [name for name in wanted if name not in values]:
         raise RefusalError(f"There is no output '{odd[0]}', only {', '.join(values)}.")
     return [Output(name, values[name]) for name in dict.fromkeys(wanted) or values]
 
 
 def _images(given: Input, predictor: Predictor) -> Sequence[Pixels] | Pixels:
-    size, shape = predictor.manifest.form.size, list(given.shape)
+    form, shape = predictor.manifest.form, list(given.shape)
     if not (shape and 1 <= shape[0] <= MAX_BATCH):
         raise RefusalError(f"A batch holds 1 to {MAX_BATCH} images.")
-    if (given.name, given.datatype, shape[1:]) == (INPUT, "UINT8", [size, size, 3]):
+    if (given.name, given.datatype, shape[1:]) == (INPUT, "UINT8", list(form.shape)):
         content = given.read()
         if not isinstance(content, bytes) or len(content) != math.prod(shape):
             raise RefusalError(f"The data does not fill the shape {shape}.")
         return np.frombuffer(content, np.uint8).reshape(shape)
-    if (given.name, given.datatype) == (FILES, "BYTES") and shape[1:] in ([], [1]):
-        content = given.read()
-        files = _unpack(content) if isinstance(content, bytes) else content
-        if len(files) != shape[0]:
+    is_series = form.volumes and len(shape) == 2 and 1 < shape[1] <= MAX_SLICES
+    if (given.name, given.datatype) == (FILES, "BYTES") and (is_series or shape[1:] in ([], [1])):
+        content, count = given.read(), math.prod(shape)
+        files = unpack(content, count) if isinstance(content, bytes) else list(content)
+        if len(files) != count:
             raise RefusalError(f"The data does not fill the shape {shape}.")
-        return [_read(n, file, predictor.manifest.form) for n, file in enumerate(files, 1)]
+        starts = range(0, count, count // shape[0])
+        cases = (files[at : at + starts.step] if is_series else files[at] for at in starts)
+        return [_read(number, case, form) for number, case in enumerate(cases, 1)]
     raise RefusalError(
-        f"Send '{INPUT}' as UINT8 [N, {size}, {size}, 3], or '{FILES}' as BYTES [N]."
+        f"Send '{INPUT}' as UINT8 [N, {', '.join(map(str, form.shape))}], or '{FILES}' as BYTES "
+        f"[N]{', and DICOM series as [N, slices]' if form.volumes else ''}."
     )
 
 
-def _read(number: int, content: bytes, form: Form) -> Pixels:
+def _read(number: int, content: Content, form: Form) -> Pixels:
     try:
         with BUDGET.decoding(content):
             return read_image(Path(f"file {number}"), form, content)
@@ -146,11 +165,11 @@ def _read(number: int, content: bytes, form: Form) -> Pixels:
         raise RefusalError(f"{error}.") from error
 
 
-def _unpack(raw: bytes) -> list[bytes]:
-    """Each element follows its length, in four bytes."""
+def unpack(raw: bytes, most: int) -> list[bytes]:
+    """Files that each follow their length, in four bytes. It stops at one more than `most`."""
     files: list[bytes] = []
     start = 0
-    while start < len(raw) and len(files) <= MAX_BATCH:
+    while start < len(raw) and len(files) <= most:
         end = start + 4 + int.from_bytes(raw[start : start + 4], "little")
         if end > len(raw):
             raise RefusalError("A BYTES element is cut short.")

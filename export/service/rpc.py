@@ -49,7 +49,7 @@ def start(
         [grpc.method_handlers_generic_handler("inference.GRPCInferenceService", handlers)],
         maximum_concurrent_rpcs=_MAX_CALLS,
         options=[
-            ("grpc.max_receive_message_length", protocol.MAX_REQUEST_BYTES),
+            ("grpc.max_receive_message_length", protocol.max_request_bytes(live.predictor)),
             ("grpc.max_connection_idle_ms", 1000 * _IDLE_SECONDS),
             ("grpc.so_reuseport", 0),  # By default a second server would silently share the port.
         ],

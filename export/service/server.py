@@ -11,7 +11,7 @@ from locum.common.web.metrics import metrics_route
 from locum.common.web.server import WebServer
 from locum.export.service import memory, metrics, page, rest
 from locum.export.service.live import LiveModel
-from locum.export.service.protocol import MAX_REQUEST_BYTES
+from locum.export.service.protocol import max_request_bytes
 
 
 def serve(
@@ -52,7 +52,7 @@ def web_server(
         token=token,
         certificate=certificate,
         open_paths=rest.HEALTH_CHECKS,
-        max_body_bytes=MAX_REQUEST_BYTES,
+        max_body_bytes=max_request_bytes(live.predictor),
     )
     web.state.live, stop = live, threading.Event()
     threading.Thread(target=live.follow, args=(stop,), daemon=True).start()

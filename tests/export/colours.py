@@ -44,7 +44,37 @@ def model(classes=("red", "green", "blue"), **entries):
         "alerts": {classes[0]: alert},
         **entries,
     }
-    graph = onnx.parser.parse_model(_GRAPH)
+    return _sealed(_GRAPH, manifest)
+
+
+def findings_model(slices=None, **entries):
+    """Each colour is a finding, whose probability is a half at 160. Green is the rare one.
+
+    With `slices` it takes volumes, none of which is unfamiliar.
+    """
+    volumes = {"volumes": True, "slicing": {"slices": slices}} if slices else {}
+    manifest = {
+        "format_version": 3,
+        "classes": ("red", "green", "blue"),
+        "findings": True,
+        "model": {"backbone": "small", "image_size": SIZE, **volumes},
+        "extractor_hash": "0" * 64,
+        "calibration": {"temperature": 1, "prior": [0.4, 0.1, 0.4], "decision_prior": [0.5] * 3},
+        "adapted_to": "ward",
+        **entries,
+    }
+    own = """middle = Constant<value = float {10}>()
+        above = Sub(logits, middle)
+        probabilities = Sigmoid(above)"""
+    graph = _GRAPH.replace("probabilities = Softmax(logits)", own)
+    if slices:
+        graph = graph.replace("uint8[n,", f"uint8[n, {slices},").replace("[1, 2]", "[1, 2, 3]")
+        graph = graph.replace("{100}", "{1}")
+    return _sealed(graph, manifest)
+
+
+def _sealed(text, manifest):
+    graph = onnx.parser.parse_model(text)
     graph.metadata_props.add(key="locum", value=json.dumps(manifest))
     digest = hashlib.sha256(graph.SerializeToString()).hexdigest()
     graph.metadata_props.add(key="locum.sha256", value=digest)

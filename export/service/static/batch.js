@@ -1,5 +1,5 @@
 // The files that were added, and their way through the service, one at a time.
-// An entry has a `name` and a `file`. It waits until it has a `result`, or an `error`.
+// An entry has a `name` and a `file`, or a series' `slices`. It waits until it has a `result`, or an `error`.
 // One that is run again keeps what it had under `earlier`, and gets that back if the run fails.
 
 import { UNREADABLE } from "./files.js";
@@ -88,11 +88,26 @@ export class Batch {
   }
 }
 
-export async function send({ file }, path, query, model) {
-  if (file.size > model.max_bytes) throw new Problem(`The file is larger than ${model.max_bytes / 2 ** 20} MB.`);
+let latest = Promise.resolve();
+
+/** A volume waits for the one before it, since the service has room for only one. */
+export function send(entry, path, query, model) {
+  const go = () => upload(entry, path, query, model);
+  return model.volumes ? (latest = latest.then(go, go)) : go();
+}
+
+async function upload({ file, slices }, path, query, model) {
+  if (slices) [file, query] = [new Blob(slices.flatMap(withLength)), { ...query, series: "" }];
+  if (file.size > model.max_bytes) throw new Problem(`It is larger than ${model.max_bytes / 2 ** 20} MB.`);
   // Read first, or a file that has gone would look like a service that has.
   const body = await file.arrayBuffer().catch(() => {
     throw new Problem(UNREADABLE);
   });
   return ask(path, { query, body, seconds: 120 + Math.ceil(file.size / 20_000) });
+}
+
+function withLength(file) {
+  const length = new DataView(new ArrayBuffer(4));
+  length.setUint32(0, file.size, true);
+  return [length, file];
 }

@@ -1,5 +1,8 @@
 // Finding the files in what was dropped or chosen. Each is { name, file }, or { name, error }.
 
+import { ask } from "./locum.js";
+
+const HEADER_BYTES = 2 ** 20;
 const HIDDEN = /(^|\/)(\.|(__MACOSX|@eaDir|\$RECYCLE\.BIN)\/)/;
 export const UNREADABLE = "The browser cannot read this file. It may have been moved or changed: add it again.";
 
@@ -45,6 +48,24 @@ export async function imagesAmong(found, suffixes) {
   }
   const order = new Intl.Collator(undefined, { numeric: true });
   return images.some(({ name }) => name.includes("/")) ? images.sort((a, b) => order.compare(a.name, b.name)) : images;
+}
+
+/** With each folder's slices as one { name, slices }, by the rule that `locum predict` follows. */
+export async function asCases(images) {
+  const folderOf = ({ name }) => name.slice(0, Math.max(0, name.lastIndexOf("/")));
+  const kinds = new Map();
+  for (const image of images) {
+    if (!image.file || !(/\.dcm$/i.test(image.name) || (await isDicom(image.file)))) continue;
+    const body = await image.file.slice(0, HEADER_BYTES).arrayBuffer().catch(() => "");
+    kinds.set(image, await ask("api/kind", { body, seconds: 120 }));
+  }
+  const series = new Map(images.filter((image) => kinds.get(image)?.is_slice).map((image) => [folderOf(image), []]));
+  return images.flatMap((image) => {
+    const [kind, slices] = [kinds.get(image), series.get(folderOf(image))];
+    // A damaged file counts, so that no slice is lost without a word.
+    if (!slices || !(kind?.is_slice || kind?.is_damaged)) return image;
+    return slices.push(image.file) === 1 ? { name: folderOf(image) || `the series of ${image.name}`, slices } : [];
+  });
 }
 
 /** By its mark, or by its first tag, since a DICOM file often has no suffix. */

@@ -2,7 +2,7 @@
 
 import { Batch, isWaiting } from "./batch.js";
 import { alertsOf, card } from "./card.js";
-import { chosen, dropped, imagesAmong } from "./files.js";
+import { asCases, chosen, dropped, imagesAmong } from "./files.js";
 import { $, download, element, say } from "./locum.js";
 import { Service } from "./service.js";
 import { table } from "./table.js";
@@ -23,7 +23,7 @@ let cards = new Map(); // of the entries that are on the page
 let awaited = null; // the first entry of the latest addition, until it has been brought into view
 let [filter, shown, isSaved, drawing] = ["All", PAGE, true, null];
 
-const files = (count) => `${count.toLocaleString("en")} ${count === 1 ? "file" : "files"}`;
+const files = (count, noun = service.model?.volumes ? "case" : "file") => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 const service = new Service(() => {
   cards.clear();
   drawSoon();
@@ -65,6 +65,7 @@ function draw() {
     const found = count(FILTERS[button.name]);
     button.textContent = `${button.name} ${found.toLocaleString("en")}`;
     button.ariaPressed = button.name === filter;
+    button.hidden = !found && button.name === "Uncertain" && Boolean(service.model?.findings);
     button.disabled = !found && button.name !== filter;
   }
   const matches = listed.filter(FILTERS[filter]);
@@ -93,11 +94,16 @@ function drawCards(entries) {
 async function add(finding) {
   const found = await finding;
   if (!service.model) return;
-  const entries = await imagesAmong(found, service.model.suffixes);
+  let entries = await imagesAmong(found, service.model.suffixes);
   const others = found.length - entries.length;
+  if (service.model.volumes) {
+    say($("#left-out"), `Looking for series among ${files(entries.length, "file")}…`);
+    entries = await asCases(entries).catch(({ message }) => say($("#left-out"), `Nothing was added. ${message}`));
+    if (!entries) return;
+  }
   $("#left-out").hidden = entries.length > 0 && !others;
   $("#left-out").textContent = entries.length
-    ? `${files(others)} in the folder ${others === 1 ? "is not an image, and was" : "are not images, and were"} left out.`
+    ? `${files(others, "file")} in the folder ${others === 1 ? "is not an image, and was" : "are not images, and were"} left out.`
     : "There is no image in that.";
   if (!entries.length) return;
   for (const entry of entries) entry.isAmongFew = entries.length <= FEW;

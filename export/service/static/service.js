@@ -58,6 +58,7 @@ export class Service {
     );
     $("#alerts ul").replaceChildren(...alerts);
     $("#alerts").hidden = !alerts.length;
+    for (const text of document.querySelectorAll("[data-volumes]")) text.hidden = text.dataset.volumes !== String(model.volumes);
     $("main").hidden = false;
     this.onNewModel();
   }

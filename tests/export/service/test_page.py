@@ -243,7 +243,7 @@ def test_a_new_model_shows_at_once_and_long_names_fit_a_phone(page, service, mod
     expect(page.locator("#model")).to_contain_text("on 2026-01-02: 71.0% balanced accuracy")
     expect(page.locator("article")).to_contain_text("From the earlier model")
     add(page, {f"{long}.png": colours.RED})
-    expect(page.locator("article th").first).to_have_text(long)
+    expect(page.locator("article tbody th").first).to_have_text(long)
     page.click("#alerts summary")
     assert not overflows(page)
     rows = table(page)
