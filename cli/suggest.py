@@ -61,10 +61,12 @@ def suggest(
         sheet = [(paths[each.row].absolute(), None, each.stands_for) for each in chosen]
         write_sheet(out, ["image", "label", "stands for"], sheet)
         print(f"Wrote {len(chosen)} images to {out}. Fill in its label column.")
+        if shared.manifest.findings:
+            print("Write each image's findings with | between them, or else: no finding")
     else:
         print_table(["image", "stands for"], [(paths[e.row], e.stands_for) for e in chosen])
     if sought := dict.fromkeys(each.seeks for each in chosen if each.seeks):
-        print(f"The first of them seek the classes that still lack labels: {', '.join(sought)}.")
+        print(f"The first of them seek what still lacks labels: {', '.join(sought)}.")
 
     if groups := suggestion.unfamiliar_groups(model, features.values, seed):
         print("\nThese groups fit no class. Each may be a new one, or a fault of the pictures.\n")

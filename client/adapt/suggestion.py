@@ -16,6 +16,7 @@ from locum.client.adapt.fitting import Orders, fit_site_model
 from locum.client.adapt.knowledge import Knowledge
 from locum.client.adapt.unlabelled import visit
 from locum.client.data.features import LabelledFeatures, SiteFeatures
+from locum.common.data.marks import names_in
 from locum.common.data.table import Row
 from locum.common.method.seeding import evenly, seeded
 from locum.common.method.settings import SapSettings
@@ -32,7 +33,9 @@ _UNFAMILIAR = 4.0  # standard deviations of the log distance, as the site's near
 class Suggestion(NamedTuple):
     row: int
     stands_for: int  # similar images
-    seeks: str | None = None  # a class that lacks labels, and of which this may be an image
+    seeks: str | None = (
+        None  # a class or finding that lacks labels, and of which this may be an image
+    )
 
 
 def model_so_far(
@@ -90,13 +93,14 @@ def _seeking(
     model: Bundle, features: Tensor, count: int, labelled: Mapping[int, str]
 ) -> list[Suggestion]:
     """By turns, the unlabelled image with the most evidence for each class that lacks labels."""
-    have = Counter(labelled.values())
+    have = Counter(name for label in labelled.values() for name in names_in(label))
     lacking = sorted((n for n in model.classes if have[n] < _ENOUGH_LABELS), key=have.__getitem__)
     sample = evenly(torch.arange(len(features)), 4 * _CANDIDATES)
     evidence = model.probabilities(features[sample]) / torch.tensor(
         model.manifest.calibration.prior
     )
-    evidence = evidence / evidence.sum(dim=1, keepdim=True)
+    if not model.manifest.findings:
+        evidence = evidence / evidence.sum(dim=1, keepdim=True)
     evidence[[row in labelled for row in sample.tolist()]] = -1
     found: list[Suggestion] = []
     for turn in range(_ENOUGH_LABELS):

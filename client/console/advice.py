@@ -40,14 +40,13 @@ def advise(index: ModelIndex, number: int, comparison: Comparison | None) -> Adv
         return Advice(question, "Not known yet.", reason, "warn")
     if gain and gain.verdict == "better":
         if gain.worse_classes:
-            return Advice(
-                question, "Only if you accept a loss in one class or more.", reason, "warn"
-            )
+            lost = ", ".join(gain.worse_classes)
+            return Advice(question, f"Only if you accept a loss in {lost}.", reason, "warn")
         return Advice(question, "Yes.", reason, "good")
     if gain and gain.is_no_worse and not gain.worse_classes:
         return Advice(question, f"It may: it loses under {NEGLIGIBLE} points, if any.", reason, "")
     reason = reason or "No labelled patient has judged it."
     if in_use and version.agrees:
-        same = "the two name the same class for nearly all the site's images"
+        same = "the two give the same answer for nearly all the site's images"
         return Advice(question, f"It would change little: {same}.", reason, "")
     return Advice(question, "Not known yet.", reason, "warn")

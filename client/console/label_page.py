@@ -3,10 +3,8 @@
 from itertools import islice
 from typing import Literal
 
-from pydantic import Field
-
 from locum.client.console.assignments import Assignments
-from locum.client.console.choices import Choice, Person, choices, class_named
+from locum.client.console.choices import Choice, Label, Person, checked_label, choices, has_findings
 from locum.client.console.pictures import Pictures
 from locum.client.console.rendering import shown
 from locum.client.data.identity import file_digest
@@ -14,6 +12,7 @@ from locum.client.data.image_names import image_at, stored_name
 from locum.client.data.settling import settle
 from locum.client.folder import SiteFolder
 from locum.client.monitor.survey import read_survey
+from locum.common.data.marks import NO_FINDING, names_in
 from locum.common.errors import InputError
 from locum.common.record import Record
 
@@ -31,7 +30,7 @@ class Answer(Asking):
     who: Person
     action: Literal["label", "skip", "undo"]
     picture: str = ""
-    label: str = Field("", max_length=1000)
+    label: Label = ""
     is_second_look: bool = False
 
 
@@ -39,12 +38,14 @@ class Card(Record):
     picture: str
     name: str
     purpose: Purpose
+    label: str = ""  # that was just undone, from which the next answer starts
 
 
 class Desk(Record):
     is_ready: bool
     is_coming: bool = False  # The site has a model, and is still reading its images.
     classes: list[Choice] = []
+    findings: bool = False  # whether an image may have any number of the classes
     held_back: str = ""  # a notice, which a label can cure
     to_teach: list[Card] = []
     to_check: list[Card] = []
@@ -91,6 +92,7 @@ class LabelPage:
         return Desk(
             is_ready=True,
             classes=choices(self._folder),
+            findings=has_findings(self._folder),
             held_back=survey.held_back,
             to_teach=cards.get("teach", []),
             to_check=cards.get("check", []),
@@ -110,7 +112,7 @@ class LabelPage:
         if answer.action == "label":
             if not content:
                 raise InputError(f"{shown(image.name)} has left the image folder. Skip it.")
-            label = class_named(answer.label, choices(self._folder))
+            label = checked_label(answer.label, self._folder)
         kind: Literal["first", "second look"] = "second look" if answer.is_second_look else "first"
         self._journal.label(answer.who, name, content, label, kind)
         desk = self.desk(answer)
@@ -118,7 +120,11 @@ class LabelPage:
         if not (label and now.is_disputed):
             return desk
         titles = {choice.name: choice.title for choice in desk.classes}
-        said = " and ".join(f"{titles.get(e.label, e.label)} by {e.who}" for e in now.answers)
+
+        def title(label: str) -> str:
+            return ", ".join(titles.get(name, name) for name in names_in(label)) or NO_FINDING
+
+        said = " and ".join(f"{title(entry.label)} by {entry.who}" for entry in now.answers)
         return desk.model_copy(update={"remark": f"{shown(image.name)} is labelled {said}."})
 
     def _undo(self, answer: Answer) -> Desk:
@@ -128,7 +134,7 @@ class LabelPage:
         purpose: Purpose = "check" if is_held_out else "teach"
         card = self._card(entry.image, "recheck" if entry.kind == "second look" else purpose)
         if entry.kind != "change":
-            return self.desk(answer, undone=card)
+            return self.desk(answer, undone=card.model_copy(update={"label": entry.label}))
         remark = f"Your change to {card.name}, on the Review page, is undone."
         return self.desk(answer).model_copy(update={"remark": remark})
 

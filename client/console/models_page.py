@@ -4,9 +4,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-
 from locum.client.console.advice import advise
+from locum.client.console.choices import has_findings
 from locum.client.console.pictures import Pictures
 from locum.client.console.rendering import PAGES, shown
 from locum.client.folder import SiteFolder
@@ -18,7 +17,7 @@ from locum.common.errors import InputError, LocumError
 from locum.common.record import Record
 from locum.common.scoring.alerts import MIN_CASES, Alert
 from locum.common.scoring.comparison import Comparison
-from locum.common.scoring.curves import Line, OperatingPoint, roc_line
+from locum.common.scoring.curves import Line, OperatingPoint, Question, roc_line
 from locum.common.scoring.report.page import evidence, templates
 
 _TEMPLATES = templates(PAGES)
@@ -66,6 +65,7 @@ def models_page(folder: SiteFolder, pictures: Pictures, number: int | None) -> s
         choices=_choices(comparison, alerts),
         fewest=MIN_CASES,
         card=card,
+        findings=has_findings(folder),
         held_back=held_back,
     )
     return shown(page)
@@ -113,12 +113,14 @@ def _choices(comparison: Comparison | None, alerts: dict[str, Alert]) -> list[_C
     """First the classes that have an alert, and then others that have the patients for one."""
     if not (comparison and comparison.cases):
         return [_Choice(name, alert, [], None) for name, alert in alerts.items()]
-    own, labels = comparison.cases.answers()["candidate"], np.array(comparison.cases.labels)
-    raw, found = own.uncalibrated, list[_Choice]()
+    cases, found = comparison.cases, list[_Choice]()
+    raw = cases.answers()["candidate"].uncalibrated
+    has_others = raw.findings or len(comparison.points) > 1
     for name in dict.fromkeys([*alerts, *comparison.points]):
-        is_offered = len(found) < _MOST_OFFERED and len(comparison.points) > 1
+        is_offered = len(found) < _MOST_OFFERED and has_others
         options = comparison.alert_options(name) if is_offered else []
         if options or name in alerts:
-            roc = roc_line(raw.probability_of(name), labels == name) if options else None
+            rows, is_case, _ = Question.of(name, cases.labels, cases.patients)
+            roc = roc_line(raw.probability_of(name)[rows], is_case) if options else None
             found.append(_Choice(name, alerts.get(name), options, roc))
     return found

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from locum.client.console.choices import has_findings
 from locum.client.console.pictures import Pictures
 from locum.client.console.rendering import render
 from locum.client.data.image_names import image_at
@@ -14,7 +15,7 @@ from locum.client.monitor.survey import Day, Survey, open_notice, read_survey
 
 _FEWEST_PERIODS, _MOST_PERIODS = 14, 52
 _PERIODS = {"day": 1, "week": 7, "four weeks": 28}  # in days
-_CLASSES_SHOWN = 12
+_CLASSES_SHOWN = 18
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ def monitor_page(folder: SiteFolder, pictures: Pictures) -> str:
         survey=survey,
         open_notice=open_notice(folder, survey),
         taken=datetime.datetime.fromtimestamp(survey.taken),
+        findings=has_findings(folder),
         period=period,
         starts=starts,
         flow=[

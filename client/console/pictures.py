@@ -1,6 +1,5 @@
 """The pictures that the console shows. An address names none but those that a page has offered."""
 
-import io
 import os
 import secrets
 from base64 import urlsafe_b64decode, urlsafe_b64encode
@@ -11,14 +10,17 @@ from typing import TYPE_CHECKING
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 from PIL import Image
-from pydantic import PositiveFloat
 
 from locum.client.folder import SiteFolder
 from locum.common.data.errors import ImageError
-from locum.common.data.images import decode, is_dicom
+from locum.common.data.images import decode, is_dicom, read_volume
+from locum.common.data.series import is_volume
+from locum.common.data.volumes import Volume
 from locum.common.errors import InputError
 from locum.common.record import Record
 from locum.common.system.digests import files_stamp
+from locum.common.web import viewing
+from locum.common.web.viewing import Controls, Window, as_jpeg
 
 if TYPE_CHECKING:
     from locum.common.data.dicom_grey import Grey
@@ -26,26 +28,13 @@ if TYPE_CHECKING:
 SMALL, LARGE, FULL = 320, 1400, 6000  # pixels
 
 
-class View(Record):
-    """How a picture is asked for. Without a window, it is shown as the model sees it."""
-
+class View(viewing.View):
     small: str | None = None
     full: str | None = None
-    level: float = 0
-    width: PositiveFloat | None = None
 
     @property
     def size(self) -> int:
         return SMALL if self.small is not None else LARGE if self.full is None else FULL
-
-
-class Window(Record):
-    """The range of a picture's values, and the part of it that is shown at first."""
-
-    low: float
-    high: float
-    level: float
-    width: float
 
 
 class _Secret(Record):
@@ -69,22 +58,25 @@ class Pictures:
             raise InputError("This console has not offered that image. Reload the page.") from error
 
     def jpeg(self, key: str, view: View) -> bytes:
-        """With none of the file's tags."""
-        path, out = self.path(key), io.BytesIO()
-        if view.width and (grey := _grey(path, files_stamp(path))):
+        """A volume is kept only once it is scrolled or windowed, and not for its thumbnail."""
+        path = self.path(key)
+        if (view.width or view.slice is not None) and is_volume(path):
+            volume = _volume(path, files_stamp(path))
+            picture = view.of(volume, len(volume) // 2 if view.slice is None else view.slice)
+        elif view.width and (grey := _grey(path, files_stamp(path))):
             picture = Image.fromarray(grey.through(view.level, view.width))
         else:
             picture = decode(path, view.size)
-        picture.thumbnail((view.size, view.size))
-        picture.info.clear()
-        picture.save(out, "JPEG", quality=95, subsampling=0)
-        return out.getvalue()
+        return as_jpeg(picture, view.size)
 
-    def window(self, key: str) -> Window | None:
-        """Only a grey DICOM image has one."""
-        if not (grey := _grey(path := self.path(key), files_stamp(path))):
-            return None
-        return Window(low=grey.low, high=grey.high, level=grey.level, width=grey.width)
+    def controls(self, key: str) -> Controls:
+        """Of single pictures, only a grey DICOM image has a window."""
+        if is_volume(path := self.path(key)):
+            return Controls.of(_volume(path, files_stamp(path)))
+        if not (grey := _grey(path, files_stamp(path))):
+            return Controls()
+        window = Window(low=grey.low, high=grey.high, level=grey.level, width=grey.width)
+        return Controls(window=window)
 
     @cached_property
     def _cipher(self) -> AESSIV:
@@ -92,6 +84,11 @@ class Pictures:
             if not (secret := self._store.get("console", _Secret)):
                 self._store.put("console", secret := _Secret(key=secrets.token_hex(32)))
         return AESSIV(bytes.fromhex(secret.key))
+
+
+@lru_cache(3)  # one for each person who scrolls
+def _volume(path: Path, state: str) -> Volume:
+    return read_volume(path)
 
 
 @lru_cache(2)  # Someone who drags the window asks for the same picture many times a second.

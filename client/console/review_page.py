@@ -4,14 +4,14 @@ Like the Label page, it never shows what a model says.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Literal, NamedTuple
 from urllib.parse import unquote
 
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 
-from locum.client.console.choices import Choice, Person, choices, class_named
+from locum.client.console.choices import Choice, Label, Person, checked_label, choices, has_findings
 from locum.client.console.pictures import Pictures
 from locum.client.console.rendering import shown
 from locum.client.data.identity import file_digest
@@ -20,6 +20,7 @@ from locum.client.data.settling import by_picture, settle
 from locum.client.folder import SiteFolder
 from locum.client.monitor.survey import read_survey
 from locum.client.store.labels import Entry, Kind
+from locum.common.data import marks
 from locum.common.data.text import class_key, fold
 from locum.common.errors import InputError, LocumError
 from locum.common.record import Record
@@ -31,7 +32,7 @@ class Filters(Record):
     """An empty one lets every image pass."""
 
     state: Literal["", "disputed", "changed", "skipped", "table"] = ""
-    label: str = ""
+    label: str = ""  # a class, a finding that is present, or "no finding"
     use: Literal["", "teach", "check"] = ""
     who: str = ""
     name: str = ""  # a part of the file's path
@@ -41,7 +42,7 @@ class Filters(Record):
 class Change(Record):
     who: Person
     picture: str
-    label: str = Field(max_length=1000)  # An empty one takes the label away.
+    label: Label  # An empty one takes the label away.
     seen: int  # the last answer that the page showed
 
 
@@ -72,6 +73,7 @@ class Gallery(Record):
     matching: int
     total: int
     classes: list[Choice]
+    findings: bool
     people: list[str]
     second_looks: int  # that wait
 
@@ -91,7 +93,8 @@ class ReviewPage:
     def gallery(self, filters: Filters) -> Gallery:
         """Only the page's own files are opened."""
         images, survey = list(self._images()), read_survey(self._folder)
-        matching = _matching(images, filters)
+        findings = has_findings(self._folder)
+        matching = _matching(images, filters, cache(marks.finding_key if findings else class_key))
         pages = max(1, math.ceil(len(matching) / PAGE))
         page = min(filters.page, pages)
         return Gallery(
@@ -101,6 +104,7 @@ class ReviewPage:
             matching=len(matching),
             total=len(images),
             classes=choices(self._folder),
+            findings=findings,
             people=sorted({e.who for image in images for e in image.entries}, key=fold),
             second_looks=len(survey.to_recheck) if survey else 0,
         )
@@ -109,13 +113,14 @@ class ReviewPage:
         """It is refused if somebody else has answered since the page was drawn."""
         path = self._pictures.path(change.picture)
         name, content = stored_name(path, self._root), file_digest(path)
-        label = change.label and class_named(change.label, choices(self._folder))
+        label = change.label and checked_label(change.label, self._folder)
         with self._folder.store.transaction():
             entries = self._journal.standing([name])
             if not content or (entries and entries[-1].content != content):
                 raise InputError(f"{shown(path.name)} has left the image folder.")
             if news := [e for e in entries if e.id > change.seen and e.who != change.who]:
-                said = f"labelled it {news[-1].label}" if news[-1].label else "left it unlabelled"
+                theirs = marks.shown(news[-1].label)
+                said = f"labelled it {theirs}" if theirs else "left it unlabelled"
                 raise LocumError(f"{news[-1].who} has just {said}. Close it, and look again.")
             self._journal.label(change.who, name, content, label, "change")
         return self._tile(next(self._images(name)))
@@ -148,8 +153,8 @@ class ReviewPage:
         )
 
 
-def _matching(images: list[_Image], wanted: Filters) -> list[_Image]:
-    key, part = cache(class_key), fold(wanted.name)
+def _matching(images: list[_Image], wanted: Filters, key: Callable[[str], str]) -> list[_Image]:
+    part = fold(wanted.name)
 
     def has_state(image: _Image) -> bool:
         settled = settle(image.entries, image.in_table)
@@ -160,7 +165,8 @@ def _matching(images: list[_Image], wanted: Filters) -> list[_Image]:
             "skipped": not (settled.label or settled.is_disputed),
             "table": settled.in_table,
         }
-        is_of_class = not wanted.label or key(settled.label) == key(wanted.label)
+        names = marks.names_in(settled.label) or [marks.shown(settled.label)]
+        is_of_class = not wanted.label or key(wanted.label) in map(key, names)
         return is_of_class and bool(states[wanted.state])
 
     return [

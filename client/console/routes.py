@@ -6,10 +6,11 @@ from typing import TypeVar
 
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
 from locum.client.console.assignments import Assignments
+from locum.client.console.choices import checked_label
 from locum.client.console.label_page import Answer, Asking, LabelPage
 from locum.client.console.label_table import label_table
 from locum.client.console.models_page import Order, carry_out, model_file, models_page
@@ -23,6 +24,7 @@ from locum.client.folder import SiteFolder
 from locum.client.monitor.survey import dismiss_notices, open_notice, read_survey
 from locum.client.store.models import ModelStore
 from locum.common.config import validate
+from locum.common.data.marks import as_label, names_in
 from locum.common.errors import InputError
 from locum.common.model.manifest import NOTICE
 from locum.common.record import Record
@@ -83,8 +85,8 @@ def routes(folder: SiteFolder, activity: Callable[[], Activity | None]) -> list[
         jpeg = pictures.jpeg(request.path_params["key"], _asked(View, request))
         return Response(jpeg, media_type="image/jpeg")
 
-    def window(request: Request) -> Response:
-        return _json(pictures.window(request.path_params["key"]))
+    def controls(request: Request) -> Response:
+        return _json(pictures.controls(request.path_params["key"]))
 
     def desk(request: Request) -> Response:
         return _json(LabelPage(current(), pictures, assignments).desk(_asked(Asking, request)))
@@ -92,6 +94,11 @@ def routes(folder: SiteFolder, activity: Callable[[], Activity | None]) -> list[
     async def answer(request: Request) -> Response:
         take = LabelPage(current(), pictures, assignments).take
         return _json(await run_in_threadpool(take, await _read(Answer, request)))
+
+    def finding(request: Request) -> Response:
+        """How the site spells a finding that somebody is about to add."""
+        label = checked_label(as_label({request.query_params.get("name", ""): True}), current())
+        return JSONResponse({"name": names_in(label)[0]})
 
     def gallery(request: Request) -> Response:
         return _json(ReviewPage(current(), pictures).gallery(_asked(Filters, request)))
@@ -118,9 +125,10 @@ def routes(folder: SiteFolder, activity: Callable[[], Activity | None]) -> list[
     return [
         Route("/overview", overview),
         Route("/pictures/{key}", picture),
-        Route("/pictures/{key}/window", window),
+        Route("/pictures/{key}/controls", controls),
         Route("/label", desk),
         Route("/label", answer, methods=["POST"]),
+        Route("/finding", finding),
         Route("/review", gallery),
         Route("/review", change, methods=["POST"]),
         Route("/labels.csv", lambda _: Response(label_table(current()), media_type="text/csv")),

@@ -16,7 +16,7 @@ from locum.client.data.settling import Revisions, Settled, by_picture, settle
 from locum.client.folder import SiteConfig, SiteFolder
 from locum.common.data.errors import DataError
 from locum.common.data.label_lists import check_findings
-from locum.common.data.marks import example_label, is_marks, marks_of
+from locum.common.data.marks import example_label, is_marks, marks_of, names_in
 from locum.common.data.opening import read_rows, with_one_spelling
 from locum.common.data.patients import with_patients
 from locum.common.data.splits import Split, draw_split
@@ -97,7 +97,7 @@ def read_site_labels(
         path = image_at(name, config.image_root)
         row = rows.get(path) or Row(path)
         settled = settle(entries, row.label)
-        made |= dict.fromkeys(n for e in settled.answers for n in marks_of(e.label) or [e.label])
+        made |= dict.fromkeys(n for e in settled.answers for n in names_in(e.label))
         if file_digest(path) == content:
             answered[path], rows[path] = settled, row._replace(label=settled.label)
         elif settled.answers:

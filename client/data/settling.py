@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import NamedTuple
 
 from locum.client.store.labels import Entry, Kind
+from locum.common.data.marks import as_label, marks_of
 from locum.common.data.text import class_key
 
 
@@ -35,8 +37,9 @@ def settle(entries: Sequence[Entry], in_table: str = "") -> Settled:
             answers, correction = {}, entry
         answers[entry.who] = entry
     given = tuple(entry for entry in answers.values() if entry.label)
-    is_disputed = any(not _is_same(entry.label, given[0].label) for entry in given[1:])
-    label = given[0].label if given and not is_disputed else ""
+    is_disputed = not all(agree(one.label, other.label) for one, other in combinations(given, 2))
+    marks = {name: mark for entry in given for name, mark in marks_of(entry.label).items()}
+    label = (as_label(marks) or given[0].label) if given and not is_disputed else ""
     if in_table and not (correction and _is_same(correction.overrules, in_table)):
         label, is_disputed = in_table, False
     is_changed = correction and _is_same(correction.label, label) and not _is_same(first, label)
@@ -50,6 +53,14 @@ def by_picture(entries: Iterable[Entry]) -> dict[tuple[str, str], list[Entry]]:
     for entry in entries:
         found[entry.image, entry.content].append(entry)
     return found
+
+
+def agree(one: str, other: str) -> bool:
+    """Whether two labels can both be right. An unknown mark contradicts no other."""
+    first, second = marks_of(one), marks_of(other)
+    if first and second:
+        return all(second.get(name, mark) == mark for name, mark in first.items())
+    return _is_same(one, other)
 
 
 def _is_same(one: str, other: str) -> bool:

@@ -4,14 +4,13 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
-
 from locum.client.data.image_names import stored_name
 from locum.client.data.labels import SiteLabels
+from locum.client.data.settling import agree
 from locum.client.store.labels import Listed
+from locum.common.data.marks import as_label
 from locum.common.data.table import ImageTable, Row
-from locum.common.data.text import class_key
+from locum.common.scoring.answers import Answers
 
 _FEWEST_OTHERS = 4  # among which the disputed labels of a second look are hidden
 
@@ -32,9 +31,7 @@ def checks(images: ImageTable, labels: SiteLabels) -> Iterator[Path]:
     yield from later
 
 
-def rechecks(
-    images: ImageTable, predictions: Sequence[NDArray[np.str_]], labels: SiteLabels
-) -> list[Path]:
+def rechecks(images: ImageTable, models: Sequence[Answers], labels: SiteLabels) -> list[Path]:
     """For a blind second look: labels that a model disputes, shuffled with as many others.
 
     Each image is offered once. The mix is drawn from the labels as they were first given, so
@@ -45,8 +42,8 @@ def rechecks(
     for place, row in enumerate(images):
         settled = labels.answered.get(row.path) if row.path in held_out else None
         if settled and not settled.in_table:
-            guesses = {class_key(guessed[place]) for guessed in predictions}
-            (others if guesses == {class_key(settled.first)} else disputed).append(row)
+            is_disputed = any(_disputes(answers, place, settled.first) for answers in models)
+            (disputed if is_disputed else others).append(row)
     others.sort(key=lambda row: row.digest)
     mixed = disputed + others[: max(len(disputed), _FEWEST_OTHERS)] if disputed else []
     mixed.sort(key=lambda row: hashlib.sha256(row.digest.encode()).digest())
@@ -55,6 +52,16 @@ def rechecks(
         for row in mixed
         if all(entry.kind != "second look" for entry in labels.answered[row.path].entries)
     ]
+
+
+def _disputes(answers: Answers, place: int, label: str) -> bool:
+    """A model names some unlikely finding in most images, so only a likely one is a dispute."""
+    one = answers.at([place])
+    if not one.findings:
+        return not agree(one.predictions()[0], label)
+    said = zip(one.classes, one.chosen[0], one.probabilities[0] > 0.5, strict=True)
+    sure = as_label({name: is_named for name, is_named, is_likely in said if is_named == is_likely})
+    return bool(sure) and not agree(sure, label)
 
 
 def listed(labels: SiteLabels, waiting: Sequence[Path], root: Path) -> Iterator[Listed]:

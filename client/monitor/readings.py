@@ -11,7 +11,6 @@ from locum.client.folder import SiteFolder
 from locum.client.monitor.surveying import Readings, take_survey
 from locum.client.store.models import ModelStore
 from locum.common.data.table import ImageTable
-from locum.common.data.text import match_classes
 from locum.common.method.seeding import evenly
 from locum.common.model.bundle import Bundle
 from locum.common.model.network import outputs_of
@@ -42,10 +41,9 @@ def survey_site(folder: SiteFolder, newest: Bundle, inputs: Inputs) -> None:
         table=table,
         features=lambda rows: images.at(rows).numpy(),
         classes={name: m.title(name) for m in (manifest, newest.manifest) for name in m.classes},
-        predicted=answers.predictions(),
-        newest=latest.predictions(),
+        answers=answers,
+        newest=latest,
         unfamiliar=~(distances <= 1),
-        foreign=~answers.is_classified,
         alerts={
             name: raised(manifest, name, probabilities) & answers.is_classified
             for name in manifest.alerts
@@ -58,7 +56,7 @@ def survey_site(folder: SiteFolder, newest: Bundle, inputs: Inputs) -> None:
 def _worth_labelling(model: Bundle, table: ImageTable, inputs: Inputs) -> list[Path]:
     """No held-out patient's image is chosen, and no held-out label has a say."""
     images, teaching = inputs.images, inputs.teaching.table
-    names = dict(zip(teaching.digests, match_classes(teaching.labels, model.classes), strict=True))
+    names = dict(zip(teaching.digests, teaching.spelled_as(model.classes).labels, strict=True))
     done = {*names, *inputs.held_out.table.digests}
     done |= {images.digest_of[path] for path in inputs.labels.skipped if path in images.digest_of}
 

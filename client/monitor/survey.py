@@ -57,7 +57,7 @@ class Survey(Record):
     classes: dict[str, str]  # each one's title
     days: tuple[Day, ...]
     watch: Watch
-    teaching: dict[str, int]  # labels, by class
+    teaching: dict[str, int]  # labels, by class or by each finding that is present
     held_out: dict[str, int]
     to_teach: tuple[str, ...]  # the images most worth labelling, the best first
     to_check: tuple[str, ...]  # held-out images, in an order that no model chose

@@ -3,7 +3,7 @@
 import datetime
 import logging
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,6 +21,7 @@ from locum.client.monitor.change import FeaturesAt, Floats, Rows
 from locum.client.monitor.survey import Day, Notice, Survey, Watch, read_survey
 from locum.client.store.database import Arrays
 from locum.common.data.table import ImageTable
+from locum.common.scoring.answers import Answers
 
 log = logging.getLogger(__name__)
 
@@ -35,10 +36,9 @@ class Readings:
     table: ImageTable
     features: FeaturesAt
     classes: Mapping[str, str]  # each one's title
-    predicted: NDArray[np.str_]
-    newest: NDArray[np.str_]  # the predictions of the newest model, which may be another
+    answers: Answers
+    newest: Answers  # those of the newest model, which may be another
     unfamiliar: NDArray[np.bool_]
-    foreign: NDArray[np.bool_]
     alerts: Mapping[str, NDArray[np.bool_]]
     held_back: str = ""  # the newest model's notice
 
@@ -51,7 +51,7 @@ def take_survey(
     times = _arrivals(folder.store.arrays("survey"), keys, images.table, last, now)
     watch = _watch(last.watch if last else Watch(), images, times, root)
     checks = list(islice(queues.checks(images.table, labels), QUEUE))
-    rechecks = queues.rechecks(images.table, [images.predicted, images.newest], labels)
+    rechecks = queues.rechecks(images.table, [images.answers, images.newest], labels)
     if labels.table:  # It is empty while a table has a fault.
         folder.label_journal.relist(queues.listed(labels, checks, root))
     to_teach = [stored_name(path, root) for path in islice(suggested, QUEUE)]
@@ -65,8 +65,8 @@ def take_survey(
         classes=dict(images.classes),
         days=tuple(_days(images, times)),
         watch=watch,
-        teaching=Counter(labels.teaching.labels),
-        held_out=Counter(labels.held_out.labels),
+        teaching=labels.teaching.counts(),
+        held_out=labels.held_out.counts(),
         to_teach=tuple(to_teach),
         to_check=tuple(stored_name(path, root) for path in checks),
         to_recheck=tuple(stored_name(path, root) for path in rechecks[:QUEUE]),
@@ -99,14 +99,16 @@ def _days(images: Readings, times: Floats) -> Iterator[Day]:
     by_date = defaultdict(list)
     for row, moment in enumerate(times.tolist()):
         by_date[datetime.date.fromtimestamp(moment)].append(row)
-    for date, rows in sorted(by_date.items()):
-        named = images.predicted[rows][~images.foreign[rows]]
+    named = {name: images.answers.calls(name) for name in images.answers.classes}
+    foreign = ~images.answers.is_classified
+    for date, listed in sorted(by_date.items()):
+        rows = np.array(listed)
         yield Day(
             date=date,
             images=len(rows),
             unfamiliar=images.unfamiliar[rows].sum(),
-            foreign=images.foreign[rows].sum(),
-            predicted=Counter(named.tolist()),
+            foreign=foreign[rows].sum(),
+            predicted={name: count for name in named if (count := named[name][rows].sum())},
             alerts={name: raised[rows].sum() for name, raised in images.alerts.items()},
         )
 

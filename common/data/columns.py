@@ -35,6 +35,7 @@ NOT_FINDINGS = {
     *("sex", "gender", "male", "female", "age", "patientsex", "patientgender", "patientage"),
     *("frontallateral", "appa", "view", "viewposition", "frontal", "lateral"),
     *("id", "index", "fold", "followup", "site", "scanner"),
+    *("labelledby", "labelledat", "standsfor"),  # in the tables that Locum writes
 }
 MAX_TITLE_ROWS = 30
 

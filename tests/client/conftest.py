@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from locum.client.console.choices import has_findings
 from locum.client.console.routes import FILES, routes
 from locum.client.data.identity import file_digest
 from locum.client.data.labels import read_site_labels
@@ -10,6 +11,7 @@ from locum.client.federation.policy import Policy
 from locum.client.folder import SiteConfig, SiteFolder
 from locum.client.monitor.surveying import Readings, take_survey
 from locum.client.store.models import Findings, ModelStore
+from locum.common.scoring.answers import Answers
 from locum.common.web.server import WebServer
 from locum.export import Predictor
 from tests.export import colours
@@ -42,7 +44,8 @@ def add_images(folder, count):
 
 def add_model(folder, name, findings=None, comparison=None, **facts):
     """Store a model and what is known of it, and give its number."""
-    store, content = ModelStore(folder), colours.model(intended_use=name)
+    write = colours.findings_model if has_findings(folder) else colours.model
+    store, content = ModelStore(folder), write(intended_use=name)
     number = store.add(lambda path: path.write_bytes(content), name, **facts)
     store.note(number, store.manifest(number), findings or Findings(), comparison)
     return number
@@ -57,14 +60,15 @@ def survey(folder, features=None):
     """The images take the classes in turn. One in ten is unfamiliar, and the red ones alert."""
     paths = sorted(folder.config.images.iterdir())
     labels, rows = read_site_labels(folder, paths), np.arange(len(paths))
+    own = np.eye(3)[rows % 3]
+    answers = Answers(list(CLASSES), own, own > 0 if has_findings(folder) else rows % 3)
     readings = Readings(
         table=labels.table.having(r._replace(digest=file_digest(r.path)) for r in labels.table),
         features=(np.zeros((len(paths), 2)) if features is None else features).__getitem__,
         classes=CLASSES,
-        predicted=np.array(list(CLASSES))[rows % 3],
-        newest=np.array(list(CLASSES))[rows % 3],
+        answers=answers,
+        newest=answers,
         unfamiliar=rows % 10 == 0,
-        foreign=rows < 0,
         alerts={"red": rows % 3 == 0},
         held_back="No green is seen here.",
     )

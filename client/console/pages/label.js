@@ -54,7 +54,8 @@ async function draw(state, kept) {
   const isCheck = state.given % CHECK_EVERY === CHECK_EVERY - 1;
   const queue = [...(isCheck ? state.to_check : []), ...state.to_teach, ...state.to_check, ...state.to_recheck];
   const card = kept ?? queue[0] ?? null;
-  desk.showClasses(state.classes);
+  // Marks that are not saved yet stay for as long as their picture does.
+  if (!card || card !== desk.card) desk.showClasses(state, card?.label ?? "");
   $("#desk").hidden = !state.is_ready;
   $("#blind").hidden = card?.purpose !== "recheck";
   $("#tally").textContent = `${person.name} has given ${state.given} ${state.given === 1 ? "label" : "labels"}.`;

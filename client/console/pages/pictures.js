@@ -15,7 +15,7 @@ export function fetchAhead(keys) {
 /** A picture as a Viewer takes it. */
 export const source = (key) => ({
   picture: async (query) => (!query && (await ahead.get(key))) || fetchPicture(key, query),
-  window: () => ask(`pictures/${key}/window`),
+  controls: () => ask(`pictures/${key}/controls`),
 });
 
 /** Fill each `img[data-picture]` below `root`, for as long as it is on the page. */

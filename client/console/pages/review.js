@@ -1,7 +1,7 @@
 // The Review page: a grid of labelled images, any of which opens to be changed.
 // Its filters and its page are in the address, so that Back and Reload keep them.
 
-import { Desk } from "./desk.js";
+import { Desk, marksOf, titleOf } from "./desk.js";
 import { $, ask, download, element, request, say } from "./locum.js";
 import { person } from "./person.js";
 import { showThumbnails } from "./pictures.js";
@@ -14,7 +14,8 @@ let opened = null; // the button of the tile in the editor
 let typing = null;
 
 const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
-const title = (label) => gallery.classes.find(({ name }) => name === label)?.title ?? label;
+const title = (label) => titleOf(label, gallery.classes);
+const sorted = (label) => (marksOf(label).size ? JSON.stringify([...marksOf(label)].sort()) : label);
 const standing = ({ label, disputed }) => (disputed.length ? `${disputed.map(title).join(" or ")}?` : label ? title(label) : "Skipped");
 const complain = (problem) => say($("#editor-problem"), `That was not saved. ${problem.message}`);
 const desk = new Desk($("#editor"), save, complain);
@@ -36,7 +37,7 @@ export async function showReview() {
 function drawFilters(filters) {
   const { elements } = $("#filters");
   const fill = (select, pairs) => select.replaceChildren(new Option("any", ""), ...pairs.map((pair) => new Option(...pair)));
-  fill(elements.label, gallery.classes.map(({ name, title }) => [title, name]));
+  fill(elements.label, [...gallery.classes.map(({ name, title }) => [title, name]), ...(gallery.findings ? [["no finding", "no finding"]] : [])]);
   fill(elements.who, gallery.people.map((name) => [name, name]));
   for (const field of elements) if (!(typing && field.type === "search")) field.value = filters.get(field.name) ?? "";
 }
@@ -84,7 +85,7 @@ function edit(button, tile) {
   $("#history").replaceChildren(...lines.map((line) => element("li", {}, line)));
   say($("#caution"), cautions.filter(Boolean).join(" "));
   say($("#editor-problem"), "");
-  desk.showClasses(gallery.classes, tile.label);
+  desk.showClasses(gallery, tile.label);
   $("#editor").showModal();
   desk.show(tile);
 }
@@ -92,14 +93,14 @@ function edit(button, tile) {
 /** The tile stays where it is, even if it no longer passes the filters. */
 async function save(label) {
   const [button, tile] = [opened, desk.card];
-  if (label !== tile.label || tile.disputed.length) {
+  if (sorted(label) !== sorted(tile.label) || tile.disputed.length) {
     const json = { who: person.name, picture: tile.picture, seen: tile.seen, label };
     const changed = await ask("review", { json }).catch((problem) => {
       if (problem.status === 409) showReview();
       throw problem;
     });
-    if (changed.label && !gallery.classes.some(({ name }) => name === changed.label)) {
-      gallery.classes.push({ name: changed.label, title: changed.label, teaching: 0, held_out: 0 });
+    for (const [name, mark] of gallery.findings ? marksOf(changed.label) : [[changed.label, changed.label]]) {
+      if (mark && !gallery.classes.some((each) => each.name === name)) gallery.classes.push({ name, title: name, teaching: 0, held_out: 0 });
     }
     drawTile(button, changed);
   }

@@ -1,6 +1,7 @@
 """Labelling, in a real browser."""
 
 import io
+from base64 import b64decode
 
 import numpy as np
 import pytest
@@ -15,10 +16,20 @@ from locum.client.console.pictures import Pictures, View
 from locum.client.console.routes import FILES, routes
 from locum.client.data.labels import read_site_labels
 from locum.client.data.settling import Revisions
+from locum.common.data.images import read_volume
 from locum.common.web.server import WebServer
 from tests.browser import PHONE, overflows
 from tests.client.conftest import CLASSES, add_images, survey
 from tests.client.console.labelling import give, introduce, named, press, shown
+from tests.volumes import head, slices_of, write_series
+
+AS_PNG = """async (image) => {
+  await image.decode();
+  const canvas = document.createElement("canvas");
+  Object.assign(canvas, { width: image.naturalWidth, height: image.naturalHeight });
+  canvas.getContext("2d").drawImage(image, 0, 0);
+  return canvas.toDataURL().split(",")[1];
+}"""
 
 
 def write_ct(path, photometric="MONOCHROME2"):
@@ -164,14 +175,14 @@ def test_a_second_look_shows_no_label_and_its_changes_are_counted(page, folder, 
 def test_a_window_is_set_in_the_modalitys_units_and_starts_as_the_files_own(folder, photometric):
     write_ct(path := folder.config.images / "ct.dcm", photometric)
     pictures = Pictures(folder)
-    window = pictures.window(key := pictures.offer(path))
+    window = pictures.controls(key := pictures.offer(path)).window
     assert (window.low, window.high, window.level, window.width) == (-1000, 1000, 40, 400)
     own = tones(pictures.jpeg(key, View(level=40, width=400)))
     assert own == pytest.approx(tones(pictures.jpeg(key, View())), abs=2)
     lung = np.array([0, 0.5, 1, 1]) * 255
     expected = lung if photometric == "MONOCHROME2" else 255 - lung
     assert tones(pictures.jpeg(key, View(level=-700, width=600))) == pytest.approx(expected, abs=2)
-    assert pictures.window(pictures.offer(add_images(folder, 1)[0])) is None
+    assert pictures.controls(pictures.offer(add_images(folder, 1)[0])).window is None
 
 
 def test_the_viewer_zooms_pans_and_windows(page, folder, server):
@@ -181,7 +192,7 @@ def test_the_viewer_zooms_pans_and_windows(page, folder, server):
     introduce(page, server.url)
     shown(page)
     frame, picture = page.locator("#desk .viewer"), page.locator("#desk img")
-    expect(page.locator("#desk output")).to_have_text(["40", "400"])
+    expect(page.locator("#desk .windowing output")).to_have_text(["40", "400"])
 
     def after(action):
         before = picture.get_attribute("src")
@@ -201,4 +212,35 @@ def test_the_viewer_zooms_pans_and_windows(page, folder, server):
     assert tones(frame.screenshot(), 1) == pytest.approx([128], abs=8)
     after(page.locator("#desk").get_by_role("button", name="Reset").click)
     assert picture.bounding_box()["width"] == pytest.approx(box["width"], abs=1)
-    expect(page.locator("#desk output")).to_have_text(["40", "400"])
+    expect(page.locator("#desk .windowing output")).to_have_text(["40", "400"])
+
+
+def test_a_series_is_scrolled_through_and_gets_one_label(page, folder, server):
+    folder.write_settings(folder.config.model_copy(update={"held_out_share": 0}), folder.policy())
+    for name, cavity in (("a", 12), ("b", 20)):
+        write_series(folder.config.images / name, slices_of(head(cavity=cavity), patient=name))
+    survey(type(folder)(folder.root))
+    introduce(page, server.url)
+    frame, picture = page.locator("#desk .viewer"), page.locator("#desk img")
+    place = page.locator("#desk .slices output")
+    expect(place).to_have_text("axial slice 13 of 24")
+    volume = read_volume(folder.config.images / shown(page))
+
+    def goes_to(index, action):
+        before = picture.get_attribute("src")
+        action()
+        expect(picture).not_to_have_attribute("src", before)
+        expect(place).to_have_text(f"axial slice {index + 1} of 24")
+        drawn = np.asarray(Image.open(io.BytesIO(b64decode(picture.evaluate(AS_PNG)))), float)
+        drawn = drawn[..., :3]
+        assert abs(drawn - np.asarray(volume.picture(index))).mean() < 0.5
+
+    goes_to(13, lambda: page.keyboard.press("ArrowUp"))
+    goes_to(3, lambda: page.keyboard.press("PageDown"))
+    frame.hover()
+    goes_to(2, lambda: page.mouse.wheel(0, 100))
+    goes_to(16, lambda: page.locator("#desk").get_by_label("Slice", exact=True).fill("16"))
+    assert picture.bounding_box()["width"] <= frame.bounding_box()["width"]
+    name = press(page, "2")
+    expect(place).to_have_text("axial slice 13 of 24")
+    assert named(read_site_labels(folder).teaching) == {name: "green"}
