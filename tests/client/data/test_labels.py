@@ -10,7 +10,7 @@ from locum.client.data.identity import file_digest
 from locum.client.data.labels import labels_stamp, read_site_labels
 from locum.client.data.settling import Revisions
 from locum.client.federation.policy import Policy
-from locum.client.folder import SiteConfig, SiteFolder
+from locum.client.folder import SiteConfig, SiteFolder, SiteTask
 from locum.client.store.labels import Listed
 from locum.common.data.layout import Layout
 from locum.common.errors import InputError
@@ -237,3 +237,18 @@ def test_the_held_out_table_is_read_as_the_label_table_is(site):
 def test_a_wrong_table_is_named_with_its_fault(site, rows, cause):
     with pytest.raises(InputError, match=cause):
         read_site_labels(site(labels=rows))
+
+
+def test_the_studys_model_decides_that_a_sites_tables_mark_findings(site):
+    taught, held = ["image,Edema,Mass,Tube", "1,1,0,0", "2,0,1,0"], ["image,label", "3,mass"]
+    folder, findings = site(labels=taught, eval_labels=held), ("edema", "mass", "nodule")
+    assert read_site_labels(folder).teaching.labels == ["Edema", "mass"]
+    before = labels_stamp(folder)
+    folder.store.put("task", SiteTask(classes=findings, findings=True, volumes=False))
+    labels = read_site_labels(folder)
+    assert labels.teaching.marks(findings).tolist() == [[1, 0, -1], [0, 1, -1]]
+    assert labels.held_out.marks(findings).tolist() == [[-1, 1, -1]]
+    assert labels_stamp(folder) != before
+    labels.check_classes(findings, folder.config.labels)
+    with pytest.raises(InputError, match="Edema"):
+        labels.check_classes(["oedema", "mass"], folder.config.labels)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from locum.common.data.errors import DataError
 from locum.common.data.label_tables import read_lines
+from locum.common.data.layout import Layout
 from locum.common.data.opening import open_table
 from tests.common.data.test_opening import touch
 
@@ -67,7 +68,8 @@ def test_a_table_gives_back_what_was_saved(rows, order, separator, encoding, tit
         else:
             csv.writer(text := io.StringIO(), delimiter=separator).writerows(lines)
             (path := Path(folder, "t.csv")).write_bytes(text.getvalue().encode(encoding))
-        assert [(row.image, row.label, row.patient) for row in read_lines(path)] == rows
+        lines = read_lines(path, Layout(findings=False))  # A label may hold a separator.
+        assert [(row.image, row.label, row.patient) for row in lines] == rows
 
 
 @settings(max_examples=150)
