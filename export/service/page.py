@@ -125,7 +125,9 @@ def _data_url(image: Image.Image, side: int = _LARGEST_SIZE) -> str:
 ROUTES = [
     Route("/api/model", _model),
     Route("/api/predict", _predict, methods=["POST"]),
+    Route("/api/heat-map", _heat_map, methods=["POST"]),
+]
+FILE_ROUTES = [  # which run no model
     Route("/api/slices", _slices, methods=["POST"]),
     Route("/api/kind", _kind, methods=["POST"]),
-    Route("/api/heat-map", _heat_map, methods=["POST"]),
 ]

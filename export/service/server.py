@@ -44,6 +44,7 @@ def web_server(
     web = WebServer(
         [
             *map(metrics.timed, [*page.ROUTES, *rest.ROUTES]),
+            *page.FILE_ROUTES,
             metrics_route(partial(metrics.service_metrics, live)),
         ],
         page.FILES,

@@ -60,18 +60,20 @@ export function card(entry, currentModel, rerun) {
     const again = element("button", { className: "screen-only", onclick: rerun }, "Run again");
     made.append(element("p", { className: "outdated row muted" }, `From the earlier model ${model.version}.`, again));
   }
-  if (!result || result.foreign) {
+  if (!result || (result.foreign && !model.volumes)) {
     made.classList.add("empty");
     $("summary", made).tabIndex = -1;
     return made;
   }
 
   details.open = entry.isOpen ?? (entry.isAmongFew && !isUnfamiliar);
-  details.ontoggle = () => {
-    entry.isOpen = details.open;
-    if (details.open && !$("tbody tr", made)) showEvidence(made, entry);
+  const fill = () => {
+    if (!details.open || $("tbody tr, .viewer", made)) return;
+    if (model.volumes) showSlices(made, entry);
+    if (!result.foreign) showEvidence(made, entry);
   };
-  if (details.open) showEvidence(made, entry);
+  details.ontoggle = () => ((entry.isOpen = details.open), fill());
+  fill();
   return made;
 }
 
@@ -88,9 +90,8 @@ function showEvidence(card, entry) {
   const { result, model } = entry;
   const share = (name) => result[`p_${name}`];
   const names = ranked(result, Object.keys(model.titles));
-  Object.assign($(".picture", card), { alt: entry.name, hidden: model.volumes });
+  $(".picture", card).alt = entry.name;
   $("thead", card).hidden = !model.findings;
-  if (model.volumes) showSlices(card, entry);
   for (const name of names) {
     const row = copy("#share");
     $("th", row).textContent = model.titles[name];
@@ -129,8 +130,11 @@ function showSlices(card, entry) {
     }
     return drawn.reply;
   }
-  const place = element("div");
-  $("figure", card).prepend(place);
+  // The viewer takes the picture's place, and any heat map comes below its button.
+  const place = element("figure");
+  $(".picture", card).hidden = true;
+  $("table", card).after($("figure", card));
+  $(".evidence", card).prepend(place);
   new Viewer(place).show({
     async picture({ level, width, slice } = {}) {
       const { slices } = await stack({ ...(width && { level, width }) });
