@@ -160,6 +160,18 @@ def test_a_half_opened_sum_goes_with_its_site_or_waits_for_its_policy(labelled):
         assert study.batches == [("abcd", "withdrawn" if is_revoked else "pooled")]
 
 
+@pytest.mark.slow
+def test_a_server_from_a_backup_gets_the_same_sum_again(labelled):
+    study = labelled("abc")
+    study.run(stop_before="round_request")
+    backup = study.server.checkpoint.read_bytes()
+    study.run()
+    study.server.checkpoint.write_bytes(backup)
+    study.run()
+    assert study.batches == [("abc", "pooled")]
+    assert_pool_is_of(study, "abc")
+
+
 def test_labels_are_pooled_once_their_misspelling_is_mended(labelled):
     study = labelled("a", UNMASKED)
     table = study.sites["a"].config.labels
