@@ -1,8 +1,10 @@
-"""`locum listen`: a workstation that answers each image from a PACS with a Structured Report."""
+"""`locum listen`: a workstation that answers each case from a PACS with a Structured Report."""
 
 import logging
+import os
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,7 +18,7 @@ from locum.common.pacs.sender import Sender, UnreachableError
 from locum.common.pacs.settings import WorkstationSettings
 from locum.common.system.files import write_file
 from locum.common.system.state_folders import exclusive
-from locum.export.predictor import Predictor
+from locum.export.predictor import Prediction, Predictor
 from locum.export.service.live import LiveModel
 from locum.export.structured_report import make_report
 
@@ -30,7 +32,8 @@ def listen(model: LiveModel, settings: WorkstationSettings, base: Path, folder: 
     """Until interrupted. The settings' paths start at `base`, and images wait in `folder`."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with exclusive(folder, wait=0):
-        reporter, stop = Reporter(folder, settings, base), threading.Event()
+        reporter = Reporter(folder, settings, base, lambda: model.predictor.manifest.volumes)
+        stop = threading.Event()
         threading.Thread(target=model.follow, args=(stop,), daemon=True).start()
         try:
             with listening(settings.pacs, reporter.inbox, base):
@@ -43,10 +46,18 @@ def listen(model: LiveModel, settings: WorkstationSettings, base: Path, folder: 
 class Reporter:
     """An image is deleted only once the PACS has its report, so a restart loses nothing."""
 
-    def __init__(self, folder: Path, settings: WorkstationSettings, base: Path) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        settings: WorkstationSettings,
+        base: Path,
+        volumes: Callable[[], bool] = lambda: False,
+    ) -> None:
         self._reported, self._sender = folder / "reported", Sender(settings, base)
-        self.inbox = Inbox(folder / "waiting", settings.pacs, memory=self._reported)
-        self._postponed: dict[Path, float] = {}
+        self.inbox = Inbox(
+            folder / "waiting", settings.pacs, memory=self._reported, volumes=volumes
+        )
+        self._postponed: dict[tuple[Path, int], float] = {}  # with the case's time of change
         self._complaint: str | None = None
         self._next_cleaning = 0.0
         for private in (self.inbox.folder, self._reported):
@@ -55,12 +66,12 @@ class Reporter:
     def work(self, model: LiveModel) -> bool:
         """Report on the images that wait, oldest first. False if nothing can be sent for now."""
         now = time.monotonic()
-        self._postponed = {path: until for path, until in self._postponed.items() if until > now}
+        self._postponed = {case: until for case, until in self._postponed.items() if until > now}
         try:
             self._forget_old_reports()
-            waiting = set(self.inbox.folder.glob("*.dcm")) - self._postponed.keys()
-            for path in sorted(waiting, key=lambda path: path.stat().st_mtime_ns):
-                self._answer(path, model.predictor)
+            for path in self.inbox.cases():
+                if (path, path.stat().st_mtime_ns) not in self._postponed:
+                    self._answer(path, model.predictor)
         except (UnreachableError, OSError) as error:
             if str(error) != self._complaint:
                 log.warning("%s The images are kept, and tried again.", error)
@@ -69,22 +80,46 @@ class Reporter:
         return True
 
     def _answer(self, path: Path, predictor: Predictor) -> None:
-        path.touch()  # Should this image end the process, the others come first after a restart.
+        os.utime(path)  # Should this image end the process, the others come first after a restart.
+        changed = path.stat().st_mtime_ns
         try:
-            content = path.read_bytes()  # once, since a corrected copy may replace it at any time
-            report = make_report(predictor, predictor.predict_one(path, content), content)
-            if report is None:
+            files = self.inbox.read(path)  # once, since a corrected copy may come at any time
+            content = list(files.values()) if path.is_dir() else files[path.name]
+            result = predictor.predict_one(path, content)
+            if path.is_dir():
+                result = self._if_whole(path, set(files), result)
+            if (report := make_report(predictor, result, content)) is None:
                 raise ImageError(path, "it is not a DICOM file")
-            self._send_once(report, path.stem, predictor)
+            self._send_once(report, path.name.removesuffix(".dcm"), predictor)
         except UnreachableError:
             raise
         except Exception as error:  # One image's fault must not hold up the others.
             cause = error if isinstance(error, LocumError) else repr(error)
             log.warning("%s waits, and is tried again in ten minutes: %s", path.name, cause)
-            self._postponed[path] = time.monotonic() + _REFUSED_SECONDS
+            self._postponed[path, changed] = time.monotonic() + _REFUSED_SECONDS
         else:
-            self.inbox.discard(path, content)
+            if path.is_dir() and not result.error:
+                write_file(self._slice_list(path), "\n".join(files))
+            self.inbox.discard(path, files)
             self._complaint = None
+
+    def _if_whole(self, series: Path, slices: set[str], result: Prediction) -> Prediction:
+        """A series that lacks slices waits for them. After a day it is reported as unreadable."""
+        reported = self._slice_list(series)
+        if reported.exists() and not slices.issuperset(reported.read_text().split()):
+            cause = (
+                "these slices came after their series had its report, which may thus be of a part. "
+                "Send the whole series again"
+            )
+            result = Prediction(series, error=cause)
+        latest = max(file.stat().st_mtime for file in series.iterdir())
+        if result.error and time.time() - latest < _DAY_SECONDS:
+            raise ImageError(series, result.error)
+        return result
+
+    def _slice_list(self, series: Path) -> Path:
+        """The file that names the slices on which its latest report rests."""
+        return self._reported / f"{series.name}.slices"
 
     def _send_once(self, report: Dataset, image: str, predictor: Predictor) -> None:
         """A PACS may send a whole study again whenever it grows, as it does by our report."""

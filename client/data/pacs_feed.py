@@ -38,7 +38,8 @@ def receiving_images(folder: SiteFolder) -> Iterator[int | None]:
     from locum.common.pacs.inbox import Inbox
     from locum.common.pacs.listener import listening
 
-    inbox = Inbox(images / SUBFOLDER, settings, partial(check_inbox, folder))
+    check = partial(check_inbox, folder)
+    inbox = Inbox(images / SUBFOLDER, settings, check, volumes=lambda: folder.takes_volumes)
     try:
         check_inbox(folder)
     except LocumError as error:

@@ -31,6 +31,11 @@ def series_uid(content: bytes) -> str:
     return kind_of(io.BytesIO(content)).series
 
 
+def series_of(path: Path) -> str:
+    """The same of a file on the disk."""
+    return _kind(path).series
+
+
 def as_cases(paths: Iterable[T], volumes: bool | None) -> Iterator[T | Path]:
     """The paths, with each series' folder in place of its slices if `volumes` is true.
 

@@ -8,8 +8,9 @@ import numpy as np
 from PIL import Image
 from pydicom import Dataset, uid
 
-from locum.common.data.dicom import read_values
+from locum.common.data.dicom import frames_in, read_values
 from locum.common.data.dicom_grey import display
+from locum.common.data.dicom_stacks import read_frames
 from locum.common.record import Record
 
 _FILING = (
@@ -41,8 +42,13 @@ class Fingerprint(Record):
     @classmethod
     def of(cls, image: Dataset, path: Path) -> Self:
         """Decodes the image, and so raises if it cannot be read."""
-        values, syntax = read_values(image, path), image.file_meta.TransferSyntaxUID
-        shown = Image.fromarray(values if values.ndim == 3 else display(values, image, path))
+        syntax = image.file_meta.TransferSyntaxUID
+        if frames_in(image, path) > 1:
+            volume = read_frames(image, path)
+            values, shown = volume.values, volume.picture(len(volume) // 2)
+        else:
+            values = read_values(image, path)
+            shown = Image.fromarray(values if values.ndim == 3 else display(values, image, path))
         width, height = (min(_THUMBNAIL_SIDE, max(1, side // _BLOCK)) for side in shown.size)
         canonical = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
         is_rounded = image.PhotometricInterpretation.startswith("YBR_FULL")

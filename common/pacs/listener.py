@@ -17,7 +17,7 @@ from pynetdicom import AE, evt
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.transport import ThreadedAssociationServer
 
-from locum.common.errors import InputError
+from locum.common.errors import InputError, LocumError
 from locum.common.pacs import negotiation
 from locum.common.pacs.inbox import Inbox, RefusedError
 from locum.common.pacs.settings import PacsSettings
@@ -101,6 +101,7 @@ class _Server(ThreadedAssociationServer):
         self.bind(evt.EVT_ACCEPTED, self._accepted)
         self.bind(evt.EVT_REJECTED, self._rejected)
         self.bind(evt.EVT_C_STORE, self._store)
+        self.bind(evt.EVT_RELEASED, lambda event: inbox.release(event.assoc))
 
     def server_activate(self) -> None:
         """Only here is the host's name an address, and the port is not yet open."""
@@ -139,6 +140,14 @@ class _Server(ThreadedAssociationServer):
         else:
             super().process_request_thread(connection, client_address)
 
+    def service_actions(self) -> None:
+        """The server calls this several times a second."""
+        super().service_actions()
+        try:
+            self._inbox.gather()
+        except (LocumError, OSError) as error:
+            self._warn(f"The slices that have arrived are not yet gathered into series: {error}")
+
     def stop(self) -> None:
         # pynetdicom's own shutdown() expects a server that it has started itself.
         socketserver.BaseServer.shutdown(self)
@@ -156,7 +165,7 @@ class _Server(ThreadedAssociationServer):
     def _store(self, event: evt.Event) -> Dataset:
         answer = Dataset()
         try:
-            self._inbox.take(event.encoded_dataset())
+            self._inbox.take(event.encoded_dataset(), event.assoc)
             answer.Status = 0
         except RefusedError as error:
             self._warn(f"An image from {event.assoc.requestor.ae_title} was refused. {error}")

@@ -98,6 +98,12 @@ class PacsSettings(Record):
         gt=0,
         description="The gigabytes that received images may take. Past that, new ones are refused.",
     )
+    series_seconds: float = Field(
+        30,
+        gt=0,
+        description="For a model of volumes, how long no slice must have come before a series "
+        "counts as whole. After a broken connection or a restart, it is ten times as long.",
+    )
     tls: Tls | None = Field(None, description="With this table, every connection uses TLS.")
 
 
