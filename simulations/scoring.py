@@ -18,13 +18,14 @@ from locum.client.store.adaptation import last_adaptation
 from locum.client.store.models import ModelStore
 from locum.common.data.table import ImageTable
 from locum.common.errors import InputError
-from locum.common.model.activations import features_of
+from locum.common.model.activations import ActivationCache
 from locum.common.model.bundle import Bundle
-from locum.common.model.computing import choose_device, in_batches
+from locum.common.model.computing import choose_device
 from locum.common.model.loading import load_bundle, load_shared
 from locum.common.model.network import holds_no_picture, outputs_of
 from locum.common.model.shared import SharedModel
 from locum.common.model.site import SiteModel
+from locum.common.model.spilled import read_spilled
 from locum.common.model.tensors import read_tensors
 from locum.common.protocol.history import History, Participation, VisitRecord
 from locum.common.report.results import Embedding, Results, SiteResult, Travel
@@ -169,9 +170,8 @@ def _hold_out(
     """With no site, the source's images. Those that taught the model are left out."""
     manifest, split = source.manifest, simulation.plan.score_on
     name, whole = (site or simulation.plan.source).name, simulation.open_table(site)
-    table, images = (
-        whole.split(split).spelled_as(manifest.classes).read(manifest.form, f"Reading {name}")
-    )
+    scored = whole.split(split).spelled_as(manifest.classes)
+    table, images = read_spilled(scored, manifest.form, f"Reading {name}")
     if not table:
         raise InputError(f"{whole.origin} has no readable image in its {split} split.")
     kept = untaught(table, own.manifest.taught_by(but_for_calibration=split == "val"))
@@ -179,10 +179,16 @@ def _hold_out(
         log.warning("%s: left out %d images of patients whom the model learned from.", name, lost)
     if not kept:
         return None
-    table, pixels, cache = table.at(kept), torch.from_numpy(images[kept]), simulation.server.cache
-    title = f"Scoring {name}"
-    before, after = (features_of(m.extractor, pixels, cache, title) for m in (source, federated))
-    return _HeldOut(name, table, in_batches(holds_no_picture, pixels), before, after)
+    rows, table = {digest: row for row, digest in enumerate(table.digests)}, table.at(kept)
+    cache, title = ActivationCache.within(simulation.server.cache), f"Scoring {name}"
+    before, after = (
+        cache.features(
+            m.extractor, table.digests, lambda some: images[[rows[d] for d in some]], title
+        )
+        for m in (source, federated)
+    )
+    is_blank = torch.cat([holds_no_picture(images[[row]]) for row in kept])
+    return _HeldOut(name, table, is_blank, before, after)
 
 
 def _site_result(

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from locum.common.data.form import Form
+from locum.common.data.table import ImageTable
 from locum.common.errors import LocumError
 
 
@@ -40,3 +42,12 @@ class Spilled:
                 "name another folder in the variable TMPDIR."
             ) from error
         self._count += 1
+
+
+def read_spilled(table: ImageTable, form: Form, title: str) -> tuple[ImageTable, Spilled]:
+    """As `table.read`, with the pixels in a file."""
+    pixels, rows = Spilled(form.shape, torch.uint8), []
+    for row, image in table.each_read(form, title):
+        pixels.append(torch.tensor(image))
+        rows.append(row)
+    return table.having(rows), pixels

@@ -33,7 +33,8 @@ _MIN_CONVOLUTIONAL_SHARE = 0.1  # of the weights
 
 def read_sample(paths: Sequence[ImageLike], form: Form) -> tuple[Pixels, list[ImageError]]:
     """Distinct images in a shuffled order, so that no copy is both calibrated and checked on."""
-    chosen = [paths[i] for i in np.random.default_rng(0).permutation(len(paths))[:MAX_IMAGES]]
+    most = max(2 * MIN_IMAGES, MAX_IMAGES // math.prod(form.shape[:-3]))  # fewer of volumes
+    chosen = [paths[i] for i in np.random.default_rng(0).permutation(len(paths))[:most]]
     distinct, unreadable = {}, []
     for image in track(read_images(chosen, form), "Reading", len(chosen)):
         if isinstance(image, ImageError):

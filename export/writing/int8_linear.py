@@ -6,6 +6,7 @@ et al., 2023). The weights are then rounded one row at a time, and later rows ma
 (GPTQ, Frantar et al., 2023).
 """
 
+import math
 from copy import deepcopy
 
 import numpy as np
@@ -104,7 +105,8 @@ def _second_moments(model: onnx.ModelProto, names: list[str], images: Pixels) ->
     content = model.SerializeToString() + opened.SerializeToString()  # which protobuf merges
     session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
     moments = dict.fromkeys(names, torch.zeros(()))
-    for batch in np.array_split(images, -(-len(images) // _IMAGES_AT_ONCE)):
+    batches = -(-math.prod(images.shape[:-3]) // _IMAGES_AT_ONCE)  # A volume is many images.
+    for batch in np.array_split(images, min(batches, len(images))):
         for name, values in zip(names, session.run(names, {INPUT: batch}), strict=True):
             rows = torch.from_numpy(values).flatten(0, -2)
             moments[name] = moments[name] + rows.T @ rows * (len(batch) / len(images) / len(rows))

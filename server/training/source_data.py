@@ -15,7 +15,7 @@ from locum.common.data.table import ImageTable
 from locum.common.data.text import match_classes
 from locum.common.errors import InputError
 from locum.common.model.provenance import Step, settings_of, table_hash
-from locum.common.model.spilled import Spilled
+from locum.common.model.spilled import Spilled, read_spilled
 from locum.common.scoring.learned_from import image_marks, untaught
 from locum.common.study import Recipe
 
@@ -100,12 +100,8 @@ def load_source(table: ImageTable, form: Form, classes: Sequence[str] | None = N
     slicing = form.volumes if isinstance(form.volumes, Slicing) else None
 
     def read(split: str) -> Examples:
-        own, title = table.split(split).spelled_as(classes), f"Reading {split} images"
-        pixels, found = Spilled(form.shape, torch.uint8), []
-        for row, image in own.each_read(form, title):
-            pixels.append(torch.tensor(image))
-            found.append(row)
-        rows = own.having(found)
+        own = table.split(split).spelled_as(classes)
+        rows, pixels = read_spilled(own, form, f"Reading {split} images")
         labels = torch.tensor(list(map(classes.index, rows.labels)), dtype=torch.long)
         return Examples(pixels, labels, rows, slicing)
 
