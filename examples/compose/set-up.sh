@@ -17,8 +17,8 @@ write_site(pathlib.Path('$2'), CAMERAS['$2'], 400, numpy.random.default_rng(list
 
 docker compose build
 draw server source
-put server study.toml < examples/compose/study.toml
-on server locum train source --config study.toml --out source.safetensors
+for file in model.toml study.toml; do put server "$file" < "examples/compose/$file"; done
+on server locum train source --config model.toml --out source.safetensors
 on server locum server init --study study.toml --source source.safetensors --host server
 
 for site in warm cool dim; do
