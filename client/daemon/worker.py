@@ -77,8 +77,9 @@ class Worker:
     def _start(self) -> tuple[Popen[bytes], Connection]:
         ours, theirs = Pipe()
         with theirs:
-            command = [sys.executable, "-P", "-c", PROGRAM, str(theirs.fileno()), self._log_file]
-            return spawn(command, os.environ, pass_fds=[theirs.fileno()]), ours
+            end = theirs.fileno()
+            command = [sys.executable, "-P", "-c", PROGRAM, str(end), str(self._log_file)]
+            return spawn(command, os.environ, pass_fds=[end]), ours
 
 
 def serve() -> None:

@@ -27,10 +27,9 @@ def server_metrics(folder: ServerFolder) -> Iterator[Metric]:
     yield gauge(
         "server_warnings", "Of a full disk, or a certificate near its end.", len(status.warnings)
     )
-    for name, meaning, values in [
-        ("connected", "1 while a site is connected.", [s.connected for s in sites]),
-        ("awaited", "1 while a site owes a reply.", [s.name in status.awaiting for s in sites]),
-        ("version", "The version that a site holds, or 0.", [s.version or 0 for s in sites]),
-    ]:
-        by_site = {site.name: float(value) for site, value in zip(sites, values, strict=True)}
-        yield gauges(f"server_site_{name}", meaning, "site", by_site)
+    connected = {site.name: site.connected for site in sites}
+    awaited = {site.name: site.name in status.awaiting for site in sites}
+    versions = {site.name: site.version or 0 for site in sites}
+    yield gauges("server_site_connected", "1 while a site is connected.", "site", connected)
+    yield gauges("server_site_awaited", "1 while a site owes a reply.", "site", awaited)
+    yield gauges("server_site_version", "The version that a site holds, or 0.", "site", versions)
