@@ -14,7 +14,7 @@ from locum.export import Predictor, predict_groups
 from locum.export.evaluation import run_models
 from tests.common.pacs.dcmtk import image
 from tests.common.scoring.test_findings import findings_manifest
-from tests.export.colours import BLUE, FOREIGN, GREEN, RED, picture
+from tests.export.colours import BLUE, FOREIGN, GREEN, RED, findings_model, picture
 from tests.support import locum
 
 PHOTOS = {
@@ -125,3 +125,17 @@ def test_a_finding_on_any_image_is_the_patients():
     assert found.table.marks("rgb").tolist() == [[1, 1, -1], [0, 0, 1]]
     assert found.answers["candidate"].raw[0, :2] == pytest.approx(0.8)
     assert found.answers["candidate"].predictions().tolist() == ["r|g", "no finding"]
+
+
+def test_the_commands_predict_and_score_findings(photos):
+    (model := photos.with_name("findings.onnx")).write_bytes(findings_model())
+    lines = ["image,patient,Red,Green", "a1,A,0,1", "a2,A,1,0", "b1,B,0,0", "d1,D,1,?"]
+    (photos / "labels.csv").write_text("\n".join(lines))
+    first, second = predicted(model, photos / "a1.png", photos / "a2.png")
+    both, *_ = predicted(model, photos, "--per", "patient")
+    assert [row["prediction"] for row in (first, second, both)] == ["green", "red", "red|green"]
+    assert (both["p_red"], both["p_green"]) == (second["p_red"], first["p_green"])
+    assert "A (2 images): red" in locum("predict", model, photos, "--per", "patient").stdout
+    found = json.loads(locum("evaluate", model, photos, "--json").stdout)
+    assert (found["auroc"], found["counts"]) == (100, {"green": 1, "red": 2})
+    assert found["specificity"] == {"green": 100, "red": 100}
