@@ -19,7 +19,7 @@ def label_table(folder: SiteFolder) -> bytes:
     table = labels.table.where(lambda row: row.label and row.split)
     columns, said = ["label"], [[label] for label in table.labels]
     if task and task.findings:
-        columns = list(table.spelled_as(task.classes).classes)
+        columns = list(dict.fromkeys([*task.classes, *table.spelled_as(task.classes).counts()]))
         said = [[_MARKS[mark] for mark in row] for row in table.marks(columns).tolist()]
     lines = [as_line(["image", *columns, *_ABOUT])]
     for row, cells in zip(table, said, strict=True):
