@@ -30,7 +30,7 @@ from locum.client.adapt.knowledge import Knowledge
 from locum.client.adapt.report import AdaptationReport
 from locum.client.adapt.site_model import own_model
 from locum.client.adapt.unlabelled import MIN_IMAGES, TooFewImagesError, visit
-from locum.client.data.case_mix import class_shares
+from locum.client.data.case_mix import class_shares, prevalences
 from locum.client.data.features import LabelledFeatures
 from locum.client.data.given import GivenImages
 from locum.common.config import validate
@@ -100,7 +100,8 @@ def adapt(
 
     `images` is a folder, a .txt list of files, or paths, arrays or PIL images. `labels` is a label
     table, or one label for each image, with None where it is not known. `case_mix` gives rough
-    class shares. `new_classes` gives a few examples of each class that the model lacks.
+    class shares, or the prevalence of some findings. `new_classes` gives a few examples of each
+    class or finding that the model lacks.
 
     Say `random_labels` if the labelled patients were drawn at random or consecutively. Where nearly
     every image has a label, that is taken for granted. The labels then also judge the model by
@@ -122,16 +123,16 @@ def adapt(
     site = site or bundle.manifest.adapted_to or shared.manifest.unused_site_name()
     name = validate(Site, {"name": site}, "the site").name
     given = GivenImages.collect(images, labels, patients, new_classes, layout, bundle.manifest)
-    classes = tuple(dict.fromkeys([*bundle.classes, *match_classes(new_classes, bundle.classes)]))
+    classes = tuple(dict.fromkeys([*bundle.classes, *bundle.manifest.spelled(new_classes)]))
     given.check_labels(classes)
-    shown = match_classes({*earlier, *new_classes, *given.labels.labels}, classes)
-    adds_classes = not {*shown} <= {*shared.manifest.source_classes}
+    shown = {*earlier, *bundle.manifest.spelled([*new_classes, *given.labels.counts()])}
+    adds_classes = not shown.isdisjoint(classes[len(shared.manifest.source_classes) :])
     warn_of_unused("adapt", recipe, bundle.manifest, adds_classes=adds_classes)
     attributes = attributes or attributes_named(by, given.labels, layout)
     choices = {name: a.sensitivity for name, a in bundle.manifest.alerts.items() if a.is_chosen}
     choices |= _configured_alerts(recipe, shared, classes) | checked_choices(alerts or {}, classes)
     if case_mix:  # A misspelt class should not wait for the features.
-        class_shares(case_mix, classes)
+        (prevalences if bundle.manifest.findings else class_shares)(case_mix, classes)
     _warn_of_forgetting(bundle, bool(given.labels), bool(case_mix))
 
     folder = Path(cache) if is_path(cache) else None

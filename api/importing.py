@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, cast
 
 from locum.arguments import FilePath, Labels, is_path, mix_of, paths_among, table_of
-from locum.client.data.case_mix import class_shares
+from locum.client.data.case_mix import class_shares, prevalences
 from locum.common.config import validate
 from locum.common.data.images import Images
 from locum.common.data.layout import Layout
+from locum.common.data.marks import Task
 from locum.common.data.outputs import check_outputs
 from locum.common.data.pairing import texts
 from locum.common.data.text import class_key, read_text
@@ -32,7 +33,7 @@ from locum.server.training.source_data import load_source
 class Import:
     model: SharedModel
     preprocessing: Preprocessing
-    accuracy: Estimate  # balanced, on the images that the guides rest on
+    accuracy: Estimate  # balanced, or the mean AUROC of findings, on the guides' own images
     images: int
     unreadable: int
     estimated_mix: dict[str, Estimate] | None = None  # by class, unless `trained_mix` was given
@@ -65,20 +66,22 @@ def import_model(
     interpolation. Without it, a network of timm gets what timm publishes for it.
 
     `data` and `labels` are a few labelled images, as `train` takes them. They give the guides.
+    Where they mark findings, each output is taken for the log odds of one.
     """
     path = Path(out) if out else None
     check_outputs([path], paths_among(checkpoint, data, labels, classes, config))
     recipe, names = recipe_from(config, seed=seed), _class_names(classes)
     warn_of_unused("import", recipe)
-    shares = class_shares(mix, names) if (mix := mix_of(trained_mix)) else None
-    if shares and not all(shares):
-        raise InputError(f"The trained mix gives no share to '{names[shares.index(0)]}'.")
     library, name = _split_name(network)
     if preprocessing is None:
         prepared = published(library, name)
     else:
         prepared = validate(Preprocessing, preprocessing, "the preprocessing")
     table = table_of(data, labels, patients, layout)
+    task = Task(names, table.findings)
+    if len(names) < 2 and not task.findings:
+        raise InputError("Name two classes or more. In a file, each has a line of its own.")
+    shares = _trained_shares(mix, task) if (mix := mix_of(trained_mix)) else None
     if is_path(checkpoint):
         weights = read_weights(Path(checkpoint))
     elif isinstance(checkpoint, Mapping):
@@ -86,7 +89,7 @@ def import_model(
     else:
         raise InputError("Give the checkpoint as a file's path, or as `model.state_dict()`.")
 
-    foreign = ForeignClassifier.build(library, name, weights, prepared, len(names))
+    foreign = ForeignClassifier.build(library, name, weights, prepared, task)
     form = foreign.architecture.form
     source = load_source(table, form, names)
     model, accuracy, estimated = import_source(
@@ -96,6 +99,17 @@ def import_model(
         model.save(path)
     images = len(source.train.labels) + len(source.val.labels)
     return Import(model, prepared, accuracy, images, source.unreadable, estimated)
+
+
+def _trained_shares(mix: Mapping[str, float], task: Task) -> list[float]:
+    if task.findings:
+        named = prevalences(mix, task.classes)
+        shares = [named.get(name, 0) for name in task.classes]
+    else:
+        shares = class_shares(mix, task.classes)
+    if not all(shares):
+        raise InputError(f"The trained mix gives no share to '{task.classes[shares.index(0)]}'.")
+    return shares
 
 
 def _split_name(network: str) -> tuple[Library, str]:
@@ -112,8 +126,8 @@ def _class_names(classes: FilePath | Iterable[object]) -> tuple[str, ...]:
         classes = read_text(Path(classes)).strip().splitlines()
     names = texts(classes, "classes")
     keys = [class_key(name) for name in names]
-    if not 2 <= len(names) <= MAX_CLASSES:
-        raise InputError(f"Name 2 to {MAX_CLASSES} classes. In a file, each has a line of its own.")
+    if not 1 <= len(names) <= MAX_CLASSES:
+        raise InputError(f"Name 1 to {MAX_CLASSES} classes. In a file, each has a line of its own.")
     if odd := [n for n, key in zip(names, keys, strict=True) if not n or keys.count(key) > 1]:
         raise InputError(f"The class '{odd[0]}' is blank, or is named twice.")
     return tuple(names)

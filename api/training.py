@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Training:
     model: SharedModel
-    validation: Estimate  # balanced accuracy on the val split, out of fold
+    validation: Estimate  # balanced accuracy or mean AUROC on the val split, out of fold
     training_images: int
     validation_images: int
     splitting: str  # how the images were split, in a sentence
@@ -49,7 +49,9 @@ def train(
     """Train the source model, with the guides that let other sites adapt it.
 
     `data` is a label table or a folder of class folders. With `labels`, it is instead the images
-    themselves: paths, arrays or PIL images. `config` is a TOML file, or a dict of its tables.
+    themselves: paths, arrays or PIL images. Where the labels mark findings, of which an image may
+    have several, the model gives each its own probability. `config` is a TOML file, or a dict of
+    its tables.
 
     With `out` the model is saved there, and the same call resumes an interrupted one. With a
     `cache` folder, the images' features stay there for a run with other settings.

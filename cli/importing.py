@@ -55,8 +55,8 @@ def import_(
         network: Its name, as in timm/resnet50 or torchvision/resnet50.
         classes: In the order of the outputs, or a text file with one to a line.
         out: Where to write the bundle.
-        trained_mix: The rough shares in which its training saw the classes, as in nv=80,mel=20
-            (default: estimated from DATA).
+        trained_mix: The rough shares in which its training saw the classes, as in nv=80,mel=20,
+            or each finding's prevalence (default: estimated from DATA).
     """
     from locum import importing
     from locum.client.data.case_mix import parse_case_mix
@@ -80,7 +80,8 @@ def import_(
     )
     print(done.preprocessing)
     print(f"Summarised the classes from {done.images} images of {', '.join(done.model.classes)}.")
-    print(f"Balanced accuracy on them: {done.accuracy}")
+    measure = "Mean AUROC" if done.model.manifest.findings else "Balanced accuracy"
+    print(f"{measure} on them: {done.accuracy}")
     print("That flatters the model if it was trained on them.")
     print(f"Wrote {out}")
     return 1 if done.unreadable else 0

@@ -57,7 +57,8 @@ def train(
     print(done.augmentation)
     images = done.training_images + done.validation_images
     print(f"Trained on {images} images of {', '.join(done.model.classes)}.")
-    print(f"Balanced accuracy on {done.validation_images} validation images: {done.validation}")
+    measure = "Mean AUROC" if done.model.manifest.findings else "Balanced accuracy"
+    print(f"{measure} on {done.validation_images} validation images: {done.validation}")
     print_fitted(done.model.manifest)
     print(f"Wrote {out}")
     return 1 if done.unreadable else 0

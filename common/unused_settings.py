@@ -59,6 +59,9 @@ def warn_of_unused(
         )
     if not adds_classes:
         causes["increment.*"] = "no example of a new class is given"
+    if model and model.findings:
+        causes["increment.*"] = "TIDo's losses are for classes, and the model has findings"
+        causes["sap.estimator*"] = "those settings are for classes, and the model has findings"
     for patterns, cause in causes.items():
         names = [n for n in given if _matches(n, patterns) and given[n] != in_force.get(n)]
         if names:

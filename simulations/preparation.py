@@ -17,14 +17,15 @@ from locum.common.config import override, write_stored
 from locum.common.data.errors import ImageError
 from locum.common.data.form import ANY
 from locum.common.data.images import read_images
+from locum.common.data.marks import marks_of, names_in
 from locum.common.data.sheets import write_sheet
 from locum.common.data.table import ImageTable
-from locum.common.data.text import class_key
 from locum.common.errors import InputError
 from locum.common.model.computing import choose_device
 from locum.common.model.loading import load_shared
 from locum.common.protocol.enrolment import new_key, private_bytes, public_pem
 from locum.common.protocol.peers import Peers
+from locum.common.scoring.scores import measure_of
 from locum.common.study import Site
 from locum.common.system.files import write_file
 from locum.common.system.progress import track
@@ -55,7 +56,8 @@ def prepare(simulation: Simulation) -> None:
         raise InputError(f"{source.origin} has no {study.score_on} split to score.")
     claim_folder(simulation)
     for site in study.sites:
-        _prepare_site(simulation, site, given.classes if given else source.classes)
+        table = simulation.open_table(site, source.findings)
+        _prepare_site(simulation, site, table, given.classes if given else source.classes)
     in_sums = [site for site in study.sites if site.rap or site.labels or site.new_classes]
     introduce({site.name: simulation.site_folder(site) for site in in_sums})
     if study.lacks_sites_for_sums:
@@ -80,7 +82,8 @@ def prepare(simulation: Simulation) -> None:
     write_file(simulation.training_losses, json.dumps(training.losses))
     training.model.store(server.source)
     (server.cache / "checkpoint.safetensors").unlink(missing_ok=True)
-    log.info("Balanced accuracy on the source's val split: %s", training.validation)
+    measure = measure_of(source.findings)
+    log.info("The %s on the source's val split: %s", measure, training.validation)
 
 
 def introduce(sites: Mapping[str, SiteFolder]) -> None:
@@ -94,9 +97,10 @@ def introduce(sites: Mapping[str, SiteFolder]) -> None:
         write_stored(folder.peers, peers)
 
 
-def _prepare_site(simulation: Simulation, site: Site, classes: Sequence[str]) -> None:
+def _prepare_site(
+    simulation: Simulation, site: Site, table: ImageTable, classes: Sequence[str]
+) -> None:
     """A site is given bare lists: of its training images, and of its new classes' examples."""
-    table = simulation.open_table(site)
     if not table.split(simulation.plan.score_on):
         raise InputError(f"{table.origin} has no {simulation.plan.score_on} split to score.")
     if straddling := table.straddling:
@@ -143,28 +147,39 @@ def _write_labels(
     """The table that the site would have filled in. No other label reaches it."""
     if not site.labels:
         return None
-    known = set(map(class_key, [*classes, *site.new_classes]))
-    samples = [s for s in table.split("train") if s.path in usable and class_key(s.label) in known]
+    names = list(dict.fromkeys([*classes, *site.new_classes]))
+    table = table.split("train").spelled_as(names).marking(names)
+    samples = [
+        s for s in table if s.path in usable and s.label and {*names_in(s.label)} <= {*names}
+    ]
     if site.budget and not all(sample.patient for sample in samples):
         raise InputError(
             f"{site.name} has a privacy budget, which is by patient, and {table.origin} does not "
             "name a patient for every image. Name the patients' column with group_column."
         )
     random.Random(simulation.plan.seed).shuffle(samples)
-    counts, rows = Counter[str](), []
+    totals, counts, rows = table.counts(), Counter[str](), []
+    columns = [name for name in names if name in table.classes] if table.findings else ["label"]
     for sample in samples:
-        counts[sample.label] += 1
-        if site.labels == "all" or counts[sample.label] <= site.labels:
-            rows.append(
-                (sample.path.resolve(), sample.label, sample.patient, sample.lesion, "train")
+        rarest = min(names_in(sample.label), key=totals.__getitem__, default="")
+        counts[rarest] += 1
+        if site.labels == "all" or counts[rarest] <= site.labels:
+            marks = marks_of(sample.label)
+            cells = (
+                [str(int(marks[n])) if n in marks else "?" for n in columns]
+                if marks
+                else [sample.label]
             )
+            rows.append((sample.path.resolve(), *cells, sample.patient, sample.lesion, "train"))
     file = (simulation.site_folder(site).root / "labels.csv").resolve()
-    write_sheet(file, ["image", "label", "patient", "lesion", "split"], sorted(rows))
+    write_sheet(file, ["image", *columns, "patient", "lesion", "split"], sorted(rows))
     return file
 
 
 def _examples(table: ImageTable, usable: set[Path], name: str, count: int, seed: int) -> list[Path]:
-    members = [s.path for s in table if s.path in usable and class_key(s.label) == class_key(name)]
+    members = [
+        s.path for s in table.spelled_as([name]) if s.path in usable and name in names_in(s.label)
+    ]
     if len(members) < count:
         raise InputError(
             f"{table.origin} has {len(members)} training images of '{name}', and new_classes "

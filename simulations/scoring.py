@@ -16,6 +16,7 @@ from torch import Tensor
 from locum.client.federation.visit import adaptation
 from locum.client.store.adaptation import last_adaptation
 from locum.client.store.models import ModelStore
+from locum.common.data.marks import NO_FINDING, names_in
 from locum.common.data.table import ImageTable
 from locum.common.errors import InputError
 from locum.common.model.activations import ActivationCache
@@ -93,13 +94,12 @@ def score_simulation(simulation: Simulation) -> Results:
         for visit in {0, visits.get(images.name, 0), len(order)}:
             passing = _with_head_after(visit, federated, simulation)
             metrics = images.score(_guesses(passing, images.after))
-            travel[visit][images.name] = metrics.balanced_accuracy
+            travel[visit][images.name] = metrics.headline
         adapted = images.after - own.offset if isinstance(own, SiteModel) else images.after
         before, after = source.head(images.before).embedding, final.bundle.head(adapted).embedding
+        names = [(names_in(label) or [NO_FINDING])[0] for label in images.table.labels]
         points += [
-            _Point(
-                images.name, images.table.rows[row].label, before[row].tolist(), after[row].tolist()
-            )
+            _Point(images.name, names[row], before[row].tolist(), after[row].tolist())
             for row in random.permutation(len(images.table))[:points_each]
         ]
 
@@ -169,7 +169,8 @@ def _hold_out(
 ) -> _HeldOut | None:
     """With no site, the source's images. Those that taught the model are left out."""
     manifest, split = source.manifest, simulation.plan.score_on
-    name, whole = (site or simulation.plan.source).name, simulation.open_table(site)
+    name = (site or simulation.plan.source).name
+    whole = simulation.open_table(site, manifest.findings)
     scored = whole.split(split).spelled_as(manifest.classes)
     table, images = read_spilled(scored, manifest.form, f"Reading {name}")
     if not table:

@@ -64,10 +64,12 @@ class Simulation(Record):
         """A source model keeps the rule that it was trained under."""
         return self._source_manifest.split_rule if self._source_manifest else "by patient"
 
-    def open_table(self, site: Site | None = None) -> ImageTable:
+    def open_table(self, site: Site | None = None, findings: bool = False) -> ImageTable:
         """A site's labelled images, or else the source's, as the study's model takes them."""
         owner, data = (site, self.site_data(site)) if site else (self.plan.source, self.source_data)
         volumes = (self._source_manifest or self.plan.model).volumes
+        if findings or (self._source_manifest and self._source_manifest.findings):
+            owner = owner.model_copy(update={"findings": True})
         return owner.open(data, self.split_rule, volumes=volumes)
 
     @property

@@ -80,6 +80,21 @@ def volume_model(made_once) -> Path:
 
 
 @pytest.fixture(scope="session")
+def findings_bundle(made_once) -> Path:
+    """A model of synthetic findings. Its data, three sites and a study lie beside it."""
+    from tests.findings import STUDY, write_findings
+
+    def make(root):
+        write_findings(root / "source", 300, seed=0)
+        for seed, (name, light) in enumerate({"dim": 0.8, "warm": 1.1, "cool": 0.9}.items(), 1):
+            write_findings(root / name, 200 if name == "dim" else 80, seed, light)
+        (root / "study.toml").write_text(STUDY)
+        locum("train", "source", "--config", "study.toml", "--out", "source.safetensors", cwd=root)
+
+    return made_once("findings", make) / "source.safetensors"
+
+
+@pytest.fixture(scope="session")
 def study_sites(made_once, sites) -> Path:
     """The same study, with warm and cool near the source, as they must be to give guides in RAP."""
     from locum.simulations.synthetic import Camera, write_site

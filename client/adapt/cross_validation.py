@@ -76,12 +76,17 @@ def cross_validate(
     by_patient = stratified_folds((row for row in rows if row.digest in drawn), FOLDS)
     folds = np.array([by_patient.get(row.group, -1) for row in rows])
     probabilities = np.zeros((len(rows), len(classes)), np.float32)
-    chosen, used = np.zeros(len(rows), np.intp), np.unique(folds[is_drawn])
+    findings, used = labelled.table.findings, np.unique(folds[is_drawn])
+    chosen = np.zeros(probabilities.shape, bool) if findings else np.zeros(len(rows), np.intp)
     for fold in track(used, "Cross-validating", len(used), "fit"):
         model, left = fit(labelled.at(np.flatnonzero(folds != fold))), np.flatnonzero(folds == fold)
         said = Answers.of(model.manifest, model.probabilities(labelled.at(left).values).numpy())
         # A refit lacks a class whose examples it has all lost.
         places = np.array([classes.index(name) for name in model.classes])
-        probabilities[left[:, None], places], chosen[left] = said.raw, places[said.chosen]
+        probabilities[left[:, None], places] = said.raw
+        if findings:
+            chosen[left[:, None], places] = said.chosen
+        else:
+            chosen[left] = places[said.chosen]
     kept = np.flatnonzero(is_drawn)
     return Refits(labelled.table.at(kept), Answers(classes, probabilities[kept], chosen[kept]))

@@ -6,10 +6,11 @@ from pathlib import Path
 from locum.client.adapt.inputs import gather
 from locum.client.adapt.received import Received, recall_received
 from locum.client.adapt.reconcile import fitted
-from locum.client.adapt.site_model import hits_of
+from locum.client.adapt.site_model import guesses_of
 from locum.client.folder import SiteFolder
 from locum.common.data.table import ImageTable
-from locum.common.scoring.intervals import paired_difference
+from locum.common.scoring.answers import Answers
+from locum.common.scoring.gain import Gain
 
 
 def does_harm(folder: SiteFolder, new: Received, images: Sequence[Path]) -> bool:
@@ -21,21 +22,22 @@ def does_harm(folder: SiteFolder, new: Received, images: Sequence[Path]) -> bool
     old = recall_received(folder)
     if not old or old.model.manifest.extractor_hash == new.model.manifest.extractor_hash:
         return False
-    table, before = _hits(folder, old, images)
-    if not table:
+    table, before = _guesses(folder, old, images)
+    if not before:
         return False
-    same, after = _hits(folder, new, images)
-    if same.digests != table.digests:  # A label came in between, or the study's classes differ.
+    same, after = _guesses(folder, new, images)
+    if not after or same.digests != table.digests:
+        # A label came in between, or the study's classes differ.
         return False
-    return paired_difference(after, before, table.groups, table.labels).high < 0
+    return Gain.between(table, after, before).verdict == "worse"
 
 
-def _hits(
+def _guesses(
     folder: SiteFolder, received: Received, images: Sequence[Path]
-) -> tuple[ImageTable, list[bool]]:
+) -> tuple[ImageTable, Answers | None]:
     inputs = gather(folder, received.model, images)
     if not (held_out := inputs.held_out):
-        return held_out.table, []
-    return held_out.table, hits_of(
+        return held_out.table, None
+    return held_out.table, guesses_of(
         fitted(folder, received, inputs).model or received.model, held_out
     )

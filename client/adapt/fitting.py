@@ -3,19 +3,23 @@
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from locum.client.adapt.knowledge import Knowledge
 from locum.client.adapt.unlabelled import Visit
+from locum.common.data.marks import NO_FINDING, example_label, names_in
+from locum.common.data.table import ImageTable, Row
 from locum.common.method.expectation import expected_means
 from locum.common.method.familiarity import fit_familiarity
+from locum.common.method.findings_adapter import adapter_type
 from locum.common.method.guides import SourceGuides
 from locum.common.method.increment import Increment
 from locum.common.method.labels import Labelled
 from locum.common.method.linear import Linear
+from locum.common.method.questions import label_tensor, members_of, patient_numbers
 from locum.common.method.seeding import evenly, seeded
 from locum.common.method.settings import AdapterSettings, IncrementSettings, SapSettings
 from locum.common.method.site_adapter import MOST_IMAGES, SiteAdapter
@@ -45,24 +49,25 @@ def fit_site_model(
 ) -> SiteModel:
     """`pooled` is the visit's model with as much of the pool as the site takes."""
     shared, images = visit.model, evenly(features, MOST_IMAGES)
-    every, known = knowledge.classes(shared), len(shared.guides.means)
+    every, questions = knowledge.classes(shared), shared.questions
     gone = set(pooled.withdrawn).difference(knowledge.new_classes(shared))
     classes = tuple(name for name in every if name not in gone)
     shares = [
         s for n, s in zip(every, knowledge.shares(shared) or (), strict=False) if n in classes
     ]
-    labelled = _labelled(knowledge, classes, images)
-    drawn = Counter(r.label for r in knowledge.labelled.table if r.digest in knowledge.drawn)
+    labelled, patients = _labelled(knowledge, shared, classes)
+    members = members_of(labelled.labels, questions.guides_each * len(classes))
+    drawn = [n for n, row in enumerate(knowledge.labelled.table) if row.digest in knowledge.drawn]
     fit = site_adapter(shared, orders.sap.estimator, pooled, classes, knowledge.critical).fit(
         images if orders.sap.method == "locum" else images[:0],
-        labelled,
-        torch.tensor(shares) if any(shares) else None,
-        torch.tensor([float(drawn[name]) for name in classes]),
+        labelled.by_patient(patients) if questions.findings and len(patients) else labelled,
+        torch.tensor(shares) if any(shares) or (shares and questions.findings) else None,
+        members[drawn].sum(dim=0),
     )
     calibration = Calibration(
         temperature=fit.temperature_ * shared.manifest.calibration.temperature,
-        prior=tuple(fit.prior_.tolist()),
-        decision_prior=tuple(fit.decision_prior_.tolist()),
+        prior=tuple(questions.of_classes(fit.prior_).tolist()),
+        decision_prior=tuple(questions.of_classes(fit.decision_prior_).tolist()),
     )
     entries = {
         "classes": classes,
@@ -72,8 +77,8 @@ def fit_site_model(
         "shared_manifest": shared.manifest,
         "learned_from": _learned_from(pooled, len(features), knowledge),
     }
-    members = functional.one_hot(labelled.labels, len(classes)).float()
-    members[:, :known] = 0
+    members[:, : len(shared.guides.means)] = 0
+    members = questions.of_classes(members)
     examples = members.sum(dim=0)
     own = SiteModel(
         shared.manifest.model_copy(update=entries),
@@ -82,12 +87,12 @@ def fit_site_model(
         fit.linear_ + 1 / fit.temperature_ * _rest(shared).moved(fit.offset_),
         fit.means_,
         *fit_familiarity(
-            shared.guides.around(fit.means_), images, labelled.features[labelled.labels >= known]
+            shared.guides.around(fit.means_), images, labelled.features[members.any(dim=1)]
         ),
         examples,
         members.T @ labelled.features / examples.clamp(min=1)[:, None],
     )
-    if orders.increment.method == "tido" and examples.any():
+    if orders.increment.method == "tido" and examples.any() and not questions.findings:
         own = _with_increment(own, labelled, images, orders.seed)
     return own.over(every) if gone else own
 
@@ -106,11 +111,12 @@ def site_adapter(
     classes, rest = classes or shared.classes, _rest(shared)
     guides = _guides_to_start_from(pooled or shared, classes)
     critical = {*critical, *shared.manifest.alerts}
-    return SiteAdapter(
+    width = len(guides.means)
+    return adapter_type(guides)(
         guides,
         shared.guide_weight * _gain_in_reliability(shared.guides, guides),
         settings or AdapterSettings(),
-        rest=lambda x: shared.head_evidence(x, len(classes)) + rest.widened(len(classes))(x),
+        rest=lambda x: shared.head_evidence(x, width) + rest.widened(width)(x),
         critical=tuple(n for n, name in enumerate(classes) if name in critical),
     )
 
@@ -123,8 +129,12 @@ def _rest(shared: SharedModel) -> Linear:
 def _guides_to_start_from(model: SharedModel, classes: tuple[str, ...]) -> SourceGuides:
     """One for each of the site's classes. That of a class which is new here is empty."""
     guides = model.guides
-    if model.pool:
-        pool, known = model.pool, len(guides.means)
+    pool, known = model.pool, len(guides.means)
+    if pool and guides.questions.findings:
+        # Their pool holds no camera, and counts in full. It says nothing of prevalences.
+        counts = torch.cat([guides.counts, model.pooled_guides.counts[known:]])
+        guides = replace(model.pooled_guides, counts=counts)
+    elif pool:
         given = max(1.0, float(pool.counts.sum()))
         counted = min(given, _MOST_OF_A_HOSPITAL * max(1, model.manifest.pool_sites))
         # Other hospitals' means carry their cameras, which a large source has no need to take in.
@@ -140,33 +150,42 @@ def _guides_to_start_from(model: SharedModel, classes: tuple[str, ...]) -> Sourc
 
 def _gain_in_reliability(source: SourceGuides, pooled: SourceGuides) -> float:
     """The source's temperature allows for the noise of its means, which the pool makes less."""
+    if source.questions.findings:  # Their means are denoised already.
+        return 1
     return float(pooled.over(range(len(source.means))).reliability / source.reliability)
 
 
-def _labelled(knowledge: Knowledge, classes: tuple[str, ...], images: Tensor) -> Labelled:
-    """Of an earlier class only the mean is left, and as many copies of it give the same sums."""
-    given, shown = knowledge.labelled, set(knowledge.labelled.table.labels)
-    features, labels = [given.values if given else images[:0]], [given.indices(classes)]
+def _labelled(
+    knowledge: Knowledge, model: SharedModel, classes: tuple[str, ...]
+) -> tuple[Labelled, Tensor]:
+    """With each row's patient.
+
+    Of an earlier class only the mean is left, and as many copies of it give the same sums.
+    """
+    given, shown = knowledge.labelled, knowledge.labelled.table.counts()
+    features, rows = [given.values if given else model.guides.means[:0]], list(given.table)
     for name, (count, mean) in knowledge.earlier_classes.items():
         if name not in shown:
             features.append(mean.expand(count, -1))
-            labels.append(torch.full((count,), classes.index(name)))
-    return Labelled(torch.cat(features), torch.cat(labels))
+            label = example_label(name, model.manifest)
+            rows += [Row(Path(f"<{name} {n}>"), label) for n in range(count)]
+    table = ImageTable(rows)
+    labels = label_tensor(table, classes, model.manifest.findings)
+    return Labelled(torch.cat(features), labels), patient_numbers(table)
 
 
 def _learned_from(pooled: SharedModel, images: int, knowledge: Knowledge) -> LearnedFrom:
     labelled = knowledge.labelled
-    pool_labels = round(float(pooled.pool.counts.sum())) if pooled.pool else 0
-    source = pooled.manifest.source_classes
-    added = sorted({(row.label, row.group) for row in labelled.table if row.label not in source})
+    new = knowledge.new_classes(pooled)
+    named = (name for row in labelled.table for name in names_in(row.label) or [NO_FINDING])
     return LearnedFrom(
-        source_images=round(float(pooled.guides.counts.sum())),
+        source_images=round(pooled.guides.images),
         unlabelled_images=images,
         case_mix=dict(knowledge.case_mix) if knowledge.case_mix else None,
-        labels=Counter(labelled.table.labels),
-        patients=Counter(name for name, _ in added),
+        labels=Counter(named),
+        patients={name: n for name, n in labelled.table.patients().items() if name in new},
         pool_sites=max(0, pooled.manifest.pool_sites - bool(knowledge.contributed)),
-        pool_labels=pool_labels,
+        pool_labels=pooled.pool.images if pooled.pool else 0,
     ).remembering(labelled.table)
 
 

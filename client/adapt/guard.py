@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from locum.common.method.head import Head
+from locum.common.method.questions import members_of
 from locum.common.method.shift import Shift
 from locum.common.model.bundle import Bundle
 from locum.common.model.shared import SharedModel
@@ -39,17 +40,18 @@ def check_images(shift: Shift) -> str | None:
 @torch.no_grad()
 def check_head(model: SharedModel, head: Head) -> str | None:
     """Why a head that SAP trained may not replace the model's, if so."""
-    classes = model.manifest.source_classes
-    labels = torch.arange(max(_DRAWS, 20 * len(classes))) % len(classes)
+    classes, guides = model.manifest.source_classes, len(model.guides.means)
+    labels = torch.arange(max(_DRAWS, 20 * guides)) % guides
     draws = model.guides.draw(labels)
     if not (logits := head(draws).class_logits).isfinite().all():
         return "the training diverged. Lower sap.head_rate"
+    both = (model.questions.rivals(s, labels) for s in (model.head(draws).class_logits, logits))
     before, after = (
         labels.bincount((scores.argmax(dim=1) == labels).float()) / labels.bincount()
-        for scores in (model.head(draws).class_logits, logits)
+        for scores in both
     )
-    is_lost = ((before > _KEPT) & (after < _KEPT * before)).tolist()
-    if lost := [name for name, gone in zip(classes, is_lost, strict=True) if gone]:
+    is_lost = ((before > _KEPT) & (after < _KEPT * before)).view(len(classes), -1)
+    if lost := [name for name, gone in zip(classes, is_lost, strict=True) if gone.any()]:
         return f"the model would no longer recognise {', '.join(lost)}. Lower sap.head_rate"
     return None
 
@@ -73,5 +75,6 @@ def check_model(
 
 
 def predicted_shares(model: Bundle, features: Tensor) -> dict[str, float]:
-    counts = model.predictions(features).bincount(minlength=len(model.classes))
+    guides = model.questions.guides_each * len(model.classes)
+    counts = model.questions.of_classes(members_of(model.predictions(features), guides).sum(dim=0))
     return dict(zip(model.classes, (counts / len(features)).tolist(), strict=True))

@@ -75,7 +75,7 @@ def gather(folder: SiteFolder, model: SharedModel, images: Sequence[Path]) -> In
     try:
         labels = read_site_labels(folder, images, image_folder.scan_examples(folder))
         labelled = labels.teaching.paths + labels.held_out.paths
-        classes = (*model.classes, *match_classes(config.new_classes, model.classes))
+        classes = (*model.classes, *model.manifest.spelled(config.new_classes))
         labels.check_classes(classes, config.labels)
         classes += tuple(match_classes(labels.made, classes))  # A table does not respell these.
         features = cache.look_up(labelled, extractor)

@@ -242,10 +242,14 @@ def _identity(model: Bundle) -> str:
 def _agree(new: Answers, old: Answers) -> bool:
     """The mean over the classes keeps a rare one from vanishing unnoticed."""
     before, named = old.predictions(), old.is_classified.nonzero()[0]
-    if not len(named) or 100 * (new.predictions(before) == before).mean() < NEARLY_ALL:
+    if not len(named):
         return False
-    names = before[named].tolist()
-    return score(names, new.at(named), names).balanced_accuracy.value >= NEARLY_ALL
+    labels = old.at(named).as_labels()
+    figures = score(labels, new.at(named), labels)
+    overall = (
+        figures.accuracy.value if new.findings else 100 * (new.predictions(before) == before).mean()
+    )
+    return bool(min(overall, figures.balanced_accuracy.value) >= NEARLY_ALL)
 
 
 def _findings(

@@ -71,7 +71,8 @@ def recall_received(folder: SiteFolder) -> Received | None:
 
     model, key = _MODEL.get(files_stamp(folder.received), load)
     part = from_arrays(folder.store.arrays("received")) if header.pool == _pool(model) else {}
-    own = statistics_from(part, header.classes, model.extractor.width) if part else None
+    layout = header.classes, model.extractor.width, model.questions
+    own = statistics_from(part, *layout) if part else None
     return Received(model, header.orders, own, key_of(key, header.orders, digest(part)))
 
 

@@ -8,11 +8,13 @@ from torch import Tensor
 from locum.client.adapt.fitting import Orders
 from locum.client.adapt.knowledge import Knowledge
 from locum.client.adapt.unlabelled import Visit
+from locum.common.data.marks import names_in
 from locum.common.method.examples import enclosing_class, odd_example
 from locum.common.method.shift import Shift
 from locum.common.model.bundle import Bundle
 from locum.common.model.site import SiteModel
 from locum.common.record import Record
+from locum.common.scoring.answers import Answers
 from locum.common.scoring.learned_from import LearnedFrom
 
 
@@ -26,13 +28,13 @@ class Change(Record):
     @classmethod
     def between(cls, before: Bundle, after: Bundle, features: Tensor) -> Self:
         old, new = (
-            [model.classes[index] for index in model.predictions(features).tolist()]
-            for model in (before, after)
+            Answers.of(m.manifest, m.probabilities(features).numpy()) for m in (before, after)
         )
+        differs = new.errors(old.as_labels()) if new.findings else ~new.hits(old.as_labels())
         return cls(
-            changed=sum(a != b for a, b in zip(old, new, strict=True)) / len(features),
-            shares_before={name: old.count(name) / len(old) for name in before.classes},
-            shares_after={name: new.count(name) / len(new) for name in after.classes},
+            changed=differs.mean(),
+            shares_before={name: old.calls(name).mean() for name in before.classes},
+            shares_after={name: new.calls(name).mean() for name in after.classes},
         )
 
     def __str__(self) -> str:
@@ -63,29 +65,30 @@ def steps_taken(
     model: SiteModel, visit: Visit, orders: Orders, knowledge: Knowledge, declines_pool: bool
 ) -> Iterator[str]:
     manifest = model.manifest
+    kind, kinds = ("finding", "findings") if manifest.findings else ("class", "classes")
     if visit.foreign:
         yield "The images look unlike the source's, and were taken because some have labels."
     if orders.sap.method == "clkm":
         yield "The last layers were trained to see these images as the source's, as CLKM does."
     else:
-        yield "Each class was moved to where this site's camera shows it."
+        yield f"Each {kind} was moved to where this site's camera shows it."
     if knowledge.case_mix:
-        yield "The classes are taken to be as common as the case mix says."
+        yield f"The {kinds} are taken to be as common as the case mix says."
     elif knowledge.drawn:
-        yield "How common each class is follows the labels that were drawn at random."
+        yield f"How common each {kind} is follows the labels that were drawn at random."
     elif orders.sap.method == "locum":
-        yield "How common each class is was estimated. A case mix would do better."
+        yield f"How common each {kind} is was estimated. A case mix would do better."
     if declines_pool:
         yield "The held-out patients did worse with other hospitals' labels, so those are left out."
     for name in manifest.classes[len(manifest.source_classes) :]:
         origin = "this site" if name in manifest.added_here else "other sites"
-        yield f"The class '{name}' is new, from examples of {origin}."
+        yield f"The {kind} '{name}' is new, from examples of {origin}."
 
 
-def labels_used(learned: LearnedFrom, declines_pool: bool) -> Iterator[str]:
+def labels_used(learned: LearnedFrom, images: int, declines_pool: bool) -> Iterator[str]:
     if learned.labels:
         counts = ", ".join(f"{name} {count}" for name, count in learned.labels.items())
-        yield f"It learned from {sum(learned.labels.values())} labelled images: {counts}."
+        yield f"It learned from {images} labelled images: {counts}."
     if learned.pool_labels and not declines_pool:
         yield f"It learned from {learned.pool_labels} images that other hospitals labelled."
 
@@ -93,15 +96,16 @@ def labels_used(learned: LearnedFrom, declines_pool: bool) -> Iterator[str]:
 def doubts(model: SiteModel, knowledge: Knowledge, features: Tensor) -> Iterator[str]:
     labelled, classes = knowledge.labelled, model.classes
     for name in model.manifest.added_here:
-        if not (
-            shown := labelled.at(i for i, own in enumerate(labelled.table.labels) if own == name)
-        ):
+        rows = (n for n, row in enumerate(labelled.table) if name in names_in(row.label))
+        if not (shown := labelled.at(rows)):
             continue
         if (row := odd_example(shown.values, features)) is not None:
             yield (
                 f"The examples of '{name}' disagree with each other, most of all "
                 f"{shown.table.rows[row].path}. Check them, or add more."
             )
+        if model.manifest.findings:  # It may well lie among the others, and is no rival of theirs.
+            continue
         if (other := enclosing_class(shown.values, model.guides, classes.index(name))) is not None:
             yield (
                 f"The examples of '{name}' sit inside the class '{classes[other]}', so the model "

@@ -14,7 +14,7 @@ from locum.common.method.seeding import evenly
 from locum.common.method.site_adapter import MOST_IMAGES
 from locum.common.model.bundle import Bundle
 from locum.common.model.site import SiteModel
-from locum.common.scoring.intervals import paired_difference
+from locum.common.scoring.gain import Gain
 from locum.common.scoring.scores import Answers
 
 
@@ -49,20 +49,19 @@ def own_model(visit: Visit, features: Tensor, knowledge: Knowledge, orders: Orde
     steps = tuple(steps_taken(model, visit, orders, knowledge, declines_pool))
     assert model.manifest.learned_from
     learned_from = model.manifest.learned_from.model_copy(update={"steps": steps})
-    findings = {
-        "steps": (*steps, *labels_used(learned_from, declines_pool)),
+    entries = {
+        "steps": (*steps, *labels_used(learned_from, len(knowledge.labelled), declines_pool)),
         "change": Change.between(shared, model, sample),
         "warnings": tuple(doubts(model, knowledge, sample)),
     }
-    return Outcome(model.described(learned_from=learned_from), report.model_copy(update=findings))
+    return Outcome(model.described(learned_from=learned_from), report.model_copy(update=entries))
 
 
 def _is_worse(model: Bundle, other: Bundle, held_out: LabelledFeatures) -> bool:
-    hits = hits_of(model, held_out), hits_of(other, held_out)
-    return paired_difference(*hits, held_out.table.groups, held_out.table.labels).high < 0
+    answers = guesses_of(model, held_out), guesses_of(other, held_out)
+    return Gain.between(held_out.table, *answers).verdict == "worse"
 
 
-def hits_of(model: Bundle, labelled: LabelledFeatures) -> list[bool]:
-    """Whether its best guess is right, for each image."""
-    answers = Answers.of(model.manifest, model.probabilities(labelled.values).numpy())
-    return answers.hits(labelled.table.labels).tolist()
+def guesses_of(model: Bundle, labelled: LabelledFeatures) -> Answers:
+    """Its best guess for each image, however unfamiliar."""
+    return Answers.of(model.manifest, model.probabilities(labelled.values).numpy())

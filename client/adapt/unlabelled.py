@@ -6,6 +6,7 @@ from torch import Tensor
 
 from locum.client.adapt import guard
 from locum.common.errors import InputError
+from locum.common.method.findings_adapter import adapter_type
 from locum.common.method.guides import SiteGuides
 from locum.common.method.sap import adapt_head
 from locum.common.method.seeding import evenly, seeded
@@ -63,4 +64,4 @@ def visit(
 
 def adapter_of(model: SharedModel, settings: SapSettings) -> SiteAdapter:
     """On the source's own guides, since the pool comes from labels."""
-    return SiteAdapter(model.guides, model.guide_weight, settings.estimator)
+    return adapter_type(model.guides)(model.guides, model.guide_weight, settings.estimator)

@@ -9,7 +9,7 @@ from operator import add
 from locum.client.adapt.inputs import Inputs, gather
 from locum.client.data import image_folder
 from locum.client.data.features import LabelledFeatures
-from locum.client.federation.batch_rules import choose
+from locum.client.federation.batch_rules import choose, choose_marks
 from locum.client.federation.labelled_statistics import (
     statistics_of_class,
     statistics_of_labels,
@@ -19,6 +19,7 @@ from locum.client.federation.policy import Policy
 from locum.client.federation.summand import Summand, release
 from locum.client.folder import SiteFolder
 from locum.client.store.ledger import Contribution, Ledger, read_ledger
+from locum.common.data.marks import names_in
 from locum.common.data.patients import dicom_patient
 from locum.common.data.text import class_key
 from locum.common.method.statistics import Statistics
@@ -52,9 +53,8 @@ def contribute(
         log.warning("%d labelled images name no patient, so the budget keeps them here", unknown)
     source, closed = model.manifest.source_classes, set(map(class_key, ledger.closed_classes))
     # A rare new class needs its patients more than the source's classes do.
-    reserved = {
-        r.group for r in labelled.table if r.label not in source and CLASSES in policy.shared
-    }
+    showing = labelled.table.where(lambda row: set(names_in(row.label)).difference(source))
+    reserved = set(showing.groups if CLASSES in policy.shared else ())
     for part, new_class in labelled_parts(request.new_classes).items():
         if kind_of(part) not in policy.shared or class_key(new_class or "") in closed:
             continue
@@ -68,10 +68,15 @@ def contribute(
             continue
         is_masked = policy.secure or kind_of(part) in request.masked
         keys = set(map(class_key, [new_class] if new_class else source))
-        wanted = {name for name in labelled.table.labels if class_key(name) in keys}
+        wanted = {name for name in labelled.table.classes if class_key(name) in keys}
         barred = taken if new_class else taken | reserved
-        if chosen := choose(labelled, wanted, barred, policy, is_masked and folder.peers.exists()):
-            fresh = _summand(model, chosen, new_class, subjects[new_class], is_masked, policy)
+        rule = choose_marks if model.manifest.findings and not new_class else choose
+        if chosen := rule(labelled, wanted, barred, policy, is_masked and folder.peers.exists()):
+            if new_class:
+                statistics = statistics_of_class(model, chosen, new_class, inputs.images.sample)
+            else:
+                statistics = statistics_of_labels(model, chosen, policy.budget)
+            fresh = _summand(statistics, chosen, new_class, subjects[new_class], is_masked, policy)
             assert fresh.contribution
             vector[part], ledger = fresh, ledger.entering(fresh.contribution)
             taken = _taken(inputs, ledger)
@@ -82,26 +87,22 @@ def contribute(
 
 def own_part(folder: SiteFolder, request: VisitRequest, model: SharedModel) -> Statistics | None:
     """What the model's pool holds from this site. Only the site knows its part of a sum."""
-    width, alone = model.extractor.width, request.pooled_alone
-    parts = [statistics_from(alone, model.classes, width)] if alone else []
+    layout, alone = (model.extractor.width, model.questions), request.pooled_alone
+    parts = [statistics_from(alone, model.classes, *layout)] if alone else []
     for entry in filter(None, map(read_ledger(folder.store).find, request.pooled)):
         words = Summand.contributed(folder, entry).words
-        parts.append(statistics_of_words(words, classes_of(model, entry.new_class), width))
+        parts.append(statistics_of_words(words, classes_of(model, entry.new_class), *layout))
     return reduce(add, parts) if parts else None
 
 
 def _summand(
-    model: SharedModel,
+    statistics: Statistics,
     chosen: LabelledFeatures,
     new_class: str | None,
     subject: str,
     is_masked: bool,
     policy: Policy,
 ) -> Summand:
-    if new_class:
-        statistics = statistics_of_class(model, chosen, new_class)
-    else:
-        statistics = statistics_of_labels(model, chosen, policy.budget)
     entry = Contribution(
         id=secrets.token_hex(16),
         time=datetime.now(UTC),

@@ -1,8 +1,10 @@
 """Did it help? The figures that a site gives of its model, on its own held-out patients."""
 
 import datetime
-from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
 
 from locum.client.adapt import judging
 from locum.client.adapt.inputs import key_of
@@ -12,6 +14,7 @@ from locum.client.federation.policy import Policy
 from locum.client.folder import SiteFolder
 from locum.client.store.adaptation import last_adaptation
 from locum.client.store.models import ModelStore
+from locum.common.data.marks import ABSENT
 from locum.common.errors import LocumError
 from locum.common.model.manifest import Manifest
 from locum.common.protocol.history import ScoredStage
@@ -89,8 +92,14 @@ def _scored(folder: SiteFolder, number: int, policy: Policy, before: frozenset[s
 
 
 def _of_common_classes(evaluation: Evaluation, known: set[str], least: int) -> Evaluation:
-    patients = Counter(label for label, _ in {(row.label, row.group) for row in evaluation.table})
-    return evaluation.where(lambda row: row.label in known and patients[row.label] >= least)
+    """A finding needs as many patients without it, too."""
+    table, patients = evaluation.table, evaluation.table.patients()
+    common = [name for name in table.classes if name in known and patients[name] >= least]
+    if not table.findings:
+        return evaluation.where(lambda row: row.label in common)
+    absent = (np.array(table.groups)[marks == ABSENT] for marks in table.marks(common).T)
+    common = [name for name, own in zip(common, absent, strict=True) if len(set(own)) >= least]
+    return replace(evaluation, table=table.marking(common)).where(lambda row: bool(row.label))
 
 
 def _stages(evaluation: Evaluation) -> dict[ScoredStage, Metrics]:

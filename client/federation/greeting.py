@@ -1,7 +1,6 @@
 """What a site says of itself whenever the server greets it. Unless it has changed, it is cheap."""
 
 import hashlib
-from collections import Counter
 
 from locum.client.adapt.received import recall_received
 from locum.client.data import image_folder
@@ -62,7 +61,7 @@ def _stamp(folder: SiteFolder, teaching: ImageTable, policy: Policy) -> str:
 
     The site's key goes into it, so that nobody can work the counts out.
     """
-    floor, patients = policy.min_guide_images, _patients(teaching)
+    floor, patients = policy.min_guide_images, teaching.patients()
     steps = len(set(teaching.groups)) // floor, sorted((n, c // floor) for n, c in patients.items())
     files = folder.config_file, folder.policy_file, folder.peers, folder.config.labels
     secret = folder.key.read_bytes() if folder.key.exists() else b""
@@ -76,13 +75,9 @@ def _own_classes(folder: SiteFolder, teaching: ImageTable, policy: Policy) -> di
         last = last_adaptation(folder)
         added |= set(map(class_key, last.classes if last else ()))
         added -= set(map(class_key, received.model.manifest.source_classes))
-    images = Counter(teaching.labels)
+    images = teaching.counts()
     return {
         name: images[name]
-        for name, patients in _patients(teaching).items()
+        for name, patients in teaching.patients().items()
         if class_key(name) in added and patients >= policy.min_guide_images
     }
-
-
-def _patients(table: ImageTable) -> Counter[str]:
-    return Counter(label for label, _ in sorted({(row.label, row.group) for row in table}))

@@ -1,5 +1,7 @@
 """What a site's labelled images add to the pool."""
 
+from torch import Tensor
+
 from locum.client.data.features import LabelledFeatures
 from locum.client.federation.noisy_statistics import noisy_statistics
 from locum.common.method.statistics import (
@@ -24,9 +26,17 @@ def statistics_of_labels(
     return statistics_of(guides, without_camera(guides, features, labels), labels, classes)
 
 
-def statistics_of_class(model: SharedModel, chosen: LabelledFeatures, name: str) -> Statistics:
-    """Of a new class's examples. They tell no more than a count and a mean."""
-    added = {name: (len(chosen), chosen.values.mean(dim=0))}
+def statistics_of_class(
+    model: SharedModel, chosen: LabelledFeatures, name: str, images: Tensor
+) -> Statistics:
+    """Of a new class's examples. They tell no more than a count and a mean.
+
+    A finding is what sets its examples apart from the site's other `images`, whatever the camera.
+    """
+    mean = chosen.values.mean(dim=0)
+    if model.manifest.findings:
+        mean += model.guides.centre - images.mean(dim=0)
+    added = {name: (len(chosen), mean)}
     return statistics_of_means(model.guides, model.manifest.source_classes, added)
 
 

@@ -21,7 +21,7 @@ def noisy_statistics(
     classes: Sequence[str],
     budget: Budget,
 ) -> Statistics:
-    """Each call spends the whole budget of these patients. `labels` index the source's `classes`.
+    """Each call spends the whole budget of these patients. `labels` are of the source's `classes`.
 
     A failure would tell the server something too, so no model may overflow for one patient alone.
     """
@@ -31,4 +31,5 @@ def noisy_statistics(
     exact, scale = bounded(source, features, labels, owners, len(classes)), noise_scale(budget)
     noisy = torch.tensor(add_noise(exact.nan_to_num().tolist(), scale), dtype=torch.float64)
     flat, limit = from_bounded(source, noisy, scale, classes).flat(), STATISTICS_GRID.limit
-    return Statistics.from_flat(flat.nan_to_num().clamp(-limit, limit), classes, features.shape[1])
+    flat = flat.nan_to_num().clamp(-limit, limit)
+    return Statistics.from_flat(flat, classes, features.shape[1], source.questions)

@@ -117,6 +117,11 @@ class ImageTable:
         """The images of each class, or those in which each finding is present."""
         return Counter(name for row in self for name in names_in(row.label))
 
+    def patients(self) -> Counter[str]:
+        """The same in patients."""
+        pairs = {(name, row.group) for row in self for name in names_in(row.label)}
+        return Counter(name for name, _ in sorted(pairs))
+
     @property
     def name(self) -> str:
         """For the start of a message."""

@@ -16,14 +16,17 @@ _SHRINKAGE = 2 / 3
 def expected_discriminant(guides: SourceGuides, known: int) -> Linear:
     """The classes from `known` on are not the source's, and have only travelled."""
     term = guides.discriminant_of(expected_means(guides, known), guides.centre)
-    return term.only(guides.counts > 0)
+    return term.only(guides.is_described)
 
 
 def expected_means(guides: SourceGuides, known: int) -> Tensor:
     """A class that has only travelled carries another hospital's camera, whatever its count.
 
     That would put it far from every image, so it is drawn towards its place among the source's.
+    A finding travels without its camera, and the pool has allowed for its noise.
     """
+    if guides.questions.findings:
+        return guides.means
     means, source = guides.means.clone(), guides.over(range(known))
     effective = guides.counts / (1 + guides.counts / _MOST_TRAVELLED)
     trust = effective / (effective + _MEAN_PRECISION * source.overlap)

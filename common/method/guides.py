@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from locum.common.method.linear import Linear
+from locum.common.method.questions import ONE_CLASS, Questions, members_of
 
 SHRINKAGE = 0.1
 # The directions in which the source hardly varies are those in which another camera does.
@@ -22,6 +23,8 @@ _MARGIN = 0.5  # the lead in probability that makes a prediction confident
 @dataclass(frozen=True)
 class SourceGuides:
     """One mean per class, and one covariance for all."""
+
+    questions: ClassVar[Questions] = ONE_CLASS
 
     extractor: str  # the fingerprint of the extractor whose features these describe
     counts: Tensor  # (classes,)
@@ -43,11 +46,11 @@ class SourceGuides:
         `weights` says for how many images each row counts.
         """
         weights = torch.ones(len(labels)) if weights is None else weights
-        members = functional.one_hot(labels, classes).to(features.dtype) * weights[:, None]
+        members = members_of(labels, classes).to(features.dtype) * weights[:, None]
         counts = members.sum(dim=0)
         means = members.T @ features / counts.clamp(min=1e-6)[:, None]
-        residuals = (features - means[labels]) * (weights / weights.sum()).sqrt()[:, None]
-        cholesky = shrunk_factor((residuals.T @ residuals).double()).to(features.dtype)
+        covariance = scatter(features, members / counts.sum(), means)
+        cholesky = shrunk_factor(covariance.double()).to(features.dtype)
         return cls(extractor, counts, means, cholesky, torch.zeros(()))
 
     def with_radius(self, held_out: Tensor) -> Self:
@@ -67,12 +70,32 @@ class SourceGuides:
         return self.counts / self.counts.sum()
 
     @property
+    def images(self) -> float:
+        return self.questions.images(self.counts)
+
+    @property
     def centre(self) -> Tensor:
-        return self.shares @ self.means
+        return self.counts / self.counts.sum() @ self.means
+
+    @property
+    def is_described(self) -> Tensor:
+        return self.questions.with_absent(self.counts > 0)
+
+    def precisions(self, counts: Tensor, sums: Tensor, variance: Tensor) -> Tensor:
+        """For how many images each mean counts against others, given their residuals from it.
+
+        Those are counted and summed by guide, and `variance` is their mean square in the metric.
+        """
+        return self.counts
+
+    def denoised(self, features: Tensor, labels: Tensor, patients: Tensor, weights: Tensor) -> Self:
+        """With less of the noise of the rows that it was fitted to. Classes stay as measured."""
+        return self
 
     def over(self, rows: Sequence[int | None]) -> Self:
         """With these classes. For None there is an empty guide, at the centre."""
-        chosen = [len(self.counts) if row is None else row for row in rows]
+        each, empty = self.questions.guides_each, len(self.counts)
+        chosen = [empty if row is None else each * row + n for row in rows for n in range(each)]
         counts, means = (
             functional.pad(self.counts, (0, 1)),
             torch.cat([self.means, self.centre[None]]),
@@ -137,7 +160,7 @@ class SourceGuides:
     @property
     def total_covariance(self) -> Tensor:
         offsets = self.means - self.centre
-        return self.covariance + (offsets.T * self.shares) @ offsets
+        return self.covariance + (offsets.T * (self.counts / self.counts.sum())) @ offsets
 
     @cached_property
     def main_axes(self) -> Tensor:
@@ -225,7 +248,7 @@ def most_redundant(sites: Sequence[SiteGuides]) -> int:
 
 def separability_loss(guides: SourceGuides, features: Tensor, labels: Tensor) -> Tensor:
     """TIDo's class separability: a feature should be likeliest under its own class's guide."""
-    return functional.cross_entropy(-guides.squared_distances(features) / 2, labels)
+    return guides.questions.cross_entropy(-guides.squared_distances(features) / 2, labels)
 
 
 def confident_labels(
@@ -235,7 +258,7 @@ def confident_labels(
 
     Taking a share of each guide's nearest samples would invent classes that a site lacks.
     """
-    top = logits.softmax(dim=1).topk(2, dim=1)
+    top = guides.questions.surest(logits).softmax(dim=1).topk(2, dim=1)
     labels = top.indices[:, 0]
     known = labels < len(guides.means)
     labels = labels.where(known, 0)
@@ -247,6 +270,19 @@ def squared_distances(points: Tensor, centres: Tensor) -> Tensor:
     """(N, centres), in memory that does not grow with their product and the width."""
     lengths = points.square().sum(dim=1, keepdim=True) + centres.square().sum(dim=1)
     return (lengths - 2 * points @ centres.T).clamp(min=0)
+
+
+def scatter(features: Tensor, members: Tensor, means: Tensor) -> Tensor:
+    """The sum of members[i, g] * r r' over all images and guides, for r = features[i] - means[g].
+
+    An image is taken once, from the middle of its guides. The second term is what those guides
+    differ by, and is zero where each image has one.
+    """
+    weights = members.sum(dim=1, keepdim=True)
+    parts = members / weights.clamp(min=1e-30)
+    residuals = (features - parts @ means) * weights.sqrt()
+    together = (members.T @ parts).fill_diagonal_(0)
+    return residuals.T @ residuals + means.T @ (together.sum(dim=1).diag() - together) @ means
 
 
 def towards_sphere(covariance: Tensor, share: float) -> Tensor:

@@ -13,7 +13,7 @@ _STEPS = 25
 
 class Labelled(NamedTuple):
     features: Tensor
-    labels: Tensor  # indices into the site's classes
+    labels: Tensor  # indices into the site's classes, or (N, findings) marks
 
     def balanced(self, count: int) -> "Labelled":
         """A batch in which every class that is present has the same share."""
@@ -21,6 +21,15 @@ class Labelled(NamedTuple):
             return self
         rows = torch.multinomial(1 / self.labels.bincount()[self.labels], count, replacement=True)
         return Labelled(self.features[rows], self.labels[rows])
+
+    def by_patient(self, patients: Tensor) -> "Labelled":
+        """With one row, their mean, for all the images of a patient that have the same marks."""
+        kinds, places = torch.column_stack([patients, self.labels]).unique(
+            dim=0, return_inverse=True
+        )
+        sums = self.features.new_zeros(len(kinds), self.features.shape[1])
+        sums.index_add_(0, places, self.features)
+        return Labelled(sums / places.bincount()[:, None], kinds[:, 1:])
 
     def where(self, mask: Tensor) -> "Labelled":
         return Labelled(self.features[mask], self.labels[mask])

@@ -9,7 +9,6 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 from torch.func import functional_call
-from torch.nn import functional
 
 from locum.common.method import tail_training
 from locum.common.method.guides import SiteGuides, SourceGuides
@@ -40,7 +39,7 @@ class Guesses(NamedTuple):
     def of(cls, site: SiteAdapter, features: Tensor) -> Self:
         evidence = (site.temperature_ * site.linear_).moved(-site.offset_)
         scores = evidence(features - site.offset_) + site.decision_prior_.log()
-        sureness, labels = scores.log_softmax(dim=1).max(dim=1)
+        sureness, labels = site.guides.questions.surest(scores).log_softmax(dim=1).max(dim=1)
         medians = {c: sureness[labels == c].median() for c in labels.unique().tolist()}
         is_sure = sureness >= torch.stack([medians[label] for label in labels.tolist()])
         return cls(labels, is_sure * labels.bincount()[labels] ** -0.5, evidence)
@@ -126,18 +125,19 @@ def upper_bound(
     The inner steps never see the earlier sites, so only D_Q can protect them.
     """
     head, query = partial(functional_call, task.head, dict(weights)), features.chunk(2)[1]
+    cross_entropy = task.source.questions.cross_entropy
 
     def error(replay: Labelled | None) -> Tensor:
         if replay is None:
             return query.new_zeros(())
-        return functional.cross_entropy(head(replay.features).logits, replay.labels)
+        return cross_entropy(head(replay.features).logits, replay.labels)
 
     embeddings = head(episode.reference).embedding, head(query).embedding
     return BoundTerms(
         error(episode.replay),
         discrepancy(gaussian_mixture_kernel, *embeddings),
         error(episode.earlier),
-        functional.cross_entropy(task.guesses.evidence(features), episode.labels),
+        cross_entropy(task.guesses.evidence(features), episode.labels),
     )
 
 
@@ -154,7 +154,7 @@ def local_update(
     quantizer = deepcopy(quantizer)
     quantizer.zero_grad()
     trainer = kernel_for(task.head, task.sap)
-    objective = SapObjective(task.head, quantizer, trainer.kernel)
+    objective = SapObjective(task.head, quantizer, trainer.kernel, task.source.questions)
     history = []
     for _ in tail_training.adam_steps(trained, rate, task.rap.local_steps):
         episode = Episode.draw(activations, task)

@@ -14,6 +14,7 @@ from locum.common.method.head import Activations, Head
 from locum.common.method.labels import Labelled
 from locum.common.method.mmd import FixedKernel, Kernel, KernelTrainer, discrepancy
 from locum.common.method.quantizer import Quantizer, drift_penalty
+from locum.common.method.questions import ONE_CLASS, Questions
 from locum.common.method.replay import draw_replay
 from locum.common.method.seeding import subsample
 from locum.common.method.settings import SapSettings
@@ -42,6 +43,7 @@ class SapObjective:
     previous: Head
     quantizer: Quantizer
     kernel: Kernel
+    questions: Questions = ONE_CLASS
 
     def terms(
         self,
@@ -55,7 +57,7 @@ class SapObjective:
         with torch.no_grad():
             previous = self.previous(replay.features)
         return SapTerms(
-            functional.cross_entropy(current.logits, replay.labels),
+            self.questions.cross_entropy(current.logits, replay.labels),
             discrepancy(self.kernel, head(reference).embedding, head(site).embedding),
             drift_penalty(self.quantizer(replay.features), current, previous),
             distillation_loss(current.logits, previous.logits),
@@ -110,7 +112,8 @@ def adapt_head(
         raise ValueError("An earlier site's guides describe another extractor's features.")
     head = deepcopy(previous)
     trainer = kernel_for(head, settings)
-    objective = SapObjective(previous, deepcopy(quantizer).requires_grad_(False), trainer.kernel)
+    fixed = deepcopy(quantizer).requires_grad_(False)
+    objective = SapObjective(previous, fixed, trainer.kernel, source.questions)
     optimiser = torch.optim.Adam(head.parameters(), settings.head_rate)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, settings.steps)
     replayed = list(earlier)

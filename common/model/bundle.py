@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from locum.common.data.outputs import check_outputs
+from locum.common.method.questions import Questions
 from locum.common.method.statistics import ClassMeans
 from locum.common.model.classifier import Classifier
 from locum.common.model.manifest import Manifest
@@ -51,8 +52,13 @@ class Bundle(ABC):
     def classes(self) -> tuple[str, ...]:
         return self.manifest.classes
 
+    @property
+    def questions(self) -> Questions:
+        return Questions(self.manifest.findings)
+
     @torch.no_grad()
     def probabilities(self, features: Tensor) -> Tensor:
+        """(N, classes). With findings, each is one's probability of being present."""
         if isinstance(classifier := self.classifier(), Classifier):
             return classifier.probabilities(features)  # The distances would cost far more.
         return classifier(features)[0]

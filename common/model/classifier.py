@@ -21,6 +21,7 @@ def head_evidence(head: Head, temperature: float, features: Tensor, classes: int
 class Classifier(nn.Module):
     """probabilities = softmax(head(features - offset) / temperature + linear + log prior)
 
+    With findings there is a softmax for each, over its absent and its present guide.
     The distance is the squared one to the nearest guide, over the squared radius.
     """
 
@@ -35,9 +36,9 @@ class Classifier(nn.Module):
         habits: Tensor | None = None,
     ) -> None:
         super().__init__()
-        self.head, self.temperature = head, temperature
+        self.head, self.temperature, self._questions = head, temperature, guides.questions
         self.offset, self.weights = nn.Buffer(offset), nn.Buffer(linear.weights)
-        self.bias = nn.Buffer(linear.bias + torch.tensor(prior).log())
+        self.bias = nn.Buffer(linear.bias + guides.questions.of_guides(torch.tensor(prior)).log())
         self.centre = nn.Buffer(guides.centre)
         # The large matrix is left as it is, so that a site's models have it in common.
         self.whitening, self._radius = nn.Buffer(guides.whitening), max(float(guides.radius), 1e-6)
@@ -50,7 +51,7 @@ class Classifier(nn.Module):
 
     def probabilities(self, features: Tensor) -> Tensor:
         opinion = head_evidence(self.head, self.temperature, features - self.offset, len(self.bias))
-        return (opinion + features @ self.weights + self.bias).softmax(dim=1)
+        return self._questions.probabilities(opinion + features @ self.weights + self.bias)
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         probabilities = self.probabilities(features)

@@ -1,6 +1,6 @@
 """The description that a bundle and an ONNX model both carry."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import count
 from typing import Any, Literal, Self
 
@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat, model_validator
 
 from locum.common.data.form import Form
+from locum.common.data.marks import match_findings
 from locum.common.data.splits import SplitRule
+from locum.common.data.text import match_classes
 from locum.common.method.settings import Architecture, Augmentation, Share
 from locum.common.migrations.format_1 import Format1, check_figures
 from locum.common.model.provenance import Step
@@ -94,7 +96,7 @@ class Manifest(Record):
     titles: dict[str, str] = {}  # readable names, by class
     alerts: dict[str, Alert] = {}
     uncertain_margin: Share = 0.1  # the lead below which a prediction is too close to call
-    source_validation: float | None = None  # balanced accuracy, before any adaptation
+    source_validation: float | None = None  # its headline figure, before any adaptation
     learned_from: LearnedFrom | None = None  # of a site's own model, never of a shared one
     provenance: tuple[Step, ...] = ()  # each command that made it, the source's first
     # The marks of the images behind the shared model, which no score may count.
@@ -217,6 +219,10 @@ class Manifest(Record):
     @property
     def precision(self) -> str:
         return "int8" if self.agreement else "fp32"
+
+    def spelled(self, names: Iterable[str]) -> list[str]:
+        """As its classes are. A name that it lacks stays as it is."""
+        return (match_findings if self.findings else match_classes)(names, self.classes)
 
     def title(self, name: str) -> str:
         return self.titles.get(name, name)

@@ -15,6 +15,7 @@ from locum.common.method.guides import SiteGuides, SourceGuides, most_redundant
 from locum.common.method.head import Head
 from locum.common.method.linear import Linear
 from locum.common.method.quantizer import Quantizer
+from locum.common.method.questions import Questions
 from locum.common.method.statistics import (
     ClassMeans,
     Statistics,
@@ -95,8 +96,9 @@ class SharedModel(Bundle):
 
     def pooled_classes(self) -> ClassMeans:
         """Those that the source lacks."""
-        guides, known = self.pooled_guides, len(self.guides.means)
-        rows = zip(guides.counts[known:].round().int().tolist(), guides.means[known:], strict=True)
+        guides = self.pooled_guides
+        own = self.questions.of_classes(torch.arange(len(self.guides.means), len(guides.means)))
+        rows = zip(guides.counts[own].round().int().tolist(), guides.means[own], strict=True)
         return dict(zip(self.manifest.added, rows, strict=True))
 
     def after_visit(self, site: str, head: Head, guides: SiteGuides | None) -> Self:
@@ -116,7 +118,9 @@ class SharedModel(Bundle):
     def guide_weight(self) -> float:
         """The factor that brings the guides' discriminant to the scale of the whole evidence."""
         means = self.guides.means
-        evidence = self.head_evidence(means, len(means)) + self.linear.centred()(means)
+        opinion = self.questions.apart(self.head_evidence(means, len(means)))
+        evidence = (opinion - opinion.mean(dim=2, keepdim=True)).flatten(1)
+        evidence += self.linear.centred()(means)
         scores = self.guides.discriminant.centred()(means)
         return float(evidence.norm() / scores.norm().clamp(min=1e-12))
 
@@ -177,7 +181,8 @@ class SharedModel(Bundle):
         extractor.load_state_dict(weights)
         if extractor.hash != manifest.extractor_hash:
             raise TensorError("the extractor's weights do not match the manifest's hash")
-        classes, width = len(manifest.source_classes), extractor.width
+        questions, width = Questions(manifest.findings), extractor.width
+        classes = questions.guides_each * len(manifest.source_classes)
         head = Head(extractor.own_width, manifest.model.bottleneck, classes)
         quantizer = Quantizer(width, manifest.model.bottleneck)
         sites, pool = unnest(groups.pop("sites", {})), groups.pop("pool", {})
@@ -187,10 +192,12 @@ class SharedModel(Bundle):
             extractor,
             with_weights(head, groups.pop("head", {}), "head"),
             with_weights(quantizer, groups.pop("quantizer", {}), "quantizer"),
-            source_guides_from(groups.pop("guides", {}), classes, width),
+            source_guides_from(groups.pop("guides", {}), classes, width, manifest.findings),
             linear_from(groups.pop("linear", {}), classes, width),
             {name: site_guides_from(sites.pop(name), classes, width) for name in visited},
-            statistics_from(pool, manifest.classes, width) if pool or manifest.added else None,
+            statistics_from(pool, manifest.classes, width, questions)
+            if pool or manifest.added
+            else None,
         )
         if groups or sites:
             raise TensorError("it holds tensors that the manifest does not account for")
@@ -199,4 +206,4 @@ class SharedModel(Bundle):
 
 def _without_images(pool: Statistics | None, classes: tuple[str, ...]) -> tuple[str, ...]:
     """Under half an image is what rounding leaves once a site is taken out."""
-    return tuple(name for name in classes if pool and pool.counts[pool.classes.index(name)] < 0.5)
+    return tuple(name for name in classes if pool and pool.by_class[name] < 0.5)

@@ -7,10 +7,12 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from locum.common.data.marks import names_in
 from locum.common.data.table import Row
 from locum.common.method.familiarity import HABITS
 from locum.common.method.guides import SourceGuides
 from locum.common.method.linear import Linear
+from locum.common.method.questions import Questions
 from locum.common.method.statistics import ClassMeans
 from locum.common.model.bundle import Bundle
 from locum.common.model.classifier import Classifier
@@ -27,7 +29,7 @@ class SiteModel(Bundle):
     shared: SharedModel  # with the head as it travels on
     offset: Tensor  # (features,)
     linear: Linear
-    means: Tensor  # (classes, features), of the site's guides
+    means: Tensor  # (guides, features), of the site's guides
     habits: Tensor  # directions in which its images vary, and which count less in a distance
     radius: Tensor  # (), within which most of the site's images lie from one of them
     examples: Tensor  # (classes,), the labelled images of each class that the source lacks
@@ -52,15 +54,17 @@ class SiteModel(Bundle):
     def over(self, classes: tuple[str, ...]) -> Self:
         """With places for more classes, which are never named."""
         places = torch.tensor([[old == new for new in classes] for old in self.classes]).float()
-        is_own, calibration = places.any(dim=0), self.manifest.calibration
+        guides = places.kron(torch.eye(self.questions.guides_each))
+        is_own, calibration = guides.any(dim=0), self.manifest.calibration
+        linear = Linear(self.linear.weights @ guides, self.linear.bias @ guides)
         shares = {
             kind: tuple((torch.tensor(own) @ places).clamp(min=NO_SHARE).tolist())
             for kind, own in calibration.model_dump(include={"prior", "decision_prior"}).items()
         }
         return replace(
             self.described(classes=classes, calibration=calibration.model_copy(update=shares)),
-            linear=Linear(self.linear.weights @ places, self.linear.bias @ places).only(is_own),
-            means=(places.T @ self.means).where(is_own[:, None], self.means[0]),
+            linear=linear.only(self.questions.with_absent(is_own)),
+            means=(guides.T @ self.means).where(is_own[:, None], self.means[0]),
             examples=self.examples @ places,
             example_means=places.T @ self.example_means,
         )
@@ -74,7 +78,9 @@ class SiteModel(Bundle):
         patients = self.manifest.learned_from.patients if self.manifest.learned_from else {}
         own = self.own_classes()
         offered = {name: own[name] for name in own if patients.get(name, 0) >= min_patients}
-        taught = (row.digest for row in examples if row.label in offered)
+        if self.manifest.findings:  # A finding travels without the site's camera.
+            offered = {name: (n, mean - self.offset) for name, (n, mean) in offered.items()}
+        taught = (row.digest for row in examples if offered.keys() & names_in(row.label))
         marks = image_marks([*self.shared.manifest.trained_on, *taught])
         return self.shared.with_classes(offered).described(trained_on=marks)
 
@@ -92,16 +98,14 @@ class SiteModel(Bundle):
         width = shared.extractor.width
         shapes = {name: torch.empty(shape) for name, shape in _own_shapes(manifest, width).items()}
         check_like(own, shapes, "the site's parts")
-        return cls(
-            manifest, shared, linear=linear_from(linear, len(manifest.classes), width), **own
-        )
+        return cls(manifest, shared, linear=linear_from(linear, len(own["means"]), width), **own)
 
 
 def _own_shapes(manifest: Manifest, width: int) -> dict[str, tuple[int, ...]]:
     classes = len(manifest.classes)
     return {
         "offset": (width,),
-        "means": (classes, width),
+        "means": (Questions(manifest.findings).guides_each * classes, width),
         "habits": (HABITS, width),
         "radius": (),
         "examples": (classes,),

@@ -15,8 +15,10 @@ from torch import Tensor, nn
 
 from locum.common.config import R, parse_stored
 from locum.common.errors import InputError
+from locum.common.method.findings import guides_type
 from locum.common.method.guides import SiteGuides, SourceGuides
 from locum.common.method.linear import Linear
+from locum.common.method.questions import Questions
 from locum.common.method.statistics import ClassMeans, Statistics
 from locum.common.model.manifest import MANIFEST_KEY
 from locum.common.record import Record
@@ -131,10 +133,12 @@ def guide_tensors(guides: SourceGuides | SiteGuides) -> Tensors:
     return {**values, "extractor": digest}
 
 
-def source_guides_from(tensors: Mapping[str, Tensor], classes: int, width: int) -> SourceGuides:
+def source_guides_from(
+    tensors: Mapping[str, Tensor], classes: int, width: int, findings: bool = False
+) -> SourceGuides:
     shapes = {"counts": (classes,), "means": (classes, width), "cholesky": (width, width)}
     extractor, values = _guide_fields(tensors, {**shapes, "radius": ()})
-    return SourceGuides(extractor, **values)
+    return guides_type(findings)(extractor, **values)
 
 
 def site_guides_from(tensors: Mapping[str, Tensor], classes: int, width: int) -> SiteGuides:
@@ -156,13 +160,13 @@ def statistics_tensors(statistics: Statistics) -> Tensors:
 
 
 def statistics_from(
-    tensors: Mapping[str, Tensor], classes: Sequence[str], width: int
+    tensors: Mapping[str, Tensor], classes: Sequence[str], width: int, questions: Questions
 ) -> Statistics:
-    length = Statistics.flat_length(len(classes), width)
+    length = Statistics.flat_length(len(classes), width, questions)
     check_like(tensors, {"flat": torch.empty(length)}, "the statistics")
     if len(set(classes)) < len(classes):
         raise TensorError("the statistics: a class is repeated")
-    return Statistics.from_flat(tensors["flat"], classes, width)
+    return Statistics.from_flat(tensors["flat"], classes, width, questions)
 
 
 def class_means_tensors(means: ClassMeans) -> Tensors:

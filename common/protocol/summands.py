@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from locum.common.method.questions import ONE_CLASS, Questions
 from locum.common.method.rap import average
 from locum.common.method.statistics import Statistics
 from locum.common.model.shared import SharedModel
@@ -81,14 +82,19 @@ def statistics_words(statistics: Statistics) -> Words:
     return STATISTICS_GRID.encode(statistics.flat().numpy())
 
 
-def statistics_of_words(words: Words, classes: Sequence[str], width: int) -> Statistics:
-    return Statistics.from_flat(torch.from_numpy(STATISTICS_GRID.decode(words)), classes, width)
+def statistics_of_words(
+    words: Words, classes: Sequence[str], width: int, questions: Questions = ONE_CLASS
+) -> Statistics:
+    flat = torch.from_numpy(STATISTICS_GRID.decode(words))
+    return Statistics.from_flat(flat, classes, width, questions)
 
 
 def part_lengths(model: SharedModel, new_classes: Sequence[str]) -> dict[str, int]:
     """The number of words in each part of a round's vector."""
     lengths = {
-        part: Statistics.flat_length(len(classes_of(model, name)), model.extractor.width)
+        part: Statistics.flat_length(
+            len(classes_of(model, name)), model.extractor.width, model.questions
+        )
         for part, name in labelled_parts(new_classes).items()
     }
     return lengths | {UPDATES: len(update_words(Update.zero(model), model))}

@@ -9,7 +9,17 @@ from tabulate import tabulate
 from locum.common.model.manifest import NOTICE, Manifest
 from locum.common.scoring.comparison import Comparison
 from locum.common.scoring.origins import by_class, origins, recalibrated, record_of
+from locum.common.scoring.scores import measure_of
 from locum.common.scoring.tables import Table, comparison_tables, footnote
+
+_OF_CLASSES = (
+    "sorting {} into the classes below",
+    "It names one of its classes for any picture, also for a disease that it does not know.",
+)
+_OF_FINDINGS = (
+    "looking for the findings below in {}",
+    "It looks for no other finding, so an image in which it names none need not be normal.",
+)
 
 
 def card_path(model: Path) -> Path:
@@ -25,9 +35,10 @@ def model_card(
 ) -> str:
     """In Markdown. It names no image and no patient. `remarks` stand at its top."""
     model, site = manifest.model, manifest.adapted_to
+    task, limit = _OF_FINDINGS if manifest.findings else _OF_CLASSES
     use = manifest.intended_use or (
-        f"Research on sorting {'volumes' if model.volumes else 'single images'} into the classes "
-        "below, " + (f"at {site}." if site else "at a site like the one that it was trained at.")
+        f"Research on {task.format('volumes' if model.volumes else 'single images')}, "
+        + (f"at {site}." if site else "at a site like the one that it was trained at.")
     )
     alerts = [f"{manifest.title(c)}: {alert}" for c, alert in manifest.alerts.items()]
     parts = [
@@ -39,8 +50,7 @@ def model_card(
         *map(_text, remarks),
         "## Intended use",
         _text(use),
-        "It names one of its classes for any picture, also for a disease that it does not know. "
-        "An image may be wrongly classed and carry no flag and no alert.",
+        f"{limit} An image may be wrongly classed and carry no flag and no alert.",
         *_table(_classes(manifest), "##"),
         _text(manifest.held_back_notice),
         "## Alerts",
@@ -58,14 +68,19 @@ def model_card(
 def _classes(manifest: Manifest) -> Table:
     shares = zip(manifest.classes, manifest.calibration.prior, strict=True)
     rows = [[name, manifest.title(name), f"{share:.1%}"] for name, share in shares]
+    if manifest.findings:
+        limits = manifest.reported(manifest.thresholds)
+        rows = [[*row, f"{limit:.1%}"] for row, limit in zip(rows, limits, strict=True)]
+        return Table("Findings", ["finding", "name", "assumed prevalence", "named above"], rows)
     return Table("Classes", ["class", "name", "assumed share"], rows)
 
 
 def _measurements(manifest: Manifest) -> Iterator[str]:
     if manifest.source_validation is not None:
         yield (
-            f"Before adaptation it had {manifest.source_validation:.1f}% balanced accuracy on the "
-            "source's validation images. They also tuned it, and say little about another site."
+            f"Before adaptation it had {manifest.source_validation:.1f}% "
+            f"{measure_of(manifest.findings)} on the source's validation images. They also tuned "
+            "it, and say little about another site."
         )
     if scored := manifest.validation:
         found = {c: f"{scored.sensitivity[c]:.0f}% of {n}" for c, n in scored.counts.items()}

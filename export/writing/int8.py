@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Sequence
 from copy import deepcopy
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -53,7 +54,7 @@ def quantise(
     count = min(_CALIBRATION_IMAGES, len(images) // 3)
     quantised = convert(model, images[:count])
     before, after = (_probabilities(m, images[count:]) for m in (model, quantised))
-    decide = manifest.calibration.decide
+    decide = manifest.decide
     agreement = check_agreement(decide(before), decide(after), manifest.classes)
     for name in manifest.alerts:
         raised = [
@@ -69,11 +70,14 @@ def _is_ruined(kept: NDArray[np.bool_]) -> bool:
     return (~kept).sum() > 2 and 100 * kept.mean() < MIN_CLASS_AGREEMENT
 
 
-def check_agreement(
-    before: NDArray[np.intp], after: NDArray[np.intp], classes: Sequence[str]
-) -> Agreement:
+def check_agreement(before: NDArray[Any], after: NDArray[Any], classes: Sequence[str]) -> Agreement:
+    """Of each image's class, or of all its calls of findings."""
     same = before == after
-    members = {name: same[before == i] for i, name in enumerate(classes) if i in before}
+    members = {
+        name: kept
+        for i, name in enumerate(classes)
+        if len(kept := same[before == i] if same.ndim == 1 else same[before[:, i], i])
+    }
     agreement = Agreement(
         images=len(same),
         overall=100 * same.mean(),

@@ -1,6 +1,5 @@
 """Scoring a model on a site's labelled images while it is exported, for its manifest and card."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -40,11 +39,12 @@ class Validator:
         models = {"candidate": _Unfinished(manifest, runtime), **self.others}
         evaluation = run_models(models, self.labelled)
         if not (validation := evaluation.validation(self.site)):
-            counts = Counter(evaluation.table.labels)
+            counts = evaluation.table.counts()
+            kinds = "with and without a finding" if manifest.findings else "of each of two classes"
             found = ", ".join(f"{count} of {name}" for name, count in counts.most_common())
             raise InputError(
-                f"Validation needs {MIN_IMAGES} images of each of two classes, and there "
-                f"are {found}. Of data with splits, only the test images count, unless --split "
+                f"Validation needs {MIN_IMAGES} images {kinds}, and there are {found or 'none'}. "
+                "Of data with splits, only the test images count, unless --split "
                 f"names others. {evaluation.left_out}".strip()
             )
         evaluation.check_enough_for(self.choices)

@@ -30,7 +30,8 @@ def provision(root: Path, config: ServerConfig, source: Path, own: OwnCertificat
     choose_device(config.device)
     bundle = load_shared(source)
     warn_of_unused("server init", config.study, bundle.manifest)
-    check_classes(config.study.source.open(config.source_data), bundle.manifest.source_classes)
+    table = config.study.source.open(config.source_data, model=bundle.manifest)
+    check_classes(table, bundle.manifest.source_classes)
     with creating(root) as scratch:
         folder = ServerFolder(scratch)
         tls = TlsFiles(folder.tls)

@@ -6,10 +6,10 @@ from pathlib import Path
 from statistics import fmean
 
 import torch
-from torch.nn import functional
 
 from locum.common.method.extractor import Extractor
 from locum.common.method.guides import SiteGuides
+from locum.common.method.questions import answers_in
 from locum.common.method.rap import step_quantizer
 from locum.common.method.settings import Augmentation, RapSettings
 from locum.common.method.tail_training import BATCH_SIZE, adam_steps, rate_for, training_features
@@ -51,7 +51,8 @@ def learn_source(model: SharedModel, views: Views, settings: RapSettings) -> lis
     The guides stay as the sites were given them, so that both train towards the same classes.
     """
     tail, evidence = model.extractor.tail, model.guide_weight * model.guides.discriminant
-    chances = views.weights / views.labels.bincount(views.weights)[views.labels]
+    cross_entropy, (origins, answers) = model.questions.cross_entropy, answers_in(views.labels)
+    chances = views.weights[origins] / answers.bincount(views.weights[origins])[answers]
     encode, head_optimiser = (
         training_features(tail),
         torch.optim.Adam(model.head.parameters(), _HEAD_RATE),
@@ -61,10 +62,10 @@ def learn_source(model: SharedModel, views: Views, settings: RapSettings) -> lis
         tail.trainable(), rate_for(tail, settings.outer_rate), settings.source_steps
     ):
         rows = torch.multinomial(chances, BATCH_SIZE, replacement=True)
-        features, labels = encode(views.values[rows]), views.labels[rows]
-        error = functional.cross_entropy(evidence(features), labels)
+        features, labels = encode(views.values[origins[rows]]), answers[rows]
+        error = cross_entropy(evidence(features), labels)
         head_optimiser.zero_grad()
-        (error + functional.cross_entropy(model.head(features.detach()).logits, labels)).backward()
+        (error + cross_entropy(model.head(features.detach()).logits, labels)).backward()
         head_optimiser.step()
         losses.append(error.item())
     return losses
@@ -82,14 +83,16 @@ class Aggregator:
         self._latest: SourceFeatures | None = None
 
     def validate(self, model: SharedModel) -> float:
-        """Balanced accuracy on the source's val split, out of fold."""
+        """Balanced accuracy or mean AUROC on the source's val split, out of fold."""
         return self._features(model).score(model).value
 
     @torch.no_grad()
     def validate_head(self, model: SharedModel) -> float:
         """The plain accuracy of the head alone, in per cent."""
-        logits = model.head(self._features(model).val.plain).class_logits
-        return 100 * float((logits.argmax(dim=1) == self._data.val.labels).float().mean())
+        rows, labels = answers_in(self._data.val.labels)
+        logits = model.head(self._features(model).val.plain).class_logits[rows]
+        named = model.questions.rivals(logits, labels).argmax(dim=1)
+        return 100 * float((named == labels).float().mean())
 
     def _features(self, model: SharedModel) -> SourceFeatures:
         extractor = model.extractor.to(self._extractor.device)

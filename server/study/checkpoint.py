@@ -43,9 +43,8 @@ class Checkpoint:
         state = cls(History(manifest=manifest, source_validation=validation), source)
         if not pool:
             return state
-        images = round(float(pool.counts.sum()))
         batch = Batch(
-            parts={}, new_classes=manifest.added, secure=False, state="pooled", images=images
+            parts={}, new_classes=manifest.added, secure=False, state="pooled", images=pool.images
         )
         return state.noting(inherited_sites=manifest.pool_sites).adding(batch, pool)
 
@@ -120,7 +119,8 @@ class Checkpoint:
         """A class that no site gives any more keeps its place, and is never named."""
         classes = tuple(dict.fromkeys([*self.bundle.classes, *approved]))
         kept = {n: b for n, b in self.batches.items() if set(b.classes) <= set(classes)}
-        total = reduce(add, kept.values(), Statistics.empty(classes, self.bundle.extractor.width))
+        empty = Statistics.empty(classes, self.bundle.extractor.width, self.bundle.questions)
+        total = reduce(add, kept.values(), empty)
         sites = {site for number in kept for site in self.history.batches[number - 1].parts}
         count = len(sites) + self.history.inherited_sites
         return replace(self, bundle=self.bundle.with_pool(total, count))
@@ -149,15 +149,17 @@ class Checkpoint:
 
 
 def _batches_from(history: History, tensors: Tensors, bundle: SharedModel) -> dict[int, Statistics]:
-    source, width = bundle.manifest.source_classes, bundle.extractor.width
+    source, layout = bundle.manifest.source_classes, (bundle.extractor.width, bundle.questions)
     classes = {
         str(number): source + batch.new_classes
         for number, batch in enumerate(history.batches, 1)
         if batch.state == "pooled"
     }
-    lengths = {key: Statistics.flat_length(len(names), width) for key, names in classes.items()}
+    lengths = {key: Statistics.flat_length(len(names), *layout) for key, names in classes.items()}
     check_like(tensors, {k: torch.empty(n).double() for k, n in lengths.items()}, "the batches")
-    return {int(k): Statistics.from_flat(tensors[k], names, width) for k, names in classes.items()}
+    return {
+        int(k): Statistics.from_flat(tensors[k], names, *layout) for k, names in classes.items()
+    }
 
 
 def current_bundle(folder: ServerFolder) -> SharedModel:

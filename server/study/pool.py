@@ -98,7 +98,9 @@ class Pool:
                 parts = {site: id for site, id in total.ids.items() if id}
                 batch = self._batch(part, parts, "pooled").model_copy(update={"round": number})
                 classes = classes_of(bundle, new_class)
-                statistics = statistics_of_words(total.words, classes, bundle.extractor.width)
+                statistics = statistics_of_words(
+                    total.words, classes, bundle.extractor.width, bundle.questions
+                )
                 state = take_batch(self._coordinator, state, batch, statistics)
         self._note(state, answered)
         return state
@@ -160,7 +162,7 @@ def take_batch(
         floor = validate(bundle.with_pool(state.inherited))
         floor -= 100 * coordinator.study.federation.pool_tolerance
         validation = validate(bundle.with_pool(reduce(add, state.pooled.values(), statistics)))
-        images = round(float(statistics.counts.sum()))
+        images = statistics.images
         batch = batch.model_copy(update={"images": images, "validation": validation})
         if validation < floor:
             raise TensorError(f"source validation falls to {validation:.1f}%, below {floor:.1f}%")

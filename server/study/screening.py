@@ -57,7 +57,7 @@ def screen_update(update: Update, model: SharedModel, max_update: float) -> None
 def screen_batch(batch: Statistics) -> None:
     """Each batch must be sound by itself, since any of the others may be withdrawn."""
     counts, sums = batch.counts, batch.sums
-    if counts.min() < 0 or counts.sum() > _MAX_IMAGES:
+    if counts.min() < 0 or batch.images > _MAX_IMAGES:
         raise TensorError("a count is negative or outsize")
     scatter = batch.moments - sums.T @ (sums / counts.clamp(min=1e-9)[:, None])
     if torch.linalg.eigvalsh(scatter).min() < -_ROUNDING * (1 + batch.moments.abs().max()):

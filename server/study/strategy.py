@@ -35,7 +35,7 @@ from locum.server.training.source_data import load_source
 class Step:
     model: SharedModel | None  # the next version, unless there is an objection
     objection: str | None = None
-    validation: float | None = None  # the candidate's balanced accuracy on the source
+    validation: float | None = None  # the candidate's headline figure on the source
     source_loss: float | None = None
 
 

@@ -22,8 +22,10 @@ def choose_features(train: Views, val: Views) -> tuple[Pooling, ...]:
     """The class token alone serves where it sets the classes apart about as well as the patches.
 
     That holds for kinds of object. Diseases differ in textures, which the patch tokens keep, even
-    where the source is so easy that the class token would do at home.
+    where the source is so easy that the class token would do at home. Findings are diseases.
     """
+    if train.labels.ndim == 2:
+        return POOLINGS
     alone, patches = POOLINGS[:1], POOLINGS[1:]
     is_enough = separation(train, val, alone) > max(
         _APART, _LEVEL * separation(train, val, patches)

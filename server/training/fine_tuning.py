@@ -9,6 +9,7 @@ import torch
 
 from locum.common.errors import LocumError
 from locum.common.method.extractor import Extractor
+from locum.common.method.findings import guides_type
 from locum.common.method.guides import SourceGuides
 from locum.common.method.head import Head
 from locum.common.method.seeding import seeded
@@ -67,7 +68,7 @@ def fine_tune(
     run = _Run(identity, Learner(extractor, head, feed, settings))
     checkpoint = cache and cache / "checkpoint.safetensors"
     if checkpoint and checkpoint.exists():
-        _resume(run, checkpoint, len(data.classes))
+        _resume(run, checkpoint, data)
 
     extractor.train()
     recent: list[Step] = []
@@ -77,7 +78,7 @@ def fine_tune(
         with seeded(recipe.seed, step):
             recent.append(run.learner.step(run.guides, learning_rate(step, settings)))
         if len(recent) == PERIOD or step + 1 == settings.steps:
-            _end_period(run, recent, len(data.classes))
+            _end_period(run, recent, data)
             recent = []
             if checkpoint:
                 _save(run, checkpoint)
@@ -86,7 +87,7 @@ def fine_tune(
     return run.losses
 
 
-def _end_period(run: _Run, recent: list[Step], classes: int) -> None:
+def _end_period(run: _Run, recent: list[Step], data: SourceData) -> None:
     """Refit the guides to the period's features, of which a quarter is held out for the radius."""
     losses = torch.stack([step.losses for step in recent]).mean(dim=0)
     if not losses.isfinite().all():
@@ -97,7 +98,8 @@ def _end_period(run: _Run, recent: list[Step], classes: int) -> None:
     labels = torch.cat([step.labels for step in recent])
     fitted = torch.arange(len(labels)) % 4 > 0
     # These guides follow a moving extractor, and belong to no version of it.
-    guides = SourceGuides.fit(features[fitted], labels[fitted], classes, extractor="0" * 64)
+    kind = guides_type(data.questions.findings)
+    guides = kind.fit(features[fitted], labels[fitted], data.guides, extractor="0" * 64)
     run.guides = guides.with_radius(features[~fitted])
     run.step += len(recent)
 
@@ -114,7 +116,7 @@ def _save(run: _Run, path: Path) -> None:
     write_tensors(path, header, nest(groups))
 
 
-def _resume(run: _Run, path: Path, classes: int) -> None:
+def _resume(run: _Run, path: Path, data: SourceData) -> None:
     header, tensors = read_tensors(path, _CheckpointHeader)
     if header.run != run.identity:
         log.warning("%s is of other data or settings, so training starts afresh.", path)
@@ -127,6 +129,7 @@ def _resume(run: _Run, path: Path, classes: int) -> None:
     for weight, state in learner.optimiser.state.items():
         for name in ("exp_avg", "exp_avg_sq"):  # The fused step needs them laid out as the weight.
             state[name] = torch.empty_like(weight).copy_(state[name])
-    run.guides = source_guides_from(groups["guides"], classes, learner.extractor.own_width)
+    width, findings = learner.extractor.own_width, data.questions.findings
+    run.guides = source_guides_from(groups["guides"], data.guides, width, findings)
     run.step, run.losses = header.step, header.losses
     log.info("Resuming after step %d", run.step)

@@ -9,14 +9,17 @@ from typing import Self, TypeVar
 import torch
 from torch import Tensor
 
+from locum.common.data.table import ImageTable
 from locum.common.data.text import match_classes
 from locum.common.errors import InputError, LocumError
 from locum.common.method.calibration import decision_prior, fit_temperature
 from locum.common.method.extractor import Extractor
+from locum.common.method.findings import guides_type
 from locum.common.method.guides import FAMILIAR_SHARE, SourceGuides
 from locum.common.method.head import Head
 from locum.common.method.linear import Linear
 from locum.common.method.quantizer import Quantizer
+from locum.common.method.questions import members_of, patient_numbers
 from locum.common.method.settings import Architecture, Augmentation, TrainSettings
 from locum.common.model.manifest import Calibration, Manifest
 from locum.common.model.shared import SharedModel
@@ -70,13 +73,17 @@ class SourceFeatures:
 
     def _fit(self, rows: Tensor) -> SourceGuides:
         """To the train split, and these rows of the val views."""
-        train, val = self.train, self.val
+        data, train, val = self.data, self.train, self.val
         values = torch.cat([train.values, val.values[rows]])
         if not values.isfinite().all():
             raise LocumError("Training diverged. Lower the learning rate.")
         labels = torch.cat([train.labels, val.labels[rows]])
         weights = torch.cat([train.weights, val.weights[rows]])
-        return SourceGuides.fit(values, labels, len(self.data.classes), self._hash, weights)
+        kind = guides_type(data.questions.findings)
+        guides = kind.fit(values, labels, data.guides, self._hash, weights)
+        patients = patient_numbers(ImageTable([*data.train.table, *data.val.table]))
+        origins = torch.cat([train.origins, train.images + val.origins[rows]])
+        return guides.denoised(values, labels, patients[origins], weights)
 
     @cached_property
     def _hash(self) -> str:
@@ -92,13 +99,12 @@ class SourceFeatures:
     def probabilities(self, model: SharedModel) -> Tensor:
         """Of the val images, under a model on this extractor that has not learned from them."""
         manifest, means = model.manifest, model.guides.means
-        if set(manifest.trained_on).isdisjoint(image_marks(self.data.val.table.digests)):
+        is_foreign = manifest.model.imported and not manifest.rap_rounds  # a checkpoint's layer
+        is_unseen = set(manifest.trained_on).isdisjoint(image_marks(self.data.val.table.digests))
+        if is_unseen or (is_foreign and manifest.findings):  # Such guides follow that layer.
             return model.probabilities(self.val.plain)
         own, scores = model.linear.centred()(means), model.guides.discriminant.centred()(means)
         weight = float((own * scores).sum() / scores.square().sum().clamp(min=1e-12))
-        is_foreign = (
-            manifest.model.imported and not manifest.rap_rounds
-        )  # a checkpoint's last layer
 
         def without_them(guides: SourceGuides, features: Tensor) -> Tensor:
             linear = model.linear if is_foreign else weight * guides.discriminant.centred()
@@ -112,9 +118,10 @@ class SourceFeatures:
     ) -> SharedModel:
         """A model that gives the head's own probabilities."""
         guides, classes = self.guides, self.data.classes
-        equal = (1 / len(classes),) * len(classes)
+        equal = (1 / guides.questions.apart(guides.counts).shape[1],) * len(classes)
         manifest = Manifest(
             classes=classes,
+            findings=guides.questions.findings,
             model=architecture,
             split_rule=self.data.split_rule,
             augmentation=augmentation,
@@ -122,26 +129,30 @@ class SourceFeatures:
             calibration=Calibration(temperature=1, prior=equal, decision_prior=equal),
         )
         quantizer = Quantizer(self.extractor.width, architecture.bottleneck)
-        linear = Linear.zero(self.extractor.width, len(classes))
+        linear = Linear.zero(self.extractor.width, len(guides.means))
         return SharedModel(manifest, self.extractor, head, quantizer, guides, linear)
 
     @torch.no_grad()
     def calibrate(self, model: SharedModel, head_share: float) -> SharedModel:
         """Blend the head's evidence with the guides', each at the temperature that suits it."""
-        features, labels, shares = self.val.values, self.val.labels, model.guides.shares
+        questions, shares = model.questions, model.guides.shares
+        members = members_of(self.val.labels, len(shares))
+        rows, asked, labels = questions.apart(members).nonzero().T
+        prior, weights = questions.apart(shares)[asked], self.val.weights[rows]
 
         def temperature(evidence: Tensor) -> float:
-            return fit_temperature(evidence, labels, shares, self.val.weights)
+            return fit_temperature(questions.apart(evidence)[rows, asked], labels, prior, weights)
 
-        logits = model.head(features).class_logits
+        logits = model.head(self.val.values).class_logits
         scores = self._out_of_fold(lambda guides, rows: guides.discriminant.centred()(rows))
         scale = head_share / temperature(logits)
         weight = (1 - head_share) / temperature(scores)
         overall = temperature(scale * logits + weight * scores)
+        leaning = torch.full_like(shares, 0.5) if questions.findings else decision_prior(shares)
         calibration = Calibration(
             temperature=overall / scale,
-            prior=tuple(shares.tolist()),
-            decision_prior=tuple(decision_prior(shares).tolist()),
+            prior=tuple(questions.of_classes(shares).tolist()),
+            decision_prior=tuple(questions.of_classes(leaning).tolist()),
         )
         model = model.described(calibration=calibration, head_share=head_share)
         return replace(model, linear=weight / overall * model.guides.discriminant.centred())
@@ -164,11 +175,9 @@ class SourceFeatures:
         )
 
     def score(self, model: SharedModel) -> Estimate:
-        """Balanced accuracy on the val split."""
+        """On the val split: the balanced accuracy, or the mean AUROC of findings."""
         table, answers = self.data.val.table, self.probabilities(model).numpy()
-        return score(
-            table.labels, Answers.of(model.manifest, answers), table.groups
-        ).balanced_accuracy
+        return score(table.labels, Answers.of(model.manifest, answers), table.groups).headline
 
 
 def by_class(given: Mapping[str, T], classes: Sequence[str], key: str) -> dict[str, T]:

@@ -5,18 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self, cast
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
-from torch import Tensor
 from torch.nn import functional
 
 from locum.common.config import validate
+from locum.common.data.marks import HasTask
 from locum.common.errors import InputError
 from locum.common.method.backbones import build_extractor
-from locum.common.method.calibration import floored
+from locum.common.method.calibration import FLOOR, floored
 from locum.common.method.extractor import Extractor
+from locum.common.method.findings import FindingGuides, opposed
 from locum.common.method.imported import ImportedError, build_parted
 from locum.common.method.linear import Linear
 from locum.common.method.seeding import seeded
@@ -24,15 +22,16 @@ from locum.common.method.settings import Architecture, Library, TrainSettings
 from locum.common.method.tail import StandardisedTail
 from locum.common.model.manifest import Calibration
 from locum.common.model.shared import SharedModel
-from locum.common.scoring.intervals import Estimate, paired_difference, share
+from locum.common.scoring.intervals import Estimate
 from locum.common.study import Recipe
 from locum.server.training.augmentation_choice import choose_augmentation
+from locum.server.training.checkpoint_scores import checked_score
 from locum.server.training.fitting import SourceFeatures, by_class, critical_classes
 from locum.server.training.foreign_weights import Weights
 from locum.server.training.preprocessing import Preprocessing
 from locum.server.training.source_data import SourceData
 from locum.server.training.source_model import standardised, trained_head
-from locum.server.training.trained_mix import estimate_mix
+from locum.server.training.trained_mix import estimate_mix, estimate_prevalences
 from locum.server.training.weight_matching import MisfitError, load_into
 
 log = logging.getLogger(__name__)
@@ -52,8 +51,9 @@ class ForeignClassifier:
 
     @classmethod
     def build(
-        cls, library: Library, name: str, weights: Weights, prepared: Preprocessing, classes: int
+        cls, library: Library, name: str, weights: Weights, prepared: Preprocessing, task: HasTask
     ) -> Self:
+        classes = len(task.classes)
         given = {"backbone": name, "image_size": prepared.size}
         given |= {"definition": {"library": library, "name": name}, "framing": prepared.framing}
         try:
@@ -63,7 +63,8 @@ class ForeignClassifier:
             raise InputError(f"Cannot import {library}/{name}: {error}.") from error
         except MisfitError as error:
             raise InputError(f"The checkpoint does not fit {library}/{name}: {error}.") from error
-        if (len(last.bias), classes) == (1, 2):  # sigmoid(z) is the second of softmax(0, z).
+        if (len(last.bias), classes, task.findings) == (1, 2, False):
+            # sigmoid(z) is the second of softmax(0, z).
             last = Linear(functional.pad(last.weights, (1, 0)), functional.pad(last.bias, (1, 0)))
         if len(last.bias) != classes:
             raise InputError(
@@ -81,7 +82,7 @@ def import_source(
     device: torch.device,
     shares: Sequence[float] | None = None,
 ) -> tuple[SharedModel, Estimate, dict[str, Estimate] | None]:
-    """The model, its balanced accuracy on the given images, and the `shares` if it estimated them.
+    """The model, its `checked_score` on the given images, and the `shares` if it estimated them.
 
     Its last layer is the linear term, and gives all the evidence. The head is trained as any
     other source's is, and has no say until a round has calibrated the model again.
@@ -89,7 +90,7 @@ def import_source(
     `shares` are those in which the classifier saw its classes. They move from its logits to the
     model's prior, which changes no probability, and lets a site put its own in their place.
     """
-    settings, estimated = recipe.train, None
+    settings, estimated, findings = recipe.train, None, data.questions.findings
     titles = by_class(settings.titles, data.classes, "train.titles")
     alerts = critical_classes(settings, data.classes)
     with seeded(recipe.seed):
@@ -103,22 +104,25 @@ def import_source(
                 "Check the checkpoint, the mean and the std."
             )
         logits, labels = foreign.last(outputs), torch.cat([data.train.labels, data.val.labels])
-        accuracy = _checked_accuracy(logits, labels.numpy(), data)
+        accuracy = checked_score(logits, labels, data)
         if not shares:
-            estimated = dict(zip(data.classes, estimate_mix(logits, labels), strict=True))
-            shares = [each.value for each in estimated.values()]
+            found = (estimate_prevalences if findings else estimate_mix)(logits, labels)
+            estimated = dict(zip(data.classes, found, strict=True))
+            shares = [each.value / 100 for each in estimated.values()]
             log.warning(
                 "The shares in which the checkpoint's training saw the classes are estimated from "
                 "these images: %s. If you know them, give them with --trained-mix.",
                 ", ".join(f"{name} {each}" for name, each in estimated.items()),
             )
-        prior = floored(torch.tensor(shares))
+        prior = torch.tensor(shares)
+        prior = prior.clamp(FLOOR, 1 - FLOOR) if findings else floored(prior)
 
         features, architecture = standardised(features, foreign.architecture)
         head, _ = trained_head(features, architecture, _HEAD_TRAINING)
     tail = cast(StandardisedTail, features.extractor.tail)
-    evidence = Linear(foreign.last.weights, foreign.last.bias - prior.log()).centred()
-    centred = evidence.moved(-tail.centre.cpu())
+    lean = prior.logit() if findings else prior.log()
+    evidence = Linear(foreign.last.weights, foreign.last.bias - lean)
+    centred = (opposed(evidence) if findings else evidence.centred()).moved(-tail.centre.cpu())
     last = Linear(centred.weights / float(tail.scale), centred.bias)  # on the tail's output
 
     if features.val.images < _FEW_VALIDATION_IMAGES:
@@ -127,35 +131,13 @@ def import_source(
             features.val.images,
         )
     assumed = tuple(prior.tolist())
+    leaning = (0.5,) * len(assumed) if findings else assumed
     model = features.uncalibrated(head, architecture, choice.preset).described(
-        calibration=Calibration(temperature=_MUTED, prior=assumed, decision_prior=assumed),
+        calibration=Calibration(temperature=_MUTED, prior=assumed, decision_prior=leaning),
         head_share=settings.head_share,
         provenance=(data.step("import", recipe, "train.augmentation", "train.head_share"),),
     )
+    if isinstance(model.guides, FindingGuides):  # A few images would show its findings far worse.
+        model = replace(model, guides=model.guides.following(last))
     model = features.describe(replace(model, linear=last), titles, alerts)
     return model, accuracy, estimated
-
-
-def _checked_accuracy(logits: Tensor, labels: NDArray[np.int64], data: SourceData) -> Estimate:
-    """A checkpoint names no classes, so only the labels can show that they are out of order."""
-    chosen = logits.argmax(dim=1).numpy()
-    classes, patients = np.array(data.classes), data.train.table.groups + data.val.table.groups
-    confusion = np.zeros((len(classes), len(classes)))
-    np.add.at(confusion, (chosen, labels), 1 / np.bincount(labels)[labels])
-    order = linear_sum_assignment(confusion, maximize=True)[1]
-    hits, reordered = chosen == labels, order[chosen] == labels
-    accuracy = share(hits, patients, classes[labels])
-    if paired_difference(reordered, hits, patients, classes[labels]).low > 0:
-        raise InputError(
-            f"The classes seem to be out of order. As given, the balanced accuracy is {accuracy}. "
-            f"In the order {', '.join(classes[order])}, it is "
-            f"{share(reordered, patients, classes[labels])}. Name them in the order of the "
-            "checkpoint's outputs. If they are, check the labels and the preprocessing."
-        )
-    if accuracy.low <= 100 / len(classes):
-        log.warning(
-            "These images do not show that the checkpoint beats chance, %.1f%%. Check its "
-            "preprocessing and the order of its classes, or give more images.",
-            100 / len(classes),
-        )
-    return accuracy

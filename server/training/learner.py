@@ -7,12 +7,12 @@ from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from locum.common.method.augmentation import augment
 from locum.common.method.extractor import Extractor, reduced_precision
 from locum.common.method.guides import SourceGuides, separability_loss
 from locum.common.method.head import Head
+from locum.common.method.questions import Questions, answers_in
 from locum.common.method.settings import Augmentation, TrainSettings
 from locum.server.training.source_data import Examples
 from locum.server.training.views import Views
@@ -28,30 +28,34 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Feed:
-    """Where a learner's batches come from."""
+    """Where a learner's batches come from. It has a row for each label, or for each known mark."""
 
+    questions: Questions
     labels: Tensor
     weights: Tensor  # of the rows within a class
     features: Callable[[Tensor], Tensor]  # of some rows
 
     @classmethod
     def of_images(cls, extractor: Extractor, examples: Examples, preset: Augmentation) -> Self:
+        origins, labels = answers_in(examples.labels)
+
         def features(rows: Tensor) -> Tensor:
-            images = augment(examples.images[rows].to(extractor.device), preset)
+            images = augment(examples.images[origins[rows]].to(extractor.device), preset)
             with reduced_precision(extractor.device):
                 return extractor(images)
 
-        return cls(examples.labels, torch.ones(len(examples.labels)), features)
+        return cls(Questions(examples.labels.ndim == 2), labels, torch.ones(len(labels)), features)
 
     @classmethod
     def of_features(cls, views: Views, guides: SourceGuides) -> Self:
         """With the guides' own spread as noise, or the head would learn these few rows by heart."""
+        origins, labels = answers_in(views.labels)
 
         def features(rows: Tensor) -> Tensor:
-            labels = views.labels[rows]
-            return views.values[rows] + guides.draw(labels) - guides.means[labels]
+            own = labels[rows]
+            return views.values[origins[rows]] + guides.draw(own) - guides.means[own]
 
-        return cls(views.labels, views.weights, features)
+        return cls(guides.questions, labels, views.weights[origins], features)
 
 
 class Learner:
@@ -77,7 +81,7 @@ class Learner:
         """Learn from one class-balanced batch. Without guides, by cross-entropy alone."""
         chosen = torch.multinomial(self._balance, self._size, replacement=True)
         features, labels = self._feed.features(chosen), self._feed.labels[chosen]
-        classification = functional.cross_entropy(self.head(features).logits, labels)
+        classification = self._feed.questions.cross_entropy(self.head(features).logits, labels)
         separability = rejection = torch.zeros(())
         if guides is not None:
             separability = separability_loss(guides, features, labels)

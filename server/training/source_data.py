@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Self
 
 import torch
@@ -12,8 +13,8 @@ from torch import Tensor
 from locum.common.data.form import Form, Slicing
 from locum.common.data.splits import SplitRule
 from locum.common.data.table import ImageTable
-from locum.common.data.text import match_classes
 from locum.common.errors import InputError
+from locum.common.method.questions import Questions, label_tensor, members_of
 from locum.common.model.provenance import Step, settings_of, table_hash
 from locum.common.model.spilled import Spilled, read_spilled
 from locum.common.scoring.learned_from import image_marks, untaught
@@ -27,7 +28,7 @@ MIN_TRAINING_IMAGES = 2
 @dataclass(frozen=True)
 class Examples:
     images: Tensor | Spilled  # uint8, with a row for each case
-    labels: Tensor  # (N,), indices into the classes
+    labels: Tensor  # (N,), indices into the classes, or (N, findings) marks
     table: ImageTable
     slicing: Slicing | None = None  # of volumes
 
@@ -53,6 +54,15 @@ class SourceData:
     split_rule: SplitRule = "by patient"
     unreadable: int = 0  # images
 
+    @property
+    def questions(self) -> Questions:
+        return Questions(findings=self.train.labels.ndim == 2)
+
+    @property
+    def guides(self) -> int:
+        """How many guides describe its classes."""
+        return self.questions.guides_each * len(self.classes)
+
     def digest(self) -> str:
         digest = hashlib.sha256(ascii(self.classes).encode())
         for examples in (self.train, self.val):
@@ -72,7 +82,9 @@ class SourceData:
 
 
 def check_classes(table: ImageTable, classes: Sequence[str]) -> None:
-    if odd := set(match_classes(table.classes, classes)) ^ set(classes):
+    """A table may mark findings beside the model's."""
+    named = set(table.spelled_as(classes).classes)
+    if odd := set(classes) - named if table.findings else set(classes) ^ named:
         raise InputError(
             f"{table.name} and the model differ in the classes {', '.join(sorted(odd))}. "
             "Give data with just the classes that the model was trained on."
@@ -82,7 +94,7 @@ def check_classes(table: ImageTable, classes: Sequence[str]) -> None:
 def load_source(table: ImageTable, form: Form, classes: Sequence[str] | None = None) -> SourceData:
     """Read the source. With the `classes` of an existing model, labels are matched to them."""
     classes = tuple(classes or table.classes)
-    if len(classes) < 2:
+    if len(classes) < 2 and not table.findings:
         raise InputError(f"{table.name} has fewer than two classes. Training needs two.")
     if len(set(table.groups)) == 1:
         raise InputError(
@@ -90,6 +102,7 @@ def load_source(table: ImageTable, form: Form, classes: Sequence[str] | None = N
             "that is a placeholder in the DICOM files, give a table with a column of patients."
         )
     check_classes(table, classes)
+    table = table.marking(classes).where(lambda row: row.label)
     if table.straddling:
         log.warning(
             "%d patients or lesions are in two splits. They count only in the later of train, "
@@ -102,8 +115,7 @@ def load_source(table: ImageTable, form: Form, classes: Sequence[str] | None = N
     def read(split: str) -> Examples:
         own = table.split(split).spelled_as(classes)
         rows, pixels = read_spilled(own, form, f"Reading {split} images")
-        labels = torch.tensor(list(map(classes.index, rows.labels)), dtype=torch.long)
-        return Examples(pixels, labels, rows, slicing)
+        return Examples(pixels, label_tensor(rows, classes, table.findings), rows, slicing)
 
     train, val = read("train"), read("val")
     given = sum(row.split in ("train", "val") for row in table)
@@ -129,13 +141,24 @@ def _unseen(val: Examples, train: ImageTable) -> Examples:
 
 
 def _check_counts(data: SourceData, origin: object) -> None:
-    counts = data.train.labels.bincount(minlength=len(data.classes)).tolist()
-    if rare := [
-        n for n, count in zip(data.classes, counts, strict=True) if count < MIN_TRAINING_IMAGES
-    ]:
+    counts, val_counts = (
+        members_of(examples.labels, data.guides).sum(dim=0).view(len(data.classes), -1).amin(dim=1)
+        for examples in (data.train, data.val)
+    )
+    if rare := ", ".join(compress(data.classes, (counts < MIN_TRAINING_IMAGES).tolist())):
+        lack = f"of {rare}. Add images, mend the label's spelling, or remove the class."
+        if data.questions.findings:
+            lack = (
+                f"with, or without, {rare}. Add images, or leave a finding out as in "
+                f"--map '{rare.split(', ')[0]}='."
+            )
         raise InputError(
-            f"{origin}: fewer than {MIN_TRAINING_IMAGES} readable training images of "
-            f"{', '.join(rare)}. Add images, mend the label's spelling, or remove the class."
+            f"{origin}: fewer than {MIN_TRAINING_IMAGES} readable training images {lack}"
         )
     if not len(data.val.labels):
         raise InputError(f"{origin} has no readable image of its own in its val split. Add some.")
+    if data.questions.findings and not val_counts.any():
+        raise InputError(
+            f"{origin}: no finding is both present and absent in the val split, which calibrates "
+            "the model. Add images, or choose the splits yourself in a column called split."
+        )

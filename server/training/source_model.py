@@ -31,7 +31,7 @@ Losses = dict[str, list[float]]  # each term's mean over each period of steps
 @dataclass(frozen=True)
 class TrainedSource:
     model: SharedModel
-    validation: Estimate  # balanced accuracy
+    validation: Estimate  # balanced accuracy, or the mean AUROC of findings
     losses: Losses
     augmentation: AugmentationChoice
 
@@ -51,7 +51,7 @@ def train_source(
     with seeded(recipe.seed):
         extractor = initial_extractor(recipe).to(device)
         if recipe.fine_tunes:
-            head = Head(extractor.own_width, architecture.bottleneck, len(data.classes))
+            head = Head(extractor.own_width, architecture.bottleneck, data.guides)
             losses = fine_tune(extractor, head, data, recipe, choice.preset, cache)
             features = SourceFeatures.of(data, extractor, choice.preset, cache)
         else:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from locum.common.data.marks import UNKNOWN
 from locum.common.scoring.intervals import Estimate
 
 _PRIOR_DEVIATION = 1.5  # of a class's log share. Two classes then lie within 1 to 60 of each other.
@@ -41,3 +42,11 @@ def estimate_mix(logits: Tensor, labels: Tensor) -> list[Estimate]:
     ends = draws.softmax(dim=1).quantile(torch.tensor([0.025, 0.975]).double(), dim=0)
     rows = 100 * torch.cat([mode.softmax(dim=0)[None], ends]).T
     return [Estimate(value=value, low=low, high=high) for value, low, high in rows.tolist()]
+
+
+def estimate_prevalences(logits: Tensor, marks: Tensor) -> list[Estimate]:
+    """The same for findings, each of which is two classes among the images that are marked."""
+    return [
+        estimate_mix(functional.pad(odds[own != UNKNOWN, None], (1, 0)), own[own != UNKNOWN])[1]
+        for odds, own in zip(logits.T, marks.T, strict=True)
+    ]

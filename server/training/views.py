@@ -48,7 +48,7 @@ class Views:
 
         Otherwise a rare class, which is mostly copies, would be known by their look.
         """
-        plain, varied = self.labels[: self.images], self.labels[self.images :]
+        plain, varied = _strata(self.labels).tensor_split([self.images])
         if not len(varied):
             return torch.ones(self.images)
         per_copy = plain.bincount()[varied] / varied.bincount()[varied]
@@ -91,7 +91,7 @@ def count_copies(images: int, bounds: tuple[int, int], slices: int = 1) -> int:
 
 def _sample(examples: Examples) -> Examples:
     count = _TRAINED_SLICES // examples.slices
-    chosen = _in_equal_shares(examples.labels, list(examples.table.digests), count)
+    chosen = _in_equal_shares(_strata(examples.labels), list(examples.table.digests), count)
     return examples.at(sorted({row for row, _ in chosen}))
 
 
@@ -106,7 +106,7 @@ def _views(
     """A copy's name decides its look, so a run with other settings finds it in the cache."""
     digests = list(examples.table.digests)
     count = 0 if preset == "none" else count_copies(len(digests), bounds, examples.slices)
-    copies = _in_equal_shares(examples.labels, digests, count)
+    copies = _in_equal_shares(_strata(examples.labels), digests, count)
     names = [f"{digests[row]} {preset} 1 {turn}" for row, turn in copies]
     looks = [hashlib.sha256(name.encode()).digest() for name in names]
     release = version("locum")  # Another may vary an image in other ways.
@@ -127,6 +127,11 @@ def _views(
     copied = torch.tensor([row for row, _ in copies], dtype=torch.long)
     labels = torch.cat([examples.labels, examples.labels[copied]])
     return Views(compute(digests + keys, load, "Encoding the source"), labels, len(digests), copied)
+
+
+def _strata(labels: Tensor) -> Tensor:
+    """The classes. Images with findings are all copied alike."""
+    return labels if labels.ndim == 1 else labels.new_zeros(len(labels))
 
 
 def _in_equal_shares(labels: Tensor, digests: list[str], count: int) -> list[tuple[int, int]]:
