@@ -158,7 +158,7 @@ def _write_labels(
             "name a patient for every image. Name the patients' column with group_column."
         )
     random.Random(simulation.plan.seed).shuffle(samples)
-    totals, counts, rows = table.counts(), Counter[str](), []
+    totals, counts, rows = table.counts(), Counter[str](), list[tuple[Path | str, ...]]()
     columns = [name for name in names if name in table.classes] if table.findings else ["label"]
     for sample in samples:
         rarest = min(names_in(sample.label), key=totals.__getitem__, default="")

@@ -19,11 +19,12 @@ from locum.common.method.guides import SourceGuides
 from locum.common.method.increment import Increment
 from locum.common.method.labels import Labelled
 from locum.common.method.linear import Linear
-from locum.common.method.questions import label_tensor, members_of, patient_numbers
+from locum.common.method.questions import members_of
 from locum.common.method.seeding import evenly, seeded
 from locum.common.method.settings import AdapterSettings, IncrementSettings, SapSettings
 from locum.common.method.site_adapter import MOST_IMAGES, SiteAdapter
 from locum.common.method.statistics import pooled_guides
+from locum.common.model.labelling import label_tensor, patient_numbers
 from locum.common.model.manifest import Calibration
 from locum.common.model.shared import SharedModel
 from locum.common.model.site import SiteModel

@@ -13,8 +13,8 @@ from locum.common.data.marks import as_label, marks_of
 from locum.common.data.table import ImageTable, Row
 from locum.common.data.text import match_classes
 from locum.common.errors import InputError
-from locum.common.method.questions import label_tensor
 from locum.common.method.statistics import Statistics, statistics_of
+from locum.common.model.labelling import label_tensor
 from locum.common.model.shared import SharedModel
 
 

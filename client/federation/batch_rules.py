@@ -8,7 +8,8 @@ from torch import Tensor
 from locum.client.data.features import LabelledFeatures
 from locum.client.federation.policy import Policy
 from locum.common.data.marks import names_in
-from locum.common.method.questions import label_tensor, members_of, patient_numbers
+from locum.common.method.questions import members_of
+from locum.common.model.labelling import label_tensor, patient_numbers
 
 # Even in a secure sum, a class may come from one site alone. It must not be one patient's.
 MIN_PATIENTS = 3

@@ -11,7 +11,6 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from locum.common.data.marks import UNKNOWN
 from locum.common.method.calibration import FLOOR
 from locum.common.method.findings import contrasts_of, means_around
 from locum.common.method.guides import SourceGuides
@@ -134,7 +133,7 @@ class FindingsAdapter(SiteAdapter):
         variance = self.regression_variance / float(guides.class_variance)
         terms = [
             residual_term(Labelled(points[rows], marks[rows, n]), evidence[rows, n], variance)
-            for n, rows in enumerate((marks != UNKNOWN).T)
+            for n, rows in enumerate((marks >= 0).T)
         ]
         weights = guides.metric @ torch.cat([term.weights for term in terms], dim=1)
         return Linear(weights, -mean @ weights)

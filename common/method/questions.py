@@ -2,18 +2,15 @@
 
 Each answer has a guide, and competes only with the other answers to its question. Classes are the
 answers to one question. Finding k is a question of its own, with the guides 2k for absent and
-2k + 1 for present. Labels are (N,) indices of guides, or else (N, findings) marks.
+2k + 1 for present. Labels are (N,) indices of guides, or else (N, findings) marks: 0 for absent,
+1 for present and -1 for unknown.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional
-
-from locum.common.data.marks import ABSENT, PRESENT
-from locum.common.data.table import ImageTable
 
 
 @dataclass(frozen=True)
@@ -72,25 +69,11 @@ class Questions:
 ONE_CLASS = Questions()
 
 
-def label_tensor(table: ImageTable, classes: Sequence[str], findings: bool) -> Tensor:
-    """A table's labels, as indices into the `classes` or as their marks."""
-    if findings:
-        return torch.from_numpy(table.marks(classes)).long()
-    places = {name: place for place, name in enumerate(classes)}
-    return torch.tensor([places[name] for name in table.labels], dtype=torch.long)
-
-
-def patient_numbers(table: ImageTable) -> Tensor:
-    """Each row's patient, numbered from 0."""
-    numbers = {patient: number for number, patient in enumerate(dict.fromkeys(table.groups))}
-    return torch.tensor([numbers[patient] for patient in table.groups], dtype=torch.long)
-
-
 def members_of(labels: Tensor, guides: int) -> Tensor:
     """(N, guides), with 1 where an image belongs to a guide. An unknown mark joins neither."""
     if labels.ndim == 1:
         return functional.one_hot(labels, guides).float()
-    return torch.stack([labels == ABSENT, labels == PRESENT], dim=2).flatten(1).float()
+    return torch.stack([labels == 0, labels == 1], dim=2).flatten(1).float()
 
 
 def answers_in(labels: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,7 @@
 """A checkpoint's figure on labelled images, which alone can show its outputs to be out of order."""
 
 import logging
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,7 +61,7 @@ def _of_classes(
 
 
 def _of_findings(
-    logits: NDArray[np.floating], marks: NDArray[np.int64], patients: NDArray[np.str_]
+    logits: NDArray[np.floating], marks: NDArray[Any], patients: NDArray[np.str_]
 ) -> _Scored:
     """Half the patients choose an order and the others test it, since some order always wins."""
     choose = np.unique(patients, return_inverse=True)[1] % 2 == 0

@@ -19,8 +19,9 @@ from locum.common.method.guides import FAMILIAR_SHARE, SourceGuides
 from locum.common.method.head import Head
 from locum.common.method.linear import Linear
 from locum.common.method.quantizer import Quantizer
-from locum.common.method.questions import members_of, patient_numbers
+from locum.common.method.questions import members_of
 from locum.common.method.settings import Architecture, Augmentation, TrainSettings
+from locum.common.model.labelling import patient_numbers
 from locum.common.model.manifest import Calibration, Manifest
 from locum.common.model.shared import SharedModel
 from locum.common.scoring.alerts import DEFAULT_SENSITIVITY, fit_alerts

@@ -14,7 +14,8 @@ from locum.common.data.form import Form, Slicing
 from locum.common.data.splits import SplitRule
 from locum.common.data.table import ImageTable
 from locum.common.errors import InputError
-from locum.common.method.questions import Questions, label_tensor, members_of
+from locum.common.method.questions import Questions, members_of
+from locum.common.model.labelling import label_tensor
 from locum.common.model.provenance import Step, settings_of, table_hash
 from locum.common.model.spilled import Spilled, read_spilled
 from locum.common.scoring.learned_from import image_marks, untaught
