@@ -33,7 +33,7 @@ _CHECKED: dict[str, Callable[[str], object]] = {
     "StudyDate": DA,
     "StudyTime": TM,
 }
-_PREFIXES = {"Probability of": "p", "Threshold for": "t", "Prediction for": "f"}
+_PREFIXES = {"Probability of": "p", "Threshold for": "t", "Above threshold:": "f"}
 _FOREIGN = (
     "This picture is unlike those that the model knows, so no class is named. "
     "That does not mean that it is normal."
@@ -172,9 +172,10 @@ def _why_no_class(result: Prediction) -> str | None:
 def _classes(manifest: Manifest, result: Prediction) -> list[sr.QualitativeEvaluation]:
     assert result.prediction is not None
     if manifest.findings:
-        present = dict.fromkeys(result.findings, codes.SCT.Present)
-        marks = present | {n: codes.SCT.Absent for n in manifest.classes if n not in present}
-        said = [(_about(manifest, name, "Prediction for"), mark) for name, mark in marks.items()]
+        # Not "present", which a patient's record would keep of a finding that is far from likely.
+        named = dict.fromkeys(result.findings, codes.SCT.Yes)
+        marks = named | {name: codes.SCT.No for name in manifest.classes if name not in named}
+        said = [(_about(manifest, n, "Above threshold:"), mark) for n, mark in marks.items()]
     else:
         said = [(_code("prediction", "Predicted class"), _class(manifest, result.prediction))]
     said += [(_code("alert", "Alert"), _class(manifest, name)) for name in result.alerts]

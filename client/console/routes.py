@@ -49,6 +49,7 @@ class Overview(Record):
     site: str
     in_use: int | None
     newest: int | None
+    verdict: str | None  # on the newest, which comes a while after the model
     notice: str | None
     disputed: int  # images on whose label people disagree
     problem: str | None
@@ -74,6 +75,7 @@ def routes(folder: SiteFolder, activity: Callable[[], Activity | None]) -> list[
             site=folder.config.name,
             in_use=index.in_use,
             newest=index.newest,
+            verdict=index.version(index.newest).verdict if index.newest else None,
             notice=str(notice) if notice else None,
             disputed=survey.disputed if survey else 0,
             problem=" ".join(filter(None, [problem, doing.warning])) or None,

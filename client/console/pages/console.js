@@ -9,7 +9,7 @@ import { showReview } from "./review.js";
 
 const POLL_MILLISECONDS = 1500;
 
-let models = null; // the newest and the one in use, when the page was drawn
+let models = null; // the newest, its verdict and the one in use, when the page was drawn
 
 const PAGES = /^#(label\/second-look|review(\?.*)?|models(\/\d+)?|monitor|sharing)$/;
 const address = () => (PAGES.test(location.hash) ? location.hash.slice(1) : "label");
@@ -57,7 +57,7 @@ async function look() {
     say($("#disputed span"), `People disagree on the label of ${images} until someone chooses.`);
     $("#disputed").hidden = !site.disputed || address().includes("state=disputed");
     // A page that is being read is not swapped for another model's.
-    const now = `${site.newest} ${site.in_use}`;
+    const now = `${site.newest} ${site.in_use} ${site.verdict}`;
     if (models && models !== now && !orders.isBusy) $("#stale")?.removeAttribute("hidden");
     models = now;
   } catch (problem) {

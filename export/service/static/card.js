@@ -6,6 +6,7 @@ import { Viewer } from "./viewer.js";
 
 const FOREIGN = "To it, this looks blank, like noise or like another kind of picture. That does not mean that it is normal.";
 const REPLACED = "This model has been replaced, so it draws no more heat maps. Run the image again for the new model's.";
+const HEADLINED = 4; // findings
 const FLAGS = {
   unfamiliar: "This image is unlike those that the model knows. Do not rely on the result.",
   uncertain: "Uncertain: two classes are too close to call.",
@@ -23,7 +24,8 @@ function headline({ result, model }) {
   if (result.flag === "unfamiliar") return "Unfamiliar image";
   if (!model.findings) return `${result.title}, ${percent(result.confidence)}`;
   const named = ranked(result, result.findings).map((name) => `${model.titles[name]} ${percent(result[`p_${name}`])}`);
-  return named.length ? `Above the threshold: ${named.join(", ")}` : "No finding is above its threshold";
+  const more = named.length > HEADLINED ? `, and ${named.length - HEADLINED} more` : "";
+  return named.length ? `Above the threshold: ${named.slice(0, HEADLINED).join(", ")}${more}` : "No finding is above its threshold";
 }
 
 /** The findings that are named come first, and then the more probable. */

@@ -82,9 +82,8 @@ def test_a_report_lists_every_finding(findings, tmp_path):
     result = predictor.predict_one(image(tmp_path / "a.dcm", np.full((32, 32, 3), TWO, np.uint8)))
     shown = run("dsrdump", "+Pl", write_report(tmp_path / "out", predictor, result))
     assert shown.returncode == 0
-    marks = re.findall(r'"Prediction for (\w+)"\)=\((\d+),SCT', shown.stdout)
-    present, absent = "52101004", "272519000"  # the standard's CID 240
-    assert marks == [("red", present), ("green", present), ("blue", absent)]
+    marks = re.findall(r'"Above threshold: (\w+)"\)=\(\d+,SCT,"(\w+)"', shown.stdout)
+    assert marks == [("red", "Yes"), ("green", "Yes"), ("blue", "No")]
     for what, figures in (
         ("Probability", result.probabilities),
         ("Threshold", predictor.thresholds),
