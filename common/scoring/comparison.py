@@ -245,14 +245,10 @@ class Comparison(Record):
         ]:
             lines.append(f"The mean leaves out {', '.join(rare)}, whose images are too few.")
         if own.unclassified:
-            cost = (
-                "finding, so it missed all theirs"
-                if own.findings
-                else "class, so they count as errors"
-            )
+            cost = "their findings count as missed" if own.findings else "they count as errors"
             lines.append(
                 f"It took {own.unclassified} images for pictures of another kind and gave them no "
-                f"{cost}. Any other model is scored on its best guess."
+                f"class, so {cost}. Any other model is scored on its best guess."
             )
         if not self.knows_its_source:
             lines.append(
