@@ -5,7 +5,7 @@ FROM mambaorg/micromamba:2 AS micromamba
 
 FROM python:3.11-slim-bookworm AS base
 RUN useradd --uid 10001 --user-group --create-home --home-dir /var/lib/locum locum
-ENV PATH=/opt/locum/bin:$PATH PYTHONUNBUFFERED=1
+ENV HOME=/var/lib/locum PATH=/opt/locum/bin:$PATH PYTHONUNBUFFERED=1
 WORKDIR /var/lib/locum
 ENTRYPOINT ["locum"]
 
