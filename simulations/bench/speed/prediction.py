@@ -25,8 +25,8 @@ from locum.simulations.bench.speed import plain
 from locum.simulations.synthetic import CAMERAS, write_site
 
 HEADER = ["program", "files", "seconds", "processor seconds", "peak MiB", "times as fast"]
-# The defaults, with the widest features that validation can choose.
-_RECIPE = {"model": {"features": POOLINGS}, "train": {"augmentation": "none"}}
+# The default network, with the widest features that validation can choose, briefly trained.
+_RECIPE = {"model": {"features": POOLINGS}, "train": {"augmentation": "none", "steps": 100}}
 _INSTRUCTIONS = ("avx2", "avx512_f", "avx_vnni", "avx512_vnni", "neon", "dot")
 # A child's peak memory starts at its parent's, so a small process starts the one that is measured.
 _LAUNCHER = """
