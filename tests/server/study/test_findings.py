@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from locum.client.federation.batch_rules import largest_share
+from locum.client.federation.figures import shared_figures
 from locum.common.data.marks import marks_of
 from locum.common.model.loading import load_bundle
 from locum.common.protocol.noise import Budget
@@ -25,12 +26,13 @@ def test_a_round_the_pool_and_a_new_finding_reach_every_site(
     settings = {"rap": {"rounds": 1}, "federation": {"new_classes": ["dark"], "secure": False}}
     clock = pretend_to_wait(monkeypatch)
     study = Hospitals(tmp_path, findings_bundle.parent, findings_bundle, clock, "abc", **settings)
-    for name, policy in (("a", {}), ("b", {"budget": Budget(epsilon=8, delta=1e-5)})):
+    budget = {"budget": Budget(epsilon=8, delta=1e-5)}
+    for name, policy, split in (("a", {}, "train"), ("b", budget, "train"), ("c", {}, "test")):
         lines = [f"image,{','.join(PREVALENCES)},patient,split"]
-        for number, row in enumerate(study.rows[name]):
+        for number, row in enumerate(study.rows[name][12 * (name == "c") :]):
             marks = marks_of(row.label)
             cells = [str(int(marks[n])) if n in marks else "?" for n in PREVALENCES]
-            lines.append(f"{row.path},{','.join(cells)},P{number},train")
+            lines.append(f"{row.path},{','.join(cells)},P{number},{split}")
         (table := study.sites[name].root / "labels.csv").write_text("\n".join(lines))
         study.configure(name, policy, labels=table)
     listing = study.sites["c"].root / "examples.txt"
@@ -49,3 +51,7 @@ def test_a_round_the_pool_and_a_new_finding_reach_every_site(
         manifest = load_bundle(folder.adapted).manifest
         assert (manifest.findings, manifest.classes) == (True, (*PREVALENCES, "dark"))
         assert manifest.learned_from.pool_labels
+    figures = shared_figures(study.sites["c"], study.sites["c"].policy()).stages["after_sap"]
+    assert figures.auroc > 95
+    assert "bars" in figures.counts
+    assert "mesh" not in figures.counts
