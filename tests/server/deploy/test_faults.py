@@ -24,7 +24,7 @@ answers.take_round = corrupt
 """
 BAD_UPDATES = {
     "wrong shape": "dict(updates={'updates': words[1:]})",
-    "outsize norm": "dict(updates={'updates': words + 2**46})",
+    "outsize norm": "dict(updates={'updates': words + 2**54})",
     "another round": "dict(round=0)",
 }
 SCRAMBLE_THE_HEAD = """
@@ -136,7 +136,7 @@ def test_a_changed_app_bundle_is_refused(deployment, source_bundle):
 
 def cached_features(cache):
     with closing(sqlite3.connect(cache, timeout=60)) as database:
-        return {value for (value,) in database.execute("SELECT value FROM features")}
+        return {value for (value,) in database.execute("SELECT value FROM outputs")}
 
 
 def test_a_site_follows_its_image_folder(deployment, source_bundle, sites):
