@@ -59,7 +59,7 @@ def contribute(
         if kind_of(part) not in policy.shared or class_key(new_class or "") in closed:
             continue
         unsettled = (
-            Summand.contributed(folder, entry)
+            Summand.contributed(folder, entry, model)
             for entry in ledger.contributions
             if entry.new_class == new_class and entry.id not in request.settled
         )
@@ -90,7 +90,7 @@ def own_part(folder: SiteFolder, request: VisitRequest, model: SharedModel) -> S
     layout, alone = (model.extractor.width, model.questions), request.pooled_alone
     parts = [statistics_from(alone, model.classes, *layout)] if alone else []
     for entry in filter(None, map(read_ledger(folder.store).find, request.pooled)):
-        words = Summand.contributed(folder, entry).words
+        words = Summand.contributed(folder, entry, model).words
         parts.append(statistics_of_words(words, classes_of(model, entry.new_class), *layout))
     return reduce(add, parts) if parts else None
 

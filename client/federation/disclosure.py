@@ -77,7 +77,7 @@ FIELDS: dict[type[Reply], dict[str, Disclosure]] = {
         "statistics": Disclosure(
             "statistics",
             f"{ONWARD}, added up",
-            "counts, sums and second moments of labelled images' features, unmasked",
+            "counts and sums of labelled images' features, unmasked",
             "secure",
         ),
         "classes": Disclosure(

@@ -29,7 +29,7 @@ class Policy(Record):
         False, description="Share each predicted class's count, mean and variance of features."
     )
     statistics: bool = Field(
-        False, description="Share counts, sums and second moments of labelled images' features."
+        False, description="Share counts and sums of labelled images' features."
     )
     classes: bool = Field(False, description="Share the classes that this site adds.")
     metrics: bool = Field(False, description="Share losses, and figures on held-out patients.")

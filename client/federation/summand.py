@@ -8,10 +8,11 @@ from locum.client.federation.policy import Policy
 from locum.client.folder import SiteFolder
 from locum.client.store.ledger import Contribution, Ledger, read_ledger
 from locum.common.errors import LocumError
+from locum.common.model.shared import SharedModel
 from locum.common.names import MIN_SITES
 from locum.common.protocol.secure_sum.fixed_point import Words
 from locum.common.protocol.secure_sum.offers import Offers, Terms, members
-from locum.common.protocol.summands import CLASSES, STATISTICS, UPDATES
+from locum.common.protocol.summands import CLASSES, STATISTICS, UPDATES, statistics_length
 
 
 @dataclass(frozen=True)
@@ -26,11 +27,14 @@ class Summand:
         return cls(words, contribution.subject, contribution.secure, contribution)
 
     @classmethod
-    def contributed(cls, folder: SiteFolder, contribution: Contribution) -> Self:
-        """Exactly as it first left, noise included."""
+    def contributed(
+        cls, folder: SiteFolder, contribution: Contribution, model: SharedModel
+    ) -> Self:
+        """Its counts and sums exactly as they first left, noise included, and nothing more."""
         if not (arrays := folder.store.arrays(f"summand {contribution.id}")):
             raise LocumError(f"{folder.store.path} lacks statistics that the site has sent.")
-        return cls.of(contribution, arrays[STATISTICS])
+        length = statistics_length(model, contribution.new_class)
+        return cls.of(contribution, arrays[STATISTICS][:length])
 
     @property
     def id(self) -> str | None:

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from locum.common.method.guides import SourceGuides, scatter, shrunk_factor
+from locum.common.method.guides import SourceGuides, shrunk_factor
 from locum.common.method.questions import ONE_CLASS, Questions, answers_in, members_of
 from locum.common.method.settings import AdapterSettings
 
 # A count's part in a patient's bounded vector. The means need the rest of its length.
 _COUNT_SCALE = 0.3
+_NOTHING = 1e-3  # of a count, which is what rounding leaves of a difference
 
 ClassMeans = Mapping[str, tuple[int, Tensor]]  # the count and the mean features, by class
 
@@ -25,6 +26,9 @@ class Statistics:
     The origin is the source's mean of the class, or the source's centre for a class that it lacks.
     So every number is near one for each image, which suits a fixed-point grid. With findings, an
     image has a residual for each of its known marks.
+
+    A site tells only counts and sums. Second moments would hold each image's direction, and were
+    measured to add nothing, so the images are taken to spread as the source's do.
     """
 
     classes: tuple[str, ...]  # the source's first, in their order
@@ -37,6 +41,15 @@ class Statistics:
     def empty(cls, classes: Sequence[str], width: int, questions: Questions = ONE_CLASS) -> Self:
         length = cls.flat_length(len(classes), width, questions)
         return cls.from_flat(torch.zeros(length), classes, width, questions)
+
+    @classmethod
+    def of_sums(
+        cls, classes: Sequence[str], counts: Tensor, sums: Tensor, questions: Questions = ONE_CLASS
+    ) -> Self:
+        """With the moments that the source's spread around these means would give."""
+        spread = (counts - 1).clamp(min=0).sum() * torch.eye(sums.shape[1])
+        means = sums / counts.where(counts > _NOTHING, torch.inf)[:, None]
+        return cls(tuple(classes), counts, sums, spread + sums.T @ means, questions)
 
     @property
     def images(self) -> int:
@@ -64,7 +77,8 @@ class Statistics:
         )
 
     def __sub__(self, other: Self) -> Self:
-        return self + replace(other, counts=-other.counts, sums=-other.sums, moments=-other.moments)
+        rest = self + replace(other, counts=-other.counts, sums=-other.sums)
+        return self.of_sums(rest.classes, rest.counts, rest.sums, self.questions)
 
     def flat(self) -> Tensor:
         """One vector, with half of the symmetric moments."""
@@ -101,9 +115,9 @@ def statistics_of(
         (rows - source.centre).double() @ source.whitening.double()
         for rows in (features, origins(source, len(members.T)))
     )
-    counts, moments = members.sum(dim=0), scatter(points, members, starts)
+    counts = members.sum(dim=0)
     sums = members.T @ points - counts[:, None] * starts
-    return Statistics(tuple(classes), counts, sums, moments, source.questions)
+    return Statistics.of_sums(classes, counts, sums, source.questions)
 
 
 def without_camera(source: SourceGuides, features: Tensor, labels: Tensor) -> Tensor:
@@ -124,14 +138,14 @@ def without_camera(source: SourceGuides, features: Tensor, labels: Tensor) -> Te
 def statistics_of_means(
     source: SourceGuides, classes: Sequence[str], added: ClassMeans
 ) -> Statistics:
-    """Of new classes that are known by a count and a mean, and spread as the source's do."""
+    """Of new classes that are known by a count and a mean."""
     questions, names = source.questions, (*classes, *added)
     counts = torch.zeros(questions.guides_each * len(names))
     means, rows = origins(source, len(counts)), questions.of_classes(torch.arange(len(counts)))
     for row, (count, mean) in zip(rows[len(classes) :], added.values(), strict=True):
         counts[row], means[row] = count, mean
     residuals = _residuals(source, means, torch.arange(len(means)), len(means))
-    return _spreading_as_the_source(names, counts.double(), residuals, questions)
+    return Statistics.of_sums(names, counts.double(), counts[:, None] * residuals, questions)
 
 
 def pooled_guides(source: SourceGuides, pool: Statistics, weight: float = 1) -> SourceGuides:
@@ -184,7 +198,6 @@ def from_bounded(
     """What a `bounded` vector is worth once each entry has noise of this standard deviation.
 
     A noisy mean of many images is as good as a clean mean of fewer, and is counted as that many.
-    The second moments would drown in noise, so the images are taken to spread as the source's do.
     """
     rows = vector.double().view(-1, 1 + len(source.centre))
     counts = rows[:, 0] / _COUNT_SCALE
@@ -194,15 +207,7 @@ def from_bounded(
     worth = is_seen / (1 / counts + (source.radius * noise / counts) ** 2)
     if source.questions.findings:  # The camera comes out here, where that costs no privacy.
         means -= worth @ means / worth.sum().clamp(min=1e-12)
-    return _spreading_as_the_source(classes, worth, means, source.questions)
-
-
-def _spreading_as_the_source(
-    classes: Sequence[str], counts: Tensor, means: Tensor, questions: Questions
-) -> Statistics:
-    spread = (counts - 1).clamp(min=0).sum() * torch.eye(means.shape[1])
-    sums = counts[:, None] * means
-    return Statistics(tuple(classes), counts, sums, spread + sums.T @ means, questions)
+    return Statistics.of_sums(classes, worth, worth[:, None] * means, source.questions)
 
 
 def _residuals(source: SourceGuides, features: Tensor, labels: Tensor, classes: int) -> Tensor:

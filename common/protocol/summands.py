@@ -79,24 +79,26 @@ def update_of_words(words: Words, model: SharedModel, sites: int = 1) -> Update:
 
 
 def statistics_words(statistics: Statistics) -> Words:
-    return STATISTICS_GRID.encode(statistics.flat().numpy())
+    return STATISTICS_GRID.encode(torch.cat([statistics.counts, statistics.sums.flatten()]).numpy())
 
 
 def statistics_of_words(
     words: Words, classes: Sequence[str], width: int, questions: Questions = ONE_CLASS
 ) -> Statistics:
-    flat = torch.from_numpy(STATISTICS_GRID.decode(words))
-    return Statistics.from_flat(flat, classes, width, questions)
+    guides = questions.guides_each * len(classes)
+    counts, sums = torch.from_numpy(STATISTICS_GRID.decode(words)).split([guides, guides * width])
+    return Statistics.of_sums(classes, counts, sums.view(guides, width), questions)
+
+
+def statistics_length(model: SharedModel, new_class: str | None) -> int:
+    """The number of words in a labelled part: a count and a sum for each guide."""
+    guides = model.questions.guides_each * len(classes_of(model, new_class))
+    return guides * (1 + model.extractor.width)
 
 
 def part_lengths(model: SharedModel, new_classes: Sequence[str]) -> dict[str, int]:
     """The number of words in each part of a round's vector."""
-    lengths = {
-        part: Statistics.flat_length(
-            len(classes_of(model, name)), model.extractor.width, model.questions
-        )
-        for part, name in labelled_parts(new_classes).items()
-    }
+    lengths = {part: statistics_length(model, n) for part, n in labelled_parts(new_classes).items()}
     return lengths | {UPDATES: len(update_words(Update.zero(model), model))}
 
 

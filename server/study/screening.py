@@ -16,7 +16,6 @@ from locum.common.protocol.summands import UPDATES, Update
 # A site's head and guides lie near the server's. Ten times their size is damage, not adaptation.
 _MAX_GROWTH = 10
 _MAX_IMAGES = 10**7
-_ROUNDING = 1e-3
 
 
 def screen_round(
@@ -56,12 +55,8 @@ def screen_update(update: Update, model: SharedModel, max_update: float) -> None
 
 def screen_batch(batch: Statistics) -> None:
     """Each batch must be sound by itself, since any of the others may be withdrawn."""
-    counts, sums = batch.counts, batch.sums
-    if counts.min() < 0 or batch.images > _MAX_IMAGES:
+    if batch.counts.min() < 0 or batch.images > _MAX_IMAGES:
         raise TensorError("a count is negative or outsize")
-    scatter = batch.moments - sums.T @ (sums / counts.clamp(min=1e-9)[:, None])
-    if torch.linalg.eigvalsh(scatter).min() < -_ROUNDING * (1 + batch.moments.abs().max()):
-        raise TensorError("no images can have these sums and second moments")
 
 
 def screen_figures(hello: Hello) -> None:

@@ -30,7 +30,7 @@ from locum.simulations.bench.interface import ALL, Fold, Rows, Trial
 from locum.simulations.bench.ours import labelled
 from locum.simulations.bench.runs import stored_at
 
-_FAST_RATE, _DRAWS, _RIDGE = 1e-3, 256, 1.0
+_FAST_RATE, _DRAWS = 1e-3, 256
 
 
 def membership(fold: Fold) -> dict[str, Estimate]:
@@ -82,12 +82,8 @@ class _Game:
         rest = [labelled(self.fold, t, t.labelled(ALL, 0)) for t in self.fold.others(self.trial)]
         others = sum((part.statistics(source) for part in rest), self._statistics(members[:0]))
         scores = {
-            "statistics, in the clear": self._explained(self._statistics(members)),
-            "statistics, in a secure sum": self._explained(self._statistics(members) + others)
-            - self._explained(self._statistics(known)),
-            "the same, if all the other sites collude": compared(
-                lambda rows: self._explained(self._statistics(rows) + others)
-            ),
+            "statistics, in the clear": self._summed(self._statistics(members)),
+            "statistics, in a secure sum": self._summed(self._statistics(members) + others),
             "clipped sums, without noise": self._clipped(None),
             "clipped sums, ε = 8": self._clipped(8),
             "clipped sums, ε = 1": self._clipped(1),
@@ -106,14 +102,17 @@ class _Game:
         starts = origins(guides, len(guides.means))[self.trial.labels[rows]]
         return ((self.trial.images.features[rows] - starts) @ guides.whitening).double()
 
-    def _explained(self, statistics: Statistics) -> Tensor:
-        """Second moments hold their own images' directions, and explain little of any other."""
-        residuals, moments = self._residuals(self.candidates), statistics.moments
-        solved = torch.linalg.solve(moments + _RIDGE * torch.eye(len(moments)), residuals.T)
-        return -(residuals * solved.T).sum(dim=1).log()
+    def _summed(self, release: Statistics) -> Tensor:
+        """A sum leans towards what each of its images has of its own."""
+        known = self.parts[2]
+        expected = self._statistics(known)
+        lean = (
+            release.sums - (release.counts / expected.counts.clamp(min=1))[:, None] * expected.sums
+        )
+        return _lean(self._residuals(self.candidates), self._residuals(known), lean, self._labels)
 
     def _clipped(self, epsilon: float | None) -> Tensor:
-        """A sum leans towards what each of its images has of its own."""
+        """The same for what a site with a budget sends."""
         members, _, known = self.parts
         release, expected = self._bounded(members), self._bounded(known)
         if epsilon:

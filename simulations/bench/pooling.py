@@ -43,9 +43,9 @@ def pooled(
     pool = secure_sum(parts) if secure and len(parts) in _SECURE_SITES else _plain_sum(parts)
     model = seen.model.with_pool(pool, len(parts))
     _ = model.pooled_guides.discriminant  # Refitting the guides belongs to the pool's cost.
-    # A site sends each number in eight bytes, and gets it back in four.
+    # A site gets each of the pool's numbers in four bytes. What it sends is small beside that.
     length = Statistics.flat_length(len(source.classes), source.extractor.width)
-    facts = {"seconds": time.process_time() - began, "megabytes": 12 * length / 1e6}
+    facts = {"seconds": time.process_time() - began, "megabytes": 4 * length / 1e6}
 
     facts["cost at the source"] = _validation(fold.source, seen.model) - _validation(
         fold.source, model

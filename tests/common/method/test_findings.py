@@ -41,7 +41,6 @@ def test_marks_give_the_guides_and_statistics_of_one_row_for_each_known_mark():
         torch.testing.assert_close(getattr(guides, name), getattr(naive, name), atol=1e-4, rtol=0)
     ours = statistics_of(guides, features + 1, marks, NAMES)
     residuals = ((features[rows] + 1 - guides.means[labels]) @ guides.whitening).double()
-    torch.testing.assert_close(ours.moments, residuals.T @ residuals, atol=0.01, rtol=1e-4)
     torch.testing.assert_close(ours.sums[3], residuals[labels == 3].sum(0), atol=1e-3, rtol=0)
 
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -15,7 +17,13 @@ from locum.common.method.guides import (
 )
 from locum.common.method.replay import draw_replay
 from locum.common.method.seeding import seeded
-from locum.common.method.statistics import pooled_guides, statistics_of, without_camera
+from locum.common.method.statistics import (
+    Statistics,
+    origins,
+    pooled_guides,
+    statistics_of,
+    without_camera,
+)
 from tests.common.method import toy
 
 
@@ -113,9 +121,23 @@ def test_pooled_guides_are_those_of_all_the_images():
     source = SourceGuides.fit(*parts[0], 2, toy.HASH)
     pool = statistics_of(source, *parts[1], "ab") + statistics_of(source, *parts[2], "abc")
     together = SourceGuides.fit(*map(torch.cat, zip(*parts, strict=True)), 3, toy.HASH)
+    # With the images' own second moments, even the covariance is theirs.
+    features, labels = map(torch.cat, zip(*parts[1:], strict=True))
+    residuals = ((features - origins(source, 3)[labels]) @ source.whitening).double()
+    pool = replace(pool, moments=residuals.T @ residuals)
     for part in ("counts", "means", "cholesky"):
         pooled = getattr(pooled_guides(source, pool), part)
         torch.testing.assert_close(pooled, getattr(together, part), atol=1e-4, rtol=0)
+
+
+def test_sums_alone_keep_the_covariance_of_like_images_and_come_apart_again():
+    with seeded(0):
+        source = SourceGuides.fit(*toy.draw(4000), 2, toy.HASH)
+        like, other = (statistics_of(source, *toy.draw(4000, move), "ab") for move in (0.0, 9.0))
+    total = Statistics.of_sums("ab", like.counts + other.counts, like.sums + other.sums)
+    torch.testing.assert_close((total - other).flat(), like.flat())
+    found = pooled_guides(source, like).cholesky
+    assert (found - source.cholesky).norm() < 0.1 * source.cholesky.norm()
 
 
 def test_a_plainly_different_camera_stays_out_of_the_pool_and_a_slight_move_stays_in():

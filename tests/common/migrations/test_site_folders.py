@@ -98,7 +98,9 @@ def test_the_ledger_the_sums_and_the_arrivals_are_kept(archive, copy, site):
     assert entry.summed_with == written["summed_with"] != {}
 
     words = load_file(old / f"sums/{entry.id}.safetensors")["statistics"]
-    np.testing.assert_equal(Summand.contributed(folder, entry).words, words)
+    model = recall_received(folder).model
+    sums = model.guides.counts.numel() + model.guides.means.numel()  # The moments followed them.
+    np.testing.assert_equal(Summand.contributed(folder, entry, model).words, words[:sums])
     assert recall_received(folder).own_part
 
     kept, arrivals = folder.store.arrays("survey"), np.load(old / "arrivals.npz")

@@ -31,7 +31,8 @@ def test_the_secure_sum_is_the_plain_one_on_its_grid(source):
     parts = [statistics_of(source, *draw(30, shift), CLASSES) for shift in (0, 1, -2, 5)]
     rounded = [statistics_of_words(statistics_words(part), CLASSES, WIDTH) for part in parts]
     total = secure_sum(parts)
-    assert torch.equal(total.flat(), reduce(add, rounded).flat())
+    assert torch.equal(total.counts, reduce(add, rounded).counts)
+    assert torch.equal(total.sums, reduce(add, rounded).sums)
     exact = pooled_guides(source, reduce(add, parts))
     torch.testing.assert_close(pooled_guides(source, total).means, exact.means)
 

@@ -46,7 +46,9 @@ def assert_pool_is_of(study, names):
         expected += statistics_of_labels(model, chosen, None)
     assert expected.counts.sum() > 20 * len(names)
     bundle = study.state.bundle
-    torch.testing.assert_close(bundle.pool.flat(), expected.flat(), rtol=1e-5, atol=1e-4)
+    for part in ("counts", "sums"):
+        found = getattr(bundle.pool, part)
+        torch.testing.assert_close(found, getattr(expected, part), rtol=1e-5, atol=1e-4)
     assert bundle.manifest.pool_sites == len(names)
 
 
@@ -58,6 +60,9 @@ def test_kills_at_every_step_change_nothing_in_the_sum(labelled, tmp_path):
     assert_pool_is_of(study, "abcd")
     assert all(len(read_ledger(f.store).contributions) == 1 for f in study.sites.values())
     assert not any(reply.unmasked for _, reply in study.replies("round_request"))
+    pool = study.state.bundle.pool
+    sent = {len(reply.masked["statistics"]) for _, reply in study.replies("mask")}
+    assert sent == {sum(part.numel() for part in (pool.counts, pool.sums))}  # and no moments
     assert not any("Zoltan" in encode(reply)[0] for _, _, reply in study.sent)
     locum("server", "export", "--dir", study.server.root, "--out", tmp_path / "out")
     assert load_shared(tmp_path / "out").manifest.pool_sites == 4
@@ -262,20 +267,20 @@ def test_each_site_sends_unmasked_statistics_only_as_its_policy_allows(labelled)
     assert (reply.offers, reply.unmasked) == ({}, {})
 
 
-@pytest.mark.parametrize("fault", ["wrong labels", "impossible moments"])
+@pytest.mark.parametrize("fault", ["wrong labels", "negative counts"])
 def test_a_bad_batch_is_refused(labelled, bundle, fault):
     study, guides = labelled("a", {"secure": False, "pool_tolerance": 0.1}), bundle.guides
     counts = torch.full((len(bundle.classes),), 1e4).double()
     moves = ((guides.means.roll(1, 0) - guides.means) @ guides.whitening).double()
-    bad = Statistics(bundle.classes, counts, 1e4 * moves, 1e4 * moves.T @ moves)
-    bad = bad if fault == "wrong labels" else replace(bad, moments=0 * bad.moments)
+    bad = Statistics.of_sums(bundle.classes, counts, 1e4 * moves)
+    bad = bad if fault == "wrong labels" else replace(bad, counts=-counts)
     values = {"statistics": {"statistics": torch.from_numpy(statistics_words(bad))}}
     study.after_answer = lambda site, request, reply: (
         reply.model_copy(update=values) if getattr(reply, "statistics", None) else reply
     )
     study.run()
     assert study.batches == [("a", "refused")]
-    assert (study.state.history.batches[0].validation is None) == (fault == "impossible moments")
+    assert (study.state.history.batches[0].validation is None) == (fault == "negative counts")
     assert (study.state.bundle.pool, study.state.history.version) == (None, 1)
 
 
