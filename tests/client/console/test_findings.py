@@ -1,5 +1,8 @@
 """Findings in the console, of which an image may have several."""
 
+import csv
+from pathlib import Path
+
 import numpy as np
 import pytest
 from playwright.sync_api import expect
@@ -8,6 +11,7 @@ from locum.client.console.choices import checked_label, choices
 from locum.client.console.label_table import label_table
 from locum.client.data.labels import read_site_labels
 from locum.client.folder import SiteTask
+from locum.client.monitor.queues import rechecks
 from locum.client.store.alerts import chosen_alerts
 from locum.client.store.models import Findings, ModelStore
 from locum.common.data.marks import as_label, marks_of
@@ -21,6 +25,7 @@ from tests.browser import PHONE, overflows
 from tests.client.conftest import CLASSES, add_images, add_model, survey
 from tests.client.console.labelling import give, introduce, named, press, shown
 from tests.client.console.test_review_page import with_table
+from tests.support import locum
 
 NONE = dict.fromkeys(CLASSES, False)
 
@@ -148,3 +153,31 @@ def test_a_better_mean_does_not_hide_a_finding_that_got_worse(page, folder, serv
     expect(choice.locator(".badge")).to_have_text("on")
     assert chosen_alerts(folder) == {"green": 0.9}
     assert store.manifest(number).alerts["green"].cases == truth[:, 1].sum()
+
+
+def test_an_unlikely_finding_that_the_model_names_asks_for_no_second_look(folder):
+    add_images(folder, 30)
+    for name in survey(folder).to_check:
+        give(folder, "A", name, as_label(NONE | {"red": True}))
+    table = (labels := read_site_labels(folder)).held_out
+
+    def offered(*probabilities):
+        rows = np.tile(probabilities, (len(table), 1))
+        return rechecks(table, [Answers(list(CLASSES), rows, rows > 0.1)], labels)
+
+    assert not offered(0.2, 0.3, 0.01)
+    assert len(offered(0.2, 0.7, 0.01)) == len(offered(0.05, 0.01, 0.01)) == len(table) > 0
+
+
+def test_suggestions_seek_the_finding_that_lacks_labels(findings_bundle, tmp_path):
+    site = findings_bundle.with_name("dim")
+    truth = {row.path: marks_of(row.label) for row in open_table(site)}
+    without = [path for path, said in truth.items() if len(said) == 3 and not said["mesh"]]
+    lines = [f"{p},{'|'.join(n for n in truth[p] if truth[p][n]) or 'no finding'}" for p in without]
+    (given := tmp_path / "given.csv").write_text("\n".join(["image,label", *lines[:40]]))
+    out = tmp_path / "next.csv"
+    locum(
+        "suggest", findings_bundle, site / "images", "--labels", given, "--count", 10, "--out", out
+    )
+    chosen = [Path(row["image"]) for row in csv.DictReader(out.read_text("utf-8-sig").splitlines())]
+    assert sum(truth[path].get("mesh", True) for path in chosen[:5]) >= 4
