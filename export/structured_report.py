@@ -9,9 +9,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 from highdicom import UID, PatientSexValues, sr
-from pydicom import Dataset, uid
+from pydicom import Dataset, config, uid
 from pydicom.sr.codedict import codes
-from pydicom.valuerep import DA, TM
+from pydicom.valuerep import DA, TM, validate_value
 
 from locum.common.data.dicom import read_header
 from locum.common.data.errors import ImageError
@@ -26,8 +26,9 @@ _SCHEME = "99LOCUM"  # DICOM keeps the prefix 99 for private coding schemes.
 _IDENTIFIERS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "SOPClassUID")
 # A report must have these, if only empty, and many images lack them.
 _COPIED = ("PatientID", "PatientName", "AccessionNumber", "StudyID", "ReferringPhysicianName")
-# The same goes for these, which are left empty where the image breaks the standard.
+# These are left empty where the image breaks the standard.
 _CHECKED: dict[str, Callable[[str], object]] = {
+    "PatientAge": lambda age: validate_value("AS", age, config.RAISE),
     "PatientBirthDate": DA,
     "PatientSex": PatientSexValues,
     "StudyDate": DA,

@@ -104,7 +104,8 @@ def test_a_foreign_or_unreadable_image_gets_no_diagnosis(model, damage, reason, 
 @pytest.mark.filterwarnings("ignore:Invalid value")
 def test_a_borderline_image_with_sloppy_tags_is_still_classified(model, tmp_path):
     sloppy = {"StudyTime": "14:04:38", "StudyDate": "2024-01-31", "PatientSex": "U"}
-    shown = report_on(model, tmp_path, plain(colours.UNFAMILIAR), **sloppy)
+    shown = report_on(model, tmp_path, plain(colours.UNFAMILIAR), **sloppy, PatientAge="***")
+    assert not pydicom.dcmread(next((tmp_path / "pacs").iterdir())).get("PatientAge")
     assert re.search('"Predicted class".*"azure"', shown)
     assert re.search('"Flag".*"unfamiliar"', shown)
 
