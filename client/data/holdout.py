@@ -18,7 +18,7 @@ from locum.common.data.stored_path import StoredPath
 from locum.common.data.table import Row
 from locum.common.errors import InputError
 from locum.common.record import Record
-from locum.common.system.digests import files_stamp
+from locum.common.system.digests import files_stamp, status_of
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ class Holdout(Record):
             by_size[row.size].add(row.content)
 
         def is_copy(path: Path) -> bool:
-            contents = by_size.get(path.stat().st_size) if path.exists() else None
+            contents = by_size.get(status_of(path)[0]) if path.exists() else None
             return bool(contents) and file_digest(path) in (contents or ())
 
         def is_theirs(path: Path) -> bool:
@@ -132,7 +132,7 @@ def read_holdout(
         assert row.line
         found: dict[str, Any] = {}
         if row.group in held and (content := file_digest(row.path)):
-            size, tag = row.path.stat().st_size, dicom_patient(row.path)
+            size, tag = status_of(row.path)[0], dicom_patient(row.path)
             found = {"size": size, "content": content, "dicom_patient": tag}
         elif row.group in held and (earlier := known.get(row.line.image)):
             found = earlier.model_dump(include={"size", "content", "dicom_patient"})

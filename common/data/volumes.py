@@ -86,7 +86,7 @@ class Volume:
             return self.modality == "CT"
         sample = self._sample
         is_air, is_between = abs(sample - _AIR) < 100, abs(sample - _SKIN) < 100
-        return bool(is_air.mean() > max(0.01, is_between.mean()) and (sample > _SKIN).any())
+        return bool(is_air.mean() > max(0.01, 3 * is_between.mean()) and (sample > _SKIN).any())
 
     @cached_property
     def extent(self) -> tuple[float, float]:
