@@ -25,7 +25,8 @@ nav:
   - Home: index.md
   - Start here: [quickstart.md, install.md, alternatives.md]
   - For the coordinator:
-      [training.md, volumes.md, own-model.md, simulation.md, coordinator.md, pool.md, new-classes.md]
+      [training.md, findings.md, volumes.md, own-model.md, simulation.md, coordinator.md, pool.md,
+       new-classes.md]
   - For the hospital engineer:
       [hospital.md, console.md, validation.md, rejection.md, workstation.md, pacs.md]
   - For the data-protection officer: [data-protection.md, security.md]

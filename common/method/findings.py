@@ -19,7 +19,7 @@ from locum.common.method.questions import Questions, members_of
 
 # Until its images show more, a contrast is taken to be as long as the noise in a mean of so many.
 # A finding that someone teaches from a few examples is expected to be plainer.
-_FAINT, _PLAIN = 1000, 30
+_FAINT, _PLAIN = 1000, 100
 _DOUBT = 3  # The noise of n images counts 1 + this / sqrt(n) times, as it is itself uncertain.
 
 
