@@ -89,7 +89,7 @@ def test_a_private_study_goes_through_kills(deployment, source_bundle, sites):
     for name in NAMES[:3]:
         label(name, 80)
     kill_at("labels-reveal")
-    deployment.wait_for("server", "Batch 2 of the pool", seconds=900)
+    deployment.wait_for("server", "Batch 2 of the pool, from", seconds=900)
     status = deployment.status()
     assert [(r["sites"], r["secure"]) for r in status["rounds"]] == [(list(NAMES[:3]), True)]
     batches = [
