@@ -52,8 +52,8 @@ def draw_volume(stage: str, scanner: Scanner, random: np.random.Generator) -> ni
 
     cavity, nuclei = STAGES[stage]
     tissue = np.where(ball(0.76), 0.55, ball(0.84))
-    tissue[ball(0.22, across=0.42, down=0.25)] = nuclei + random.normal(0, 0.04)
-    tissue[ball(cavity + random.normal(0, 0.025))] = 0.05
+    tissue[ball(0.3, across=0.38, down=0.3)] = nuclei + random.normal(0, 0.04)
+    tissue[ball(cavity + random.normal(0, 0.015))] = 0.05
     voxels = tissue.clip(0, 1) ** scanner.gamma + scanner.noise * random.standard_normal(
         tissue.shape
     )

@@ -20,8 +20,9 @@ def test_each_series_is_one_case_with_the_result_of_its_nifti_file(volume_model,
     predictor, cases = Predictor(volume_model), tmp_path / "cases"
     assert predictor.manifest.form.shape == (3, 32, 32, 3)
     for name, cavity in {"narrow": 7, "wide": 24}.items():
-        write_series(cases / name, slices_of(head(cavity=cavity)))
-        nibabel.save(head(cavity=cavity), cases / f"{name}.nii.gz")
+        volume = head((24, 24, 8), (4, 4, 12), cavity)
+        write_series(cases / name, slices_of(volume))
+        nibabel.save(volume, cases / f"{name}.nii.gz")
     write_series(cases / "spoilt", slices_of(head())[:5] + slices_of(head())[:5])
     out = "--out", tmp_path / "out.csv", "--heat-maps", tmp_path / "maps"
     done = locum("predict", volume_model, cases, *out, status=1)

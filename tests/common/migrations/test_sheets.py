@@ -1,5 +1,7 @@
 """The volume models of earlier releases read NIfTI as a sheet of slices."""
 
+import hashlib
+
 import nibabel
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import pytest
 from locum.common.data.errors import ImageError
 from locum.common.data.form import Form
 from locum.common.data.images import read_image
+from locum.common.method.settings import Architecture
 from locum.simulations.synthetic_volumes import Scanner, draw_volume
 
 FORM = Form(256, volumes=True)
@@ -25,6 +28,13 @@ def read(volume, path):
 def test_a_volume_reads_the_same_however_its_axes_are_stored(axes, tmp_path):
     assert nibabel.aff2axcodes(drawn(axes).affine) == tuple(axes)
     assert (read(drawn(axes), tmp_path / "a.nii.gz") == read(drawn(), tmp_path / "b.nii")).all()
+
+
+def test_the_pixels_are_those_that_0_2_0_gave():
+    voxels = (np.arange(20 * 24 * 28).reshape(20, 24, 28) ** 2 % 251).astype(np.int16)
+    content = nibabel.Nifti1Image(voxels, np.diag([-1, 2, 3, 1])).to_bytes()
+    form = Architecture(image_size=64, volumes=True).form  # A stored model names no slicing.
+    assert hashlib.sha256(read_image("a", form, content)).hexdigest()[:16] == "1b5ab1d989dceef7"
 
 
 def test_the_last_tile_shows_the_top_with_the_patients_right_on_the_right(tmp_path):
