@@ -65,8 +65,9 @@ class FindingsAdapter(SiteAdapter):
         self.offset_ = mean - guides.centre - caused
         prevalences = self._prevalences(features, tilt, drawn)
         stated = torch.full((findings,), torch.nan) if case_mix is None else case_mix
-        prevalences = stated.where(stated.isfinite(), prevalences).clamp(FLOOR, 1 - FLOOR)
-        self.prior_, is_shown = questions.of_guides(prevalences), members.sum(dim=0) > 0
+        # A case mix is rough, so it sets the prior, and has no say in where the guides lie.
+        assumed = stated.where(stated.isfinite(), prevalences).clamp(FLOOR, 1 - FLOOR)
+        self.prior_, is_shown = questions.of_guides(assumed), members.sum(dim=0) > 0
         is_ruled_out = (stated == 0) & ~questions.of_classes(is_shown)
         self.decision_prior_ = questions.of_guides(torch.where(is_ruled_out, LEAST_PRESENCE, 0.5))
 

@@ -45,6 +45,10 @@ def test_it_is_adapted_without_labels_and_exported(root, findings_bundle, tmp_pa
     ours = model.probabilities(torch.from_numpy(locum.features(model, images[:8]))).numpy()
     batch = open_table(root / "dim").split("train").at(range(8)).read(model.manifest.form, "")[1]
     np.testing.assert_allclose(done.predictor.run(batch)[0], ours, atol=1e-3)
+    agreement = locum.export_onnx(
+        model, tmp_path / "8.onnx", int8=images
+    ).predictor.manifest.agreement
+    assert agreement.by_class.keys() == PREVALENCES.keys()
 
 
 def test_labels_judge_it_though_a_finding_is_never_present(root, findings_bundle, tmp_path):

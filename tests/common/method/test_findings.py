@@ -84,6 +84,7 @@ def test_drawn_marks_and_a_case_mix_set_prevalences_and_chosen_marks_do_not():
     drawn, mix = torch.tensor([100.0, 400, 0, 0, 0, 0]), torch.tensor([torch.nan, 0.4, 0])
     site = FindingsAdapter(guides).fit(features, None, mix, drawn)
     assert site.prior_[1::2].tolist() == pytest.approx([0.78, 0.4, 0.001], abs=0.02)
+    assert torch.equal(site.predict(features)[:, 1], alone.predict(features)[:, 1])
     assert site.predict(features)[:, 2].sum() < alone.predict(features)[:, 2].sum() / 2
 
 
