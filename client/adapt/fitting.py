@@ -111,7 +111,8 @@ def site_adapter(
     """
     classes, rest = classes or shared.classes, _rest(shared)
     guides = _guides_to_start_from(pooled or shared, classes)
-    critical = {*critical, *shared.manifest.alerts}
+    # A class that only travelled is known too roughly to be taken for absent where it is missed.
+    critical = {*critical, *shared.manifest.alerts, *shared.manifest.added}
     width = len(guides.means)
     return adapter_type(guides)(
         guides,

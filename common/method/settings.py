@@ -105,8 +105,7 @@ class AdapterSettings(Record):
     """The estimator of a site's model. docs/method.md gives its formulas."""
 
     shift_scale: Rate = 0.12
-    """The camera's shift, in variances of a class, at which the offset takes half of the move that
-    other class shares could also explain."""
+    """The camera's shift, in variances of a class, that counts as halfway to another camera."""
     mean_precision: Rate = 1.0
     """The prior precision of a class's deviation among the classes, in images for each unit of
     their overlap."""
@@ -130,7 +129,7 @@ class AdapterSettings(Record):
     """The Dirichlet prior of the class shares, in images a class."""
     share_smoothing: Share = 0.2
     """How far that prior's mean lies from the source's shares towards equal ones."""
-    presence_threshold: Rate = 0.6
+    presence_threshold: Rate = 0.8
     """A class is held back if its share seems below this part of what mistakes would give it."""
     temperature_slope: Weight = 2.5
     """What a plainly different camera adds to the evidence's temperature, which starts at 1."""

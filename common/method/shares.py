@@ -4,17 +4,18 @@ import torch
 from torch import Tensor
 
 LEAST_PRESENCE = 0.02  # No estimate rules a class out. Fifty times the evidence still names it.
+_STEPS = 8
 
 
 def estimate_shares(evidence: Tensor, shares: Tensor, pseudo_counts: Tensor) -> Tensor:
-    """Two steps of EM from `shares` (Saerens et al., 2002), under a Dirichlet prior.
+    """A few steps of EM from `shares` (Saerens et al., 2002), under a Dirichlet prior.
 
     On evidence that is not calibrated, EM runs away. So each class keeps the share of the images
     that are taken for it, less those that mistakes would explain.
     """
     if not len(evidence):
         return shares
-    for _ in range(2):
+    for _ in range(_STEPS):
         counts = (evidence + shares.log()).softmax(dim=1).sum(dim=0) + pseudo_counts
         shares = counts / counts.sum()
     votes = evidence.argmax(dim=1).bincount(minlength=len(shares)) / len(evidence)

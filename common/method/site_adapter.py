@@ -119,13 +119,13 @@ class SiteAdapter:
             return floored(counts if case_mix is None else case_mix)
 
         start = self._expected_shares()
-        apparent, shares = start, informed(start)
+        shares = informed(start)
         counts, sums = given.sum(dim=0), given.T @ taught.features
         inner = outer = torch.zeros_like(source)  # the deviations, inside the span and outside it
         for _ in range(settings.n_iter):
             # Outside the span of the means, the camera alone can have moved the site's mean.
             doubtful = space.move - shares @ (source + inner)
-            offset = self.shift_ * doubtful - shares @ outer - space.move
+            offset = self.shift_**2 * doubtful - shares @ outer - space.move
             residuals = (old.features - source[old.labels] - offset).sum(dim=0)
             offset += space.in_span(residuals) / (settings.pseudo_count + len(old.labels))
             excess = sums - counts[:, None] * (source + offset)
@@ -138,7 +138,7 @@ class SiteAdapter:
             guessed = weight * (agreed + shares.log()).softmax(dim=1)
             counts = given.sum(dim=0) + guessed.sum(dim=0)
             sums = given.T @ taught.features + guessed.T @ points
-            apparent = estimate_shares(evidence, apparent, settings.concentration * classes * start)
+            apparent = estimate_shares(evidence, start, settings.concentration * classes * start)
             shares = informed(start.lerp(apparent, trust))
         self.prior_ = shares
         return offset, means, informed(apparent)
