@@ -1,5 +1,8 @@
 # docker build --target workstation|site|server --tag NAME .
-# Each runs as the user 10001, and keeps all that it stores in /var/lib/locum.
+# Each runs as the user 10001, and keeps all that it stores in /var/lib/locum. That user must be
+# able to read what is mounted. A workstation serves models/model.onnx with:
+# docker run --user "$(id -u)" --volume "$PWD/models:/var/lib/locum" --env LOCUM_TOKEN \
+#   --publish 8000:8000 NAME
 
 FROM mambaorg/micromamba:2 AS micromamba
 

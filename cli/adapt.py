@@ -44,11 +44,15 @@ def adapt(
     A report of how the images differ, and of what changed, is written beside --out. A rejected
     adaptation writes its report and no bundle.
 
+    A site's own bundle keeps its new classes and its choice of alerts, but not its labels or its
+    case mix. New examples of such a class replace the earlier ones.
+
     Args:
         bundle: The model to start from.
         images: A folder, or a .txt list of files.
         out: Where to write this site's own bundle.
-        onward: Also write the bundle for the next site, without this site's own parts.
+        onward: Also write the bundle for the next site, without this site's own parts. It carries
+            any new class of ten patients or more. Examples that are passed on twice count twice.
         site: This site's name in the bundle (default: as it was, or else site-N).
         labels: A table with the labels of a few of the images.
         random_labels: Its patients were drawn at random or consecutively, so they can also judge

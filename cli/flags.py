@@ -104,7 +104,7 @@ class TableFlags:
         image_column: The column that names the image.
         label_column: The column of labels. Repeat it where each class has a column of 0 and 1.
         group_column: The column of patients or lesions.
-        unmarked: The class of a row of zeros.
+        unmarked: The class of an empty cell or a row of zeros, such as nevus in ISIC 2017.
         map: Rename a label. It can be repeated, `*` stands for any text, and no CLASS leaves the
             label out.
         where: Read only these rows. It can be repeated.

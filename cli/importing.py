@@ -17,6 +17,7 @@ class PreprocessingFlags:
     Args:
         size: The side of the square that the network takes, in pixels.
         resize: Scale the shorter side to this, and cut out the centre (default: stretch to --size).
+            For timm's crop_pct, it is --size over that, rounded down.
         stretch: Scale both sides to --resize.
         interpolation: nearest, bilinear (the default), bicubic or lanczos.
         mean: One or three numbers that are subtracted from the values, which run from 0 to 1.
@@ -56,7 +57,8 @@ def import_(
         classes: In the order of the outputs, or a text file with one to a line.
         out: Where to write the bundle.
         trained_mix: The rough shares in which its training saw the classes, as in nv=80,mel=20,
-            or each finding's prevalence (default: estimated from DATA).
+            or each finding's prevalence (default: estimated from DATA). A balanced sampler or class
+            weights count as equal shares.
     """
     from locum import importing
     from locum.client.data.case_mix import parse_case_mix

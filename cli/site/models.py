@@ -38,6 +38,9 @@ def models(*, state: SiteState = SiteState()) -> None:
 def promote(number: int | None = None, /, *, state: SiteState = SiteState()) -> None:
     """Put a model into use.
 
+    Its file then takes up its latest figure, so promote the model in use again to show the
+    workstations a new one.
+
     Args:
         number: The model's number (default: the newest).
     """

@@ -46,7 +46,11 @@ class Statistics:
     def of_sums(
         cls, classes: Sequence[str], counts: Tensor, sums: Tensor, questions: Questions = ONE_CLASS
     ) -> Self:
-        """With the moments that the source's spread around these means would give."""
+        """With the moments that the source's spread around these means would give.
+
+        A site sends none of its own. They show much of single images, and gained nothing on skin
+        or on blood.
+        """
         spread = (counts - 1).clamp(min=0).sum() * torch.eye(sums.shape[1])
         means = sums / counts.where(counts > _NOTHING, torch.inf)[:, None]
         return cls(tuple(classes), counts, sums, spread + sums.T @ means, questions)

@@ -2,7 +2,7 @@
 on images that taught them.
 
 Neither release took a source's patients from DICOM. 0.1.0 dealt the groups out class by class,
-and 0.2.0 hashed their names as today's rule does.
+so its splits hold only while the data do not change. 0.2.0 hashed their names as today's rule does.
 """
 
 import hashlib

@@ -29,7 +29,9 @@ NO_SHARE = 1e-6  # of a class that is never named, since a prior cannot be zero
 # of another kind.
 FOREIGN_DISTANCE = 2.0
 # The same for a model that no site has adapted. Its 1 holds only the source's cameras, and another
-# camera lies farther out. docs/workstation.md says how both were chosen.
+# camera lies farther out. Each limit is the least multiple of 0.5 that took under 1% of every class
+# for foreign, among the validation images of the sites or of the sources.
+# docs/workstation.md has the shares of the test images.
 _UNADAPTED_FOREIGN_DISTANCE = 3.0
 NOTICE = "Research software, not a certified medical device. Do not base a diagnosis on it."
 

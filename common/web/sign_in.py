@@ -28,7 +28,10 @@ def printable_address(url: str, token: str, private_file: Path) -> str:
 
 
 def _make_output_private() -> bool:
-    """Close a file that standard output goes to, such as nohup.out, to other users."""
+    """Close a file that standard output goes to, such as nohup.out, to other users.
+
+    A pipe is taken to be private, since nothing shows where it leads.
+    """
     try:
         output = os.fstat(sys.stdout.fileno())
         if stat.S_ISREG(output.st_mode) and os.name == "posix":

@@ -42,6 +42,10 @@ class SourceFeatures:
 
     The guides learn from both splits. Whatever is measured on the val split is therefore measured
     out of fold: each of its patients meets guides that were fitted without that patient's fold.
+
+    With 20 images a class, learning from all and not from 14 added 4.5 ± 1.9 points of balanced
+    accuracy on skin, 0.9 ± 0.8 on blood and 1.5 ± 1.2 on chest. Those are the guides' on the
+    source's test split, with 95% intervals over eight draws.
     """
 
     data: SourceData

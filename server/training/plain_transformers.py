@@ -73,7 +73,10 @@ def as_timm(weights: Weights, model: Architecture) -> Weights:
 
 
 def _resampled(positions: Tensor, side: int) -> Tensor:
-    """As transformers does it. timm would smooth them first, which changes them by a third."""
+    """As transformers does it. timm would smooth them first, which changes them by a third.
+
+    The default encoder keeps timm's way, since this one was no better on any benchmark set.
+    """
     from timm.layers.pos_embed import resample_abs_pos_embed
 
     was = math.isqrt(positions.shape[1] - 1)
