@@ -8,7 +8,7 @@ import pytest
 PHONE = {"width": 360, "height": 740}
 
 # No name resolves, and the browser's own services are off, so that it calls nobody.
-_FLAGS = [
+FLAGS = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--no-proxy-server",
     "--no-first-run",
@@ -29,7 +29,7 @@ def browser():
 
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=_FLAGS)
+        yield playwright.chromium.launch(executable_path=program, args=FLAGS)
 
 
 @pytest.fixture
