@@ -24,13 +24,11 @@ validation:
 nav:
   - Home: index.md
   - Start here: [quickstart.md, install.md, alternatives.md]
-  - For the coordinator:
-      [training.md, findings.md, volumes.md, own-model.md, simulation.md, coordinator.md, pool.md,
-       new-classes.md]
-  - For the hospital engineer:
-      [hospital.md, console.md, validation.md, rejection.md, workstation.md, pacs.md]
+  - For the coordinator: [training.md, simulation.md, coordinator.md, pool.md]
+  - For the hospital engineer: [hospital.md, validation.md, rejection.md, pacs.md]
+  - For the clinician: [console.md, workstation.md]
   - For the data-protection officer: [data-protection.md, security.md]
-  - For the researcher: [python.md]
-  - Reference: [commands.md, configuration.md, data.md, formats.md]
-  - The method: [method.md, benchmarks.md, speed.md, glossary.md]
+  - For the researcher: [python.md, method.md, benchmarks.md, speed.md]
+  - Your data: [data.md, findings.md, volumes.md]
+  - Reference: [commands.md, configuration.md, formats.md, glossary.md]
   - For contributors: [contributing.md]

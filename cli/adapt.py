@@ -52,7 +52,8 @@ def adapt(
         images: A folder, or a .txt list of files.
         out: Where to write this site's own bundle.
         onward: Also write the bundle for the next site, without this site's own parts. It carries
-            any new class of ten patients or more. Examples that are passed on twice count twice.
+            any new class of ten patients or more, and keeps the examples of this call out of later
+            scores. Examples that are passed on twice count twice.
         site: This site's name in the bundle (default: as it was, or else site-N).
         labels: A table with the labels of a few of the images.
         random_labels: Its patients were drawn at random or consecutively, so they can also judge
