@@ -25,7 +25,7 @@ from locum.client.adapt.cross_validation import (
     is_census,
 )
 from locum.client.adapt.finishing import adaptation_step, finished
-from locum.client.adapt.fitting import Orders
+from locum.client.adapt.fitting import FitSettings
 from locum.client.adapt.knowledge import Knowledge
 from locum.client.adapt.report import AdaptationReport
 from locum.client.adapt.site_model import own_model
@@ -58,6 +58,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Adaptation:
+    """What `adapt` gives."""
+
     model: SiteModel  # this site's own
     onward: SharedModel  # for the next site, with nothing that is particular to this one
     report: AdaptationReport
@@ -98,18 +100,31 @@ def adapt(
 ) -> Adaptation:
     """Adapt a model to one site's images, with no network. It needs no label.
 
-    `images` is a folder, a .txt list of files, or paths, arrays or PIL images. `labels` is a label
-    table, or one label for each image, with None where it is not known. `case_mix` gives rough
-    class shares, or the prevalence of some findings. `new_classes` gives a few examples of each
-    class or finding that the model lacks.
+    Args:
+        model: A bundle, or its path.
+        images: A folder, a .txt list of files, or paths, arrays or PIL images.
+        labels: A label table, or one label for each image, with None where it is not known.
+        patients: Each image's patient, beside a list of `labels`.
+        random_labels: Whether the labelled patients were drawn at random or consecutively, which
+            is taken for granted where nearly every image has a label. The labels then also judge
+            the model by cross-validation, recalibrate it and set its alerts.
+        alerts: The site's choice of sensitivity, by class. 0 switches an alert off.
+        by: Subgroups for the cross-validation, as `evaluate` takes them.
+        case_mix: Rough class shares, or the prevalence of some findings.
+        new_classes: A few examples of each class or finding that the model lacks.
+        site: The site's name, by default the one that the model was adapted to, or else a new one.
+        layout: How to read a label table, where its header does not say.
+        config: The settings: a TOML file, or a dict of its tables.
+        cache: Keep a folder's features for the next call: with True in the user's cache folder, or
+            else in the folder that is named.
+        seed: Takes the place of the settings' seed.
+        device: "auto", "cpu", or a GPU such as "cuda".
 
-    Say `random_labels` if the labelled patients were drawn at random or consecutively. Where nearly
-    every image has a label, that is taken for granted. The labels then also judge the model by
-    cross-validation, in the subgroups of `by` too, recalibrate it, and set its `alerts`: the
-    site's choice of sensitivity, by class.
+    Returns:
+        The site's own `model`, the `onward` model for the next site, and a `report`.
 
-    With `cache`, a folder's features are kept for the next call: in the user's cache folder, or in
-    the folder that is named. A rejection by the guard raises `RejectedError`.
+    Raises:
+        RejectedError: If the guard rejects the adaptation.
     """
     check_pairing(labels, patients, layout)
     if is_path(labels) and not is_path(images):
@@ -154,22 +169,21 @@ def adapt(
         drawn=drawn,
         critical=frozenset(filter(choices.get, choices)),
     )
-    orders = Orders(sap=recipe.sap, increment=recipe.increment, seed=recipe.seed)
-    first = visit(shared, own.values, name, orders.sap, orders.seed)
-    outcome = own_model(first, own.values, knowledge, orders)
+    settings = FitSettings(sap=recipe.sap, increment=recipe.increment, seed=recipe.seed)
+    first = visit(shared, own.values, name, settings.sap, settings.seed)
+    outcome = own_model(first, own.values, knowledge, settings)
     if outcome.model is None:
         raise RejectedError(outcome.report)
     made = _with_marks_of(bundle, outcome.model) if earlier else outcome.model
     titles = bundle.manifest.titles | _known(recipe.train.titles, classes, "train.titles")
-    step = adaptation_step(orders, own.digests, labelled.table)
+    step = adaptation_step(settings, own.digests, labelled.table)
     made = finished(made.described(titles=titles), step, own.values, choices)
     onward = made.onward(recipe.sap.min_guide_images, labelled.table)
-    onward = replace(onward, manifest=onward.manifest.after(adaptation_step(orders)))
+    onward = replace(onward, manifest=onward.manifest.after(adaptation_step(settings)))
 
     def refit(rest: LabelledFeatures) -> Bundle:
-        return (
-            own_model(first, own.values, knowledge.with_only(rest, shared), orders).model or shared
-        )
+        fewer = knowledge.with_only(rest, shared)
+        return own_model(first, own.values, fewer, settings).model or shared
 
     refits = cross_validate(refit, labelled, drawn, made.classes)
     made, comparison = _judged(made, shared, labelled, refits, name)

@@ -21,10 +21,19 @@ from locum.loading import on_device
 def features(
     model: FilePath | Bundle, images: Images, *, device: str = "auto"
 ) -> NDArray[np.float32]:
-    """One row for each image, in their order: what the model's guides and head are given.
+    """Compute the features that a model's guides and head are given.
 
-    `images` are paths, arrays or PIL images, or a folder, whose files are taken in the order of
-    their paths. An image that cannot be read raises an error, since a gap would shift the rows.
+    Args:
+        model: A bundle, or its path.
+        images: Paths, arrays or PIL images, or a folder, whose files are taken in the order of
+            their paths.
+        device: "auto", "cpu", or a GPU such as "cuda".
+
+    Returns:
+        One row for each image, in their order.
+
+    Raises:
+        LocumError: If an image cannot be read, since a gap would shift the rows.
     """
     bundle = on_device(model, device)
     extractor = bundle.travelling().extractor

@@ -49,20 +49,27 @@ def evaluate(
 ) -> Comparison:
     """Score a model, and say whether it is better or worse than `source` and `in_use`.
 
-    A model is a bundle, a `Predictor`, or the path of a bundle or an ONNX file. A site's bundle
-    is compared with the shared model inside it, unless `source` names another.
+    Images that a model learned from are left out, with their patients.
 
-    `data` is a label table or a folder of class folders, of which `split` is scored. With
-    `labels`, it is instead the images themselves: paths, arrays or PIL images. Give `patients`
-    too if one can have several images. Images that a model learned from are left out, with their
-    patients. Those that only calibrated the source model are scored if `split` is "val".
+    Args:
+        model: A bundle, a `Predictor`, or the path of a bundle or an ONNX file.
+        data: A label table or a folder of class folders. With `labels`, it is instead the images
+            themselves: paths, arrays or PIL images.
+        labels: One label for each image, or a label table for a folder.
+        patients: Each image's patient, beside a list of `labels`. Give them if one can have
+            several images.
+        split: The part of `data` to score. With "val", the images that only calibrated the source
+            model are scored too.
+        layout: How to read a label table, where its header does not say.
+        source: A model to compare with. For a site's bundle, by default the shared model in it.
+        in_use: The model that this one would replace.
+        by: Subgroups, as columns of the table or DICOM tags, such as "sex" or "age:40,65". With
+            `labels` it may also be a column, a dict of columns or a DataFrame, in their order.
+        per: Gives the images of a patient, a study or a lesion one result, like `predict_groups`.
 
-    `by` gives subgroups. It names columns of the table or DICOM tags, such as "sex" or "age:40,65".
-    With `labels` it may also be a column, a dict of columns or a DataFrame, in the images' order.
-
-    `per` gives the images of a patient, a study or a lesion one result, as `predict_groups` does.
-
-    The result draws itself in a notebook, and has `save_report`, `save_scores` and `curves`.
+    Returns:
+        The figures, with their intervals. It draws itself in a notebook, and has `save_report`,
+        `save_scores` and `curves`.
     """
     if per not in get_args(Per):
         raise InputError(f"`per` is one of {', '.join(get_args(Per))}, and not '{per}'.")

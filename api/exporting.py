@@ -34,6 +34,8 @@ from locum.export.writing.validation import Validator
 
 @dataclass(frozen=True)
 class Export:
+    """What `export_onnx` gives."""
+
     path: Path
     card: Path
     predictor: Predictor  # the file, as a workstation loads it
@@ -65,14 +67,27 @@ def export_onnx(
 ) -> Export:
     """Write a bundle as one ONNX file, checked against PyTorch, with a model card beside it.
 
-    `int8` is a folder or a list of the site's images, with which to quantise it.
+    Args:
+        model: A bundle, or its path.
+        out: The ONNX file.
+        int8: A folder or a list of the site's images, with which to quantise it.
+        validate: Labelled data, as `evaluate` takes it. It gives the model its figure, sets its
+            alerts and recalibrates its probabilities.
+        labels: As for `evaluate`.
+        patients: As for `evaluate`.
+        split: By default the test split of data that has splits of its own, and else all of it.
+        layout: As for `evaluate`.
+        source: As for `evaluate`.
+        in_use: As for `evaluate`.
+        by: As for `evaluate`.
+        site: Whose data `validate` is, by default the site that the model was adapted to.
+        alerts: The site's choice of sensitivity, by class. 0 switches an alert off.
+        recalibrate: Turn it off where the classes are not as common in the data as among the
+            site's patients.
+        intended_use: A text for the model card.
 
-    `validate` is labelled data, as `evaluate` takes it with the arguments after. It gives the
-    model its figure, sets its alerts and recalibrates its probabilities. `site` says whose data
-    that is, and by default is the site that the model was adapted to.
-
-    `alerts` are the site's own choice of sensitivity, by class, and 0 switches one off. Turn
-    `recalibrate` off where the classes are not as common in the data as among the site's patients.
+    Returns:
+        The files' paths, a `predictor` that runs the model, and with `validate` a `comparison`.
     """
     path, card = Path(out), card_path(Path(out))
     given = (model, int8, validate, labels, source, in_use, layout and layout.images)

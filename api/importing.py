@@ -31,6 +31,8 @@ from locum.server.training.source_data import load_source
 
 @dataclass(frozen=True)
 class Import:
+    """What `import_model` gives."""
+
     model: SharedModel
     preprocessing: Preprocessing
     accuracy: Estimate  # balanced, or the mean AUROC of findings, on the guides' own images
@@ -57,16 +59,26 @@ def import_model(
 ) -> Import:
     """Make a bundle that predicts as a timm or torchvision classifier does. Nothing is retrained.
 
-    `checkpoint` is a file of weights, or a `state_dict()`. `network` is its name, such as
-    'timm/resnet50' or 'torchvision/densenet121'. `classes` are in the order of its outputs: a
-    list, or a text file with one to a line. `trained_mix` gives the rough shares in which its
-    training saw them. Without it they are estimated from `data`.
+    Args:
+        checkpoint: A file of weights, or a `state_dict()`.
+        data: A few labelled images, as `train` takes them, which give the guides. Where they mark
+            findings, each output is taken for the log odds of one.
+        labels: As for `train`.
+        network: Its name, such as 'timm/resnet50' or 'torchvision/densenet121'.
+        classes: In the order of its outputs: a list, or a text file with one to a line.
+        preprocessing: It has the keys size, mean and std, and may have resize, stretch and
+            interpolation. Without it, a network of timm gets what timm publishes for it.
+        trained_mix: The rough shares in which its training saw the classes. Without it they are
+            estimated from `data`.
+        patients: Each image's patient, beside a list of `labels`.
+        layout: How to read a label table, where its header does not say.
+        config: The settings: a TOML file, or a dict of its tables.
+        out: Where to save the model.
+        seed: Takes the place of the settings' seed.
+        device: "auto", "cpu", or a GPU such as "cuda".
 
-    `preprocessing` has the keys size, mean and std, and may have resize, stretch and
-    interpolation. Without it, a network of timm gets what timm publishes for it.
-
-    `data` and `labels` are a few labelled images, as `train` takes them. They give the guides.
-    Where they mark findings, each output is taken for the log odds of one.
+    Returns:
+        The `model`, with its `accuracy` on `data` and the `preprocessing` that it uses.
     """
     path = Path(out) if out else None
     check_outputs([path], paths_among(checkpoint, data, labels, classes, config))

@@ -14,7 +14,14 @@ Config: TypeAlias = FilePath | Mapping[str, Any] | Recipe | None
 
 
 def load(path: FilePath) -> Bundle:
-    """Open a bundle: a `SharedModel`, or a site's own model. `model.save(path)` writes one."""
+    """Open a bundle. `model.save(path)` writes one.
+
+    Args:
+        path: Its .safetensors file.
+
+    Returns:
+        A `SharedModel`, or a `SiteModel` where the file is a site's own.
+    """
     return open_bundle(path)
 
 

@@ -22,13 +22,20 @@ def simulate(
     seed: int | None = None,
     device: str = "auto",
 ) -> Results:
-    """Run a study's TOML file, and write its models and its report to the folder `out`.
+    """Run a whole study on this machine. The same call resumes an interrupted run.
 
-    `data` is where the study's paths start. `source` is a bundle to start from, in place of
-    training one. The same call resumes an interrupted run.
+    Args:
+        study: The study's TOML file.
+        out: The folder for its models and its report.
+        data: Where the study's paths start.
+        source: A bundle to start from, in place of training one.
+        cache: Where the images' features are kept for runs with other settings: a folder, with
+            True the user's cache folder, and with False only `out`.
+        seed: Takes the place of the study's seed.
+        device: "auto", "cpu", or a GPU such as "cuda".
 
-    The images' features are kept for runs with other settings: in the folder `cache`, by default
-    in the user's cache folder, and with False only in `out`.
+    Returns:
+        The figures from which the report is drawn.
     """
     if not is_path(study):
         raise InputError("Give the study as the path of a TOML file.")

@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Training:
+    """What `train` gives."""
+
     model: SharedModel
     validation: Estimate  # balanced accuracy or mean AUROC on the val split, out of fold
     training_images: int
@@ -48,13 +50,21 @@ def train(
 ) -> Training:
     """Train the source model, with the guides that let other sites adapt it.
 
-    `data` is a label table or a folder of class folders. With `labels`, it is instead the images
-    themselves: paths, arrays or PIL images. Where the labels mark findings, of which an image may
-    have several, the model gives each its own probability. `config` is a TOML file, or a dict of
-    its tables.
+    Args:
+        data: A label table or a folder of class folders. With `labels`, it is instead the images
+            themselves: paths, arrays or PIL images.
+        labels: One label for each image, or a label table for a folder. Where they mark findings,
+            of which an image may have several, the model gives each its own probability.
+        patients: Each image's patient, beside a list of `labels`.
+        layout: How to read a label table, where its header does not say.
+        config: The settings: a TOML file, or a dict of its tables.
+        out: Where to save the model. The same call then resumes an interrupted one.
+        cache: A folder in which the images' features stay, for a run with other settings.
+        seed: Takes the place of the settings' seed.
+        device: "auto", "cpu", or a GPU such as "cuda".
 
-    With `out` the model is saved there, and the same call resumes an interrupted one. With a
-    `cache` folder, the images' features stay there for a run with other settings.
+    Returns:
+        The `model`, with its `validation` figure and how the images were split.
     """
     path, recipe = Path(out) if out else None, recipe_from(config, seed=seed)
     check_outputs([path], paths_among(data, labels, config, recipe.train.weights))

@@ -66,6 +66,9 @@ def predict_groups(
         per: "patient", "study", "lesion" or "folder", or else each image's group in a list.
         tables: Tables that name the images' patients, studies or lesions. DICOM needs none.
         folder: Where their images are, if not below the tables.
+
+    Returns:
+        Each group's result, with its images' own as `members`.
     """
     from locum.common.data.pairing import listed, unpacked  # as in `_groups`
 

@@ -70,7 +70,15 @@ class Prediction:
 
 
 class Predictor:
-    """Runs a model that `locum export` wrote. Threads may share one, and it can be pickled."""
+    """Runs a model that `locum export` wrote. Threads may share one, and it can be pickled.
+
+    Args:
+        model: The ONNX file.
+        provider: An execution provider of ONNX Runtime, such as "cuda", in place of the CPU's.
+
+    Raises:
+        LocumError: If the file is damaged, or gives a wrong answer for its test image.
+    """
 
     def __init__(self, model: File, provider: str | None = None) -> None:
         path = Path(model)
@@ -109,6 +117,7 @@ class Predictor:
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The names of its classes or findings, in the order of its outputs."""
         return self.manifest.classes
 
     @property
@@ -130,15 +139,38 @@ class Predictor:
         return dict(zip(self.classes, reported.tolist(), strict=True))
 
     def run(self, images: Pixels) -> Outputs:
-        """A batch of uint8 RGB images, (N, *manifest.form.shape)."""
+        """Run the network alone, with no recalibration and no decision.
+
+        Args:
+            images: A batch of uint8 RGB images, (N, *manifest.form.shape).
+
+        Returns:
+            The `probabilities`, (N, classes), and the `distances`, (N,). An image at a distance
+            above 1 is unfamiliar.
+        """
         return self._runtime.run(images)
 
     def predict(self, paths: Images) -> Iterator[Prediction]:
-        """One result for each file, PIL image or array, in order, as it becomes ready."""
+        """Classify several images. One that cannot be read gets a result with an `error`.
+
+        Args:
+            paths: Files, PIL images or arrays.
+
+        Returns:
+            One result for each, in order, as it becomes ready.
+        """
         return map_images(self._classify, paths, self.manifest.form)
 
     def predict_one(self, path: ImageLike, content: Content | None = None) -> Prediction:
-        """With `content`, a file's bytes or a list of a series' slices, the path is only a name."""
+        """Classify one image.
+
+        Args:
+            path: A file, a series' folder, a PIL image or an array. With `content`, only a name.
+            content: A file's bytes, or a list of those of a series' slices.
+
+        Returns:
+            Its result, which has an `error` if it cannot be read.
+        """
         try:
             return self._classify(image_name(path), read_image(path, self.manifest.form, content))
         except ImageError as error:
@@ -153,7 +185,16 @@ class Predictor:
     def interpret(
         self, path: Path, probabilities: NDArray[np.float32], distance: float
     ) -> Prediction:
-        """What the manifest makes of one image's outputs."""
+        """Decide on one image from what `run` gave for it.
+
+        Args:
+            path: The name that the result is to carry.
+            probabilities: The network's own, (classes,).
+            distance: The image's distance.
+
+        Returns:
+            The result, as `predict_one` would give it.
+        """
         if self.manifest.is_foreign(np.asarray(distance)):
             nothing = _NoProbabilities()
             return Prediction(path, NOT_CLASSIFIED, math.nan, nothing, "unfamiliar", foreign=True)
@@ -172,7 +213,19 @@ class Predictor:
         return replace(result, prediction=name, confidence=reported[name], flag=flag)
 
     def heat_map(self, path: ImageLike, name: str, content: Content | None = None) -> Image.Image:
-        """The image, tinted where hiding a part of it lowers the odds of a class or a finding."""
+        """Show which parts of an image the model relies on.
+
+        Args:
+            path: The image, as for `predict_one`.
+            name: The class or the finding.
+            content: As for `predict_one`.
+
+        Returns:
+            The image, tinted where hiding a part of it lowers the odds of `name`.
+
+        Raises:
+            LocumError: If the image cannot be read, or is a picture of another kind.
+        """
         if name not in self.classes:
             raise InputError(f"The model has no class '{name}', only {', '.join(self.classes)}.")
         pixels = read_image(path, self.manifest.form, content)

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from torch import Tensor
 
-from locum.client.adapt.fitting import Orders
+from locum.client.adapt.fitting import FitSettings
 from locum.common.data.table import ImageTable
 from locum.common.model.bundle import Bundle
 from locum.common.model.provenance import Step, images_hash, settings_of, table_hash
@@ -15,13 +15,13 @@ B = TypeVar("B", bound=Bundle)
 
 
 def adaptation_step(
-    orders: Orders, images: Iterable[str] = (), labels: ImageTable | None = None
+    settings: FitSettings, images: Iterable[str] = (), labels: ImageTable | None = None
 ) -> Step:
     """`images` are digests. A model that travels on gets no hash of the site's data."""
     data = {"the site's images": images_hash(images)} if images else {}
     data |= {"its labelled images": table_hash(labels)} if labels else {}
-    settings = settings_of(orders, *type(orders).model_fields)
-    return Step(command="adapt", seed=orders.seed, settings=settings, data=data)
+    recorded = settings_of(settings, *type(settings).model_fields)
+    return Step(command="adapt", seed=settings.seed, settings=recorded, data=data)
 
 
 def finished(model: B, step: Step, features: Tensor, choices: Mapping[str, float]) -> B:

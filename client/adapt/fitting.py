@@ -36,8 +36,8 @@ from locum.common.scoring.learned_from import LearnedFrom
 _MOST_OF_A_HOSPITAL = 100
 
 
-class Orders(Record):
-    """How to adapt."""
+class FitSettings(Record):
+    """The parts of a study's settings by which a site adapts."""
 
     sap: SapSettings = SapSettings()
     increment: IncrementSettings = IncrementSettings()
@@ -46,7 +46,7 @@ class Orders(Record):
 
 @torch.no_grad()
 def fit_site_model(
-    visit: Visit, pooled: SharedModel, features: Tensor, knowledge: Knowledge, orders: Orders
+    visit: Visit, pooled: SharedModel, features: Tensor, knowledge: Knowledge, settings: FitSettings
 ) -> SiteModel:
     """`pooled` is the visit's model with as much of the pool as the site takes."""
     shared, images = visit.model, evenly(features, MOST_IMAGES)
@@ -59,8 +59,8 @@ def fit_site_model(
     labelled, patients = _labelled(knowledge, shared, classes)
     members = members_of(labelled.labels, questions.guides_each * len(classes))
     drawn = [n for n, row in enumerate(knowledge.labelled.table) if row.digest in knowledge.drawn]
-    fit = site_adapter(shared, orders.sap.estimator, pooled, classes, knowledge.critical).fit(
-        images if orders.sap.method == "locum" else images[:0],
+    fit = site_adapter(shared, settings.sap.estimator, pooled, classes, knowledge.critical).fit(
+        images if settings.sap.method == "locum" else images[:0],
         labelled.by_patient(patients) if questions.findings and len(patients) else labelled,
         torch.tensor(shares) if any(shares) or (shares and questions.findings) else None,
         members[drawn].sum(dim=0),
@@ -93,8 +93,8 @@ def fit_site_model(
         examples,
         members.T @ labelled.features / examples.clamp(min=1)[:, None],
     )
-    if orders.increment.method == "tido" and examples.any() and not questions.findings:
-        own = _with_increment(own, labelled, images, orders.seed)
+    if settings.increment.method == "tido" and examples.any() and not questions.findings:
+        own = _with_increment(own, labelled, images, settings.seed)
     return own.over(every) if gone else own
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from locum.client.adapt import stored_answers
 from locum.client.adapt.cross_validation import Refits, cross_validate, enough_of
 from locum.client.adapt.finishing import adaptation_step, finished
-from locum.client.adapt.fitting import Orders
+from locum.client.adapt.fitting import FitSettings
 from locum.client.adapt.inputs import Inputs, gather
 from locum.client.adapt.received import recall_received, recall_source
 from locum.client.adapt.report import AdaptationReport
@@ -19,7 +19,7 @@ from locum.client.data.features import LabelledFeatures
 from locum.client.folder import SiteFolder
 from locum.client.store.alerts import chosen_alerts
 from locum.client.store.ledger import read_ledger
-from locum.client.store.models import Findings, ModelStore, alert_lines
+from locum.client.store.models import Judgement, ModelStore, alert_lines
 from locum.common.data.table import ImageTable
 from locum.common.errors import InputError, LocumError
 from locum.common.model.bundle import Bundle
@@ -70,8 +70,8 @@ def publish(
     refits = Refits.none(own.classes)
     if refit:
         refits = cross_validate(refit, inputs.teaching, inputs.drawn, own.classes)
-    orders = last.orders if (last := recall_received(folder)) else Orders()
-    step = adaptation_step(orders, inputs.images.digests, inputs.teaching.table)
+    settings = last.settings if (last := recall_received(folder)) else FitSettings()
+    step = adaptation_step(settings, inputs.images.digests, inputs.teaching.table)
     own = judged = finished(own, step, inputs.images.sample, chosen_alerts(folder))
     store, scored, figure = ModelStore(folder), inputs.scored, None
     if scored:
@@ -181,8 +181,8 @@ def judge(
             entries = {"name": f"model {number}", "remarks": _remarks(folder, inputs, comparison)}
             files: dict[Role, str | None] = {"candidate": index.version(number).sha256}
             comparison = comparison.model_copy(update=entries).recorded("this report", files)
-    findings = _findings(manifest, comparison, against, agrees, len(index.versions) > 1)
-    store.note(number, manifest, findings, comparison)
+    judgement = _judgement(manifest, comparison, against, agrees, len(index.versions) > 1)
+    store.note(number, manifest, judgement, comparison)
     if not (comparison and (held_out := inputs.held_out.table)):
         return None
     first = range(len(held_out))
@@ -252,13 +252,13 @@ def _agree(new: Answers, old: Answers) -> bool:
     return bool(min(overall, figures.balanced_accuracy.value) >= NEARLY_ALL)
 
 
-def _findings(
+def _judgement(
     manifest: Manifest,
     comparison: Comparison | None,
     against: int | None,
     agrees: bool,
     has_others: bool,
-) -> Findings:
+) -> Judgement:
     sentences = comparison.sentences() if comparison else []
     if comparison:
         sentences += [
@@ -270,7 +270,7 @@ def _findings(
         sentences += [_REUSED] * has_others
     gain = comparison.gains.get("in_use") if comparison else None
     is_measured = manifest.validation or not comparison
-    return Findings(
+    return Judgement(
         standing=manifest.standing if is_measured else f"{NOT_MEASURED} {_TOO_FEW}",
         alerts=alert_lines(manifest),
         verdict=comparison.verdict if comparison else None,

@@ -26,8 +26,8 @@ def visit_to(folder: SiteFolder, received: Received, inputs: Inputs) -> Visit:
         head, guides = model.head_from(parts["head"]), model.site_guides_from(parts["guides"])
         after = model.after_visit(site, head, guides)
         return Visit(site, after, kept.shift, guides=guides, losses=kept.losses)
-    orders = received.orders
-    visit = unlabelled.visit(model, inputs.images.sample, site, orders.sap, orders.seed)
+    settings = received.settings
+    visit = unlabelled.visit(model, inputs.images.sample, site, settings.sap, settings.seed)
     if visit.guides:  # One that the guard stopped took little time.
         learned = nest(
             {"head": visit.model.head.state_dict(), "guides": guide_tensors(visit.guides)}

@@ -5,7 +5,7 @@ from typing import Self
 
 import torch
 
-from locum.client.adapt.fitting import Orders
+from locum.client.adapt.fitting import FitSettings
 from locum.client.adapt.inputs import key_of
 from locum.client.data.latest import Latest
 from locum.client.folder import SiteFolder, SiteTask
@@ -31,7 +31,7 @@ _MODEL = Latest[tuple[SharedModel, str]]()
 
 class _Header(Record):
     format_version: int = 1
-    orders: Orders
+    orders: FitSettings  # the settings, under the key by which they are stored
     pool: str = ""  # a digest, since a kill can come between this record and the model's file
     classes: tuple[str, ...] = ()  # of the site's own part
 
@@ -39,23 +39,27 @@ class _Header(Record):
 @dataclass(frozen=True)
 class Received:
     model: SharedModel
-    orders: Orders
+    settings: FitSettings
     own_part: Statistics | None  # of the model's pool, so that the site's labels count once
     key: str  # It differs when any of these does.
 
     @classmethod
-    def of(cls, model: SharedModel, orders: Orders, own_part: Statistics | None) -> Self:
+    def of(cls, model: SharedModel, settings: FitSettings, own_part: Statistics | None) -> Self:
         """As it would be recalled, had it been kept."""
         part = statistics_tensors(own_part) if own_part and model.pool else {}
-        return cls(model, orders, own_part, key_of(model_key(model), orders, digest(part)))
+        return cls(model, settings, own_part, key_of(model_key(model), settings, digest(part)))
 
 
 def keep_received(
-    folder: SiteFolder, model: SharedModel, orders: Orders, own_part: Statistics | None = None
+    folder: SiteFolder,
+    model: SharedModel,
+    settings: FitSettings,
+    own_part: Statistics | None = None,
 ) -> None:
     model.store(folder.received, folder.weights)
     _MODEL.get(files_stamp(folder.received), lambda: (model, model_key(model)))
-    header = _Header(orders=orders, pool=_pool(model), classes=own_part.classes if own_part else ())
+    classes = own_part.classes if own_part else ()
+    header = _Header(orders=settings, pool=_pool(model), classes=classes)
     arrays = as_arrays(statistics_tensors(own_part)) if own_part and model.pool else None
     kind = {"findings": model.manifest.findings, "volumes": model.manifest.volumes}
     folder.store.put("task", SiteTask(classes=model.classes, **kind))

@@ -81,7 +81,7 @@ def fitted(
     if only is not None:
         knowledge = knowledge.with_only(only, received.model)
     visit = visit_to(folder, received, inputs)
-    return own_model(visit, inputs.images.sample, knowledge, received.orders)
+    return own_model(visit, inputs.images.sample, knowledge, received.settings)
 
 
 def _adapt(folder: SiteFolder, received: Received, inputs: Inputs, key: str) -> Bundle | None:

@@ -5,7 +5,7 @@ from typing import Self
 
 from torch import Tensor
 
-from locum.client.adapt.fitting import Orders
+from locum.client.adapt.fitting import FitSettings
 from locum.client.adapt.knowledge import Knowledge
 from locum.client.adapt.unlabelled import Visit
 from locum.common.data.marks import names_in
@@ -62,13 +62,13 @@ class AdaptationReport(Record):
 
 
 def steps_taken(
-    model: SiteModel, visit: Visit, orders: Orders, knowledge: Knowledge, declines_pool: bool
+    model: SiteModel, visit: Visit, settings: FitSettings, knowledge: Knowledge, declines_pool: bool
 ) -> Iterator[str]:
     manifest = model.manifest
     kind, kinds = ("finding", "findings") if manifest.findings else ("class", "classes")
     if visit.foreign:
         yield "The images look unlike the source's, and were taken because some have labels."
-    if orders.sap.method == "clkm":
+    if settings.sap.method == "clkm":
         yield "The last layers were trained to see these images as the source's, as CLKM does."
     else:
         yield f"Each {kind} was moved to where this site's camera shows it."
@@ -76,7 +76,7 @@ def steps_taken(
         yield f"The {kinds} are taken to be as common as the case mix says."
     elif knowledge.drawn:
         yield f"How common each {kind} is follows the labels that were drawn at random."
-    elif orders.sap.method == "locum":
+    elif settings.sap.method == "locum":
         yield f"How common each {kind} is was estimated. A case mix would do better."
     if declines_pool:
         yield "The held-out patients did worse with other hospitals' labels, so those are left out."

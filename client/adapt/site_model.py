@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from locum.client.adapt import guard
-from locum.client.adapt.fitting import Orders, fit_site_model
+from locum.client.adapt.fitting import FitSettings, fit_site_model
 from locum.client.adapt.knowledge import Knowledge
 from locum.client.adapt.report import AdaptationReport, Change, doubts, labels_used, steps_taken
 from locum.client.adapt.unlabelled import Visit
@@ -24,7 +24,9 @@ class Outcome:
     report: AdaptationReport
 
 
-def own_model(visit: Visit, features: Tensor, knowledge: Knowledge, orders: Orders) -> Outcome:
+def own_model(
+    visit: Visit, features: Tensor, knowledge: Knowledge, settings: FitSettings
+) -> Outcome:
     """Labels, a case mix and the pool enter here, and change nothing in `visit`."""
     shared = visit.model
     report = AdaptationReport(site=visit.site, images=len(features), shift=visit.shift)
@@ -35,18 +37,18 @@ def own_model(visit: Visit, features: Tensor, knowledge: Knowledge, orders: Orde
     others = shared  # The site's own labels count once, so they leave the pool first.
     if shared.pool and knowledge.contributed:
         others = shared.with_pool(shared.pool - knowledge.contributed)
-    model = fit_site_model(visit, others, features, knowledge, orders)
+    model = fit_site_model(visit, others, features, knowledge, settings)
     declines_pool = False
     if others.pool and knowledge.held_out:
         source = shared.with_pool(None).with_classes(others.pooled_classes())
-        without = fit_site_model(visit, source, features, knowledge, orders)
+        without = fit_site_model(visit, source, features, knowledge, settings)
         if declines_pool := _is_worse(model, without, knowledge.held_out):
             model = without
 
     sample = evenly(features, MOST_IMAGES)
     if reason := guard.check_model(shared, model, sample, knowledge.shares(shared)):
         return Outcome(None, report.model_copy(update={"rejected": reason}))
-    steps = tuple(steps_taken(model, visit, orders, knowledge, declines_pool))
+    steps = tuple(steps_taken(model, visit, settings, knowledge, declines_pool))
     assert model.manifest.learned_from
     learned_from = model.manifest.learned_from.model_copy(update={"steps": steps})
     entries = {

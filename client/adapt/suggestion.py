@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 from torch.nn import functional
 
-from locum.client.adapt.fitting import Orders, fit_site_model
+from locum.client.adapt.fitting import FitSettings, fit_site_model
 from locum.client.adapt.knowledge import Knowledge
 from locum.client.adapt.unlabelled import visit
 from locum.client.data.features import LabelledFeatures, SiteFeatures
@@ -44,7 +44,9 @@ def model_so_far(
     """The model moved to the site, whatever the guard would say, and the rows that have a label."""
     labelled = LabelledFeatures.among(encoded, labels, shared.classes)
     first = visit(shared, images.values, "site", SapSettings(steps=0), seed=0)
-    model = fit_site_model(first, shared, images.values, Knowledge(labelled=labelled), Orders())
+    model = fit_site_model(
+        first, shared, images.values, Knowledge(labelled=labelled), FitSettings()
+    )
     rows = {digest: row for row, digest in enumerate(images.digests)}
     pairs = zip(labelled.table.digests, labelled.table.labels, strict=True)
     return model, {rows[digest]: name for digest, name in pairs if digest in rows}

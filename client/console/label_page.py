@@ -41,7 +41,9 @@ class Card(Record):
     label: str = ""  # that was just undone, from which the next answer starts
 
 
-class Desk(Record):
+class LabelState(Record):
+    """All that the Label page shows to one person."""
+
     is_ready: bool
     is_coming: bool = False  # The site has a model, and is still reading its images.
     classes: list[Choice] = []
@@ -62,9 +64,9 @@ class LabelPage:
         self._folder, self._pictures, self._assignments = folder, pictures, assignments
         self._journal, self._root = folder.label_journal, folder.config.image_root
 
-    def desk(self, asking: Asking, undone: Card | None = None) -> Desk:
+    def state(self, asking: Asking, undone: Card | None = None) -> LabelState:
         if not (survey := read_survey(self._folder)):
-            return Desk(is_ready=False, is_coming=self._folder.received.exists())
+            return LabelState(is_ready=False, is_coming=self._folder.received.exists())
         queues: dict[Purpose, tuple[str, ...]] = {
             "teach": survey.to_teach,
             "check": survey.to_check,
@@ -89,7 +91,7 @@ class LabelPage:
                 own.update(names := list(islice(free, _AHEAD)))
                 cards[purpose] = [self._card(name, purpose) for name in names]
                 with_others += sum(n in others and waits(n, purpose) for n in queues[purpose])
-        return Desk(
+        return LabelState(
             is_ready=True,
             classes=choices(self._folder),
             findings=has_findings(self._folder),
@@ -103,7 +105,7 @@ class LabelPage:
             undone=undone,
         )
 
-    def take(self, answer: Answer) -> Desk:
+    def take(self, answer: Answer) -> LabelState:
         """The answer is on the disk before the page hears that it is saved."""
         if answer.action == "undo":
             return self._undo(answer)
@@ -115,28 +117,28 @@ class LabelPage:
             label = checked_label(answer.label, self._folder)
         kind: Literal["first", "second look"] = "second look" if answer.is_second_look else "first"
         self._journal.label(answer.who, name, content, label, kind)
-        desk = self.desk(answer)
+        state = self.state(answer)
         now = settle([e for e in self._journal.standing([name]) if e.content == content])
         if not (label and now.is_disputed):
-            return desk
-        titles = {choice.name: choice.title for choice in desk.classes}
+            return state
+        titles = {choice.name: choice.title for choice in state.classes}
 
         def title(label: str) -> str:
             return ", ".join(titles.get(name, name) for name in names_in(label)) or NO_FINDING
 
         said = " and ".join(f"{title(entry.label)} by {entry.who}" for entry in now.answers)
-        return desk.model_copy(update={"remark": f"{shown(image.name)} is labelled {said}."})
+        return state.model_copy(update={"remark": f"{shown(image.name)} is labelled {said}."})
 
-    def _undo(self, answer: Answer) -> Desk:
+    def _undo(self, answer: Answer) -> LabelState:
         """The image comes back for another answer, unless it has its earlier label again."""
         entry = self._journal.undo(answer.who)
         is_held_out = any(row.is_held_out for row in self._journal.listed(entry.image))
         purpose: Purpose = "check" if is_held_out else "teach"
         card = self._card(entry.image, "recheck" if entry.kind == "second look" else purpose)
         if entry.kind != "change":
-            return self.desk(answer, undone=card.model_copy(update={"label": entry.label}))
+            return self.state(answer, undone=card.model_copy(update={"label": entry.label}))
         remark = f"Your change to {card.name}, on the Review page, is undone."
-        return self.desk(answer).model_copy(update={"remark": remark})
+        return self.state(answer).model_copy(update={"remark": remark})
 
     def _card(self, name: str, purpose: Purpose) -> Card:
         image = image_at(name, self._root)

@@ -118,10 +118,10 @@ class ReviewPage:
             entries = self._journal.standing([name])
             if not content or (entries and entries[-1].content != content):
                 raise InputError(f"{shown(path.name)} has left the image folder.")
-            if news := [e for e in entries if e.id > change.seen and e.who != change.who]:
-                theirs = marks.shown(news[-1].label)
+            if newer := [e for e in entries if e.id > change.seen and e.who != change.who]:
+                theirs = marks.shown(newer[-1].label)
                 said = f"labelled it {theirs}" if theirs else "left it unlabelled"
-                raise LocumError(f"{news[-1].who} has just {said}. Close it, and look again.")
+                raise LocumError(f"{newer[-1].who} has just {said}. Close it, and look again.")
             self._journal.label(change.who, name, content, label, "change")
         return self._tile(next(self._images(name)))
 

@@ -90,8 +90,8 @@ def routes(folder: SiteFolder, activity: Callable[[], Activity | None]) -> list[
     def controls(request: Request) -> Response:
         return _json(pictures.controls(request.path_params["key"]))
 
-    def desk(request: Request) -> Response:
-        return _json(LabelPage(current(), pictures, assignments).desk(_asked(Asking, request)))
+    def label_state(request: Request) -> Response:
+        return _json(LabelPage(current(), pictures, assignments).state(_asked(Asking, request)))
 
     async def answer(request: Request) -> Response:
         take = LabelPage(current(), pictures, assignments).take
@@ -128,7 +128,7 @@ def routes(folder: SiteFolder, activity: Callable[[], Activity | None]) -> list[
         Route("/overview", overview),
         Route("/pictures/{key}", picture),
         Route("/pictures/{key}/controls", controls),
-        Route("/label", desk),
+        Route("/label", label_state),
         Route("/label", answer, methods=["POST"]),
         Route("/finding", finding),
         Route("/review", gallery),

@@ -61,7 +61,7 @@ def check_site(folder: SiteFolder) -> Iterator[Finding]:
         yield _attempt(subject, partial(check, folder))
     try:
         link = Link(folder)
-        headers = link.reach()
+        headers = link.server_headers()
     except LocumError as error:
         yield Finding("server", False, f"{error} The clock, versions and key are not checked.")
         return
@@ -194,7 +194,7 @@ def _versions(headers: httpx.Headers) -> str:
 def _key(folder: SiteFolder, link: Link) -> str:
     try:
         with exclusive(folder.root, wait=0):
-            link.knock()
+            link.check_admission()
     except FolderInUseError:
         return "not tried, since the running client holds it; see `locum site status`"
     return "admitted"

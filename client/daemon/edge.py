@@ -22,7 +22,7 @@ from locum.common.system.state_folders import exclusive, remove_leftovers
 
 log = logging.getLogger(__name__)
 
-_KNOCK_SECONDS = 5
+_RETRY_SECONDS = 5
 _IDLE_POLL_SECONDS = 1
 # A SuperNode keeps a record of every message, and looks through them all. This is a week's.
 _MESSAGES_PER_NODE = 10_000
@@ -50,7 +50,7 @@ def _wait_for_room(folder: SiteFolder) -> None:
     reporter = Reporter()
     while fault := disk_fault(folder):
         reporter.tell("problem", fault, PROBLEM)
-        time.sleep(_KNOCK_SECONDS)
+        time.sleep(_RETRY_SECONDS)
 
 
 class _Edge:
@@ -58,7 +58,7 @@ class _Edge:
         self._folder = folder
         self._link = link
         self._node: SuperNode | None = None
-        self._next_knock, self._served = 0.0, 0
+        self._next_attempt, self._served = 0.0, 0
         self._reporter = Reporter(folder.activity)
         self._worker = Worker(folder.log)
         self._follower = Follower(folder, self._reporter, self._worker.call)
@@ -79,25 +79,25 @@ class _Edge:
             self._reporter.tell("connection", f"Interrupted, and trying again: {error}")
             # A SuperNode whose task was dropped would wait for its reply for ever.
             self._disconnect()
-            time.sleep(_KNOCK_SECONDS)
+            time.sleep(_RETRY_SECONDS)
 
     def _stay_connected(self) -> None:
         if self._node and (status := self._node.process.poll()) is not None:
             text = f"The connection ended (Flower's status {status}); see {self._folder.run}"
             self._reporter.tell("connection", text, logging.WARNING)
             self._disconnect()
-        if self._node or time.monotonic() < self._next_knock:
+        if self._node or time.monotonic() < self._next_attempt:
             return
         try:
-            check_protocol(self._link.reach())
-            self._link.knock()
+            check_protocol(self._link.server_headers())
+            self._link.check_admission()
         except LinkError as error:
             self._reporter.tell("connection", str(error), PROBLEM)
         else:
             self._node = SuperNode(self._folder, self._link, self._worker)
             self._reporter.tell("is_connected", True)
             self._reporter.tell("connection", f"Connected to {self._link.address}", logging.INFO)
-        self._next_knock = time.monotonic() + _KNOCK_SECONDS
+        self._next_attempt = time.monotonic() + _RETRY_SECONDS
 
     def _disconnect(self) -> None:
         if self._node:

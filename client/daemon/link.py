@@ -92,7 +92,7 @@ class Link:
             # For TLS alone. The calls to our own SuperNode are plain HTTP, and so bypass it.
             os.environ["HTTPS_PROXY"] = self._proxy
 
-    def reach(self) -> httpx.Headers:
+    def server_headers(self) -> httpx.Headers:
         """The headers with which the server's port answers anyone."""
         try:
             return httpx.head(
@@ -102,7 +102,7 @@ class Link:
             self._free_since = None
             raise LinkError(self._explain(error)) from error
 
-    def knock(self) -> None:
+    def check_admission(self) -> None:
         """Check that the key is admitted, and that no copy of this folder is connected with it.
 
         After a copy was, the key must stay free for a while. Else this folder would take the
@@ -125,7 +125,7 @@ class Link:
             self._was_in_use = False
 
     def claim(self) -> Claim:
-        """Note that this folder's SuperNode is about to connect, after a `knock`."""
+        """Note that this folder's SuperNode is about to connect, after a `check_admission`."""
         self._claim.make(self._node)
         return self._claim
 

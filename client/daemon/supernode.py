@@ -10,7 +10,7 @@ from locum.client.daemon.responder import Responder
 from locum.client.daemon.worker import Worker
 from locum.client.folder import SiteFolder
 from locum.common.flower.executors import NEVER_CONNECTED, SUPERNODE, ClientExecutor
-from locum.common.flower.runtime import Runtime
+from locum.common.flower.runtime import RuntimeApi
 from locum.common.system.processes import free_port, spawn
 
 # glibc then hands each large block back when it is freed, as a message's pieces are.
@@ -19,14 +19,14 @@ _RETURN_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**17)}
 
 class SuperNode:
     def __init__(self, folder: SiteFolder, link: Link, worker: Worker) -> None:
-        runtime = Runtime(free_port(), folder.run / "secret").with_new_secret()
+        runtime = RuntimeApi(free_port(), folder.run / "secret").with_new_secret()
         command = [
             *SUPERNODE,
             *runtime.flags,
             f"--superlink={link.address}",
             f"--root-certificates={link.trusted}",
             f"--auth-supernode-private-key={folder.key}",
-            "--max-retries=3",  # Then we knock again, and can say what is wrong.
+            "--max-retries=3",  # Then we check again, and can say what is wrong.
         ]
         self._claim = link.claim()
         self.process = spawn(command, os.environ | _RETURN_MEMORY, folder.run / "supernode.log")

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from locum.client.adapt.declining import does_harm
-from locum.client.adapt.fitting import Orders
+from locum.client.adapt.fitting import FitSettings
 from locum.client.adapt.kept_visit import visit_to
 from locum.client.adapt.received import Received, keep_received, keep_source
 from locum.client.adapt.reconcile import reconcile
@@ -52,19 +52,21 @@ def adaptation(folder: SiteFolder) -> Adaptation:
 def take_visit(folder: SiteFolder, request: VisitRequest, policy: Policy) -> VisitReply:
     log.info("Adapting version %d of the shared model", request.version)
     model = take_delivery(folder, request)
-    orders = Orders(sap=policy.within(request.sap), increment=request.increment, seed=request.seed)
+    settings = FitSettings(
+        sap=policy.within(request.sap), increment=request.increment, seed=request.seed
+    )
     own = own_part(folder, request, model)
     images = list(image_folder.scan(folder, volumes=model.manifest.volumes))
     with folder.adapting():
         keep_source(folder, request.source_manifest, request.source)
-        if is_declined := does_harm(folder, Received.of(model, orders, own), images):
+        if is_declined := does_harm(folder, Received.of(model, settings, own), images):
             log.warning(
                 "Version %d does worse on the held-out patients than the last one did, so the "
                 "site goes on with that.",
                 request.version,
             )
         else:
-            keep_received(folder, model, orders, own)
+            keep_received(folder, model, settings, own)
         state = reconcile(folder, images)
         assert state
         visit = visit_to(folder, state.received, state.inputs)
@@ -74,7 +76,7 @@ def take_visit(folder: SiteFolder, request: VisitRequest, policy: Policy) -> Vis
     outcome = "no model" if fault else adaptation(folder)
     if is_declined or not (request.wants_head and visit.guides):  # The head goes on as it came.
         return VisitReply(version=request.version, adaptation=outcome)
-    guides = _of_enough_patients(visit.guides, state.inputs.labels.table, orders)
+    guides = _of_enough_patients(visit.guides, state.inputs.labels.table, settings)
     return VisitReply.model_validate(
         {
             "version": request.version,
@@ -87,9 +89,9 @@ def take_visit(folder: SiteFolder, request: VisitRequest, policy: Policy) -> Vis
     )
 
 
-def _of_enough_patients(guides: SiteGuides, table: ImageTable, orders: Orders) -> SiteGuides:
+def _of_enough_patients(guides: SiteGuides, table: ImageTable, settings: FitSettings) -> SiteGuides:
     """Withhold each guide whose images could all be those of too few patients."""
-    largest = Counter(table.groups).most_common(orders.sap.min_guide_images - 1)
+    largest = Counter(table.groups).most_common(settings.sap.min_guide_images - 1)
     kept = (guides.counts > sum(images for _, images in largest)).float()
     means, variances = guides.means * kept[:, None], guides.variances * kept[:, None]
     return replace(guides, counts=guides.counts * kept, means=means, variances=variances)

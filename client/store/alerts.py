@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from locum.client.folder import SiteFolder
-from locum.client.store.models import Findings, ModelStore, alert_lines
+from locum.client.store.models import Judgement, ModelStore, alert_lines
 from locum.common.errors import InputError
 from locum.common.record import Record
 from locum.common.scoring.alerts import checked_choices, with_choices
@@ -52,9 +52,9 @@ def _apply(store: ModelStore, number: int, choices: Mapping[str, float]) -> None
         manifest, comparison = evaluation.manifest, evaluation.with_its_model(comparison)
     else:
         manifest = with_choices(manifest, known)
-    findings = store.index().version(number).model_dump(include=set(Findings.model_fields))
-    findings |= {"alerts": alert_lines(manifest), "objection": comparison and comparison.objection}
-    store.note(number, manifest, Findings(**findings), comparison)
+    judgement = store.index().version(number).model_dump(include=set(Judgement.model_fields))
+    judgement |= {"alerts": alert_lines(manifest), "objection": comparison and comparison.objection}
+    store.note(number, manifest, Judgement(**judgement), comparison)
 
 
 def _last_evaluation(store: ModelStore, number: int) -> Evaluation | None:

@@ -32,7 +32,7 @@ def alert_lines(manifest: Manifest) -> tuple[str, ...]:
     return tuple(f"Its alert for {name}: {alert}" for name, alert in manifest.alerts.items())
 
 
-class Findings(Record):
+class Judgement(Record):
     """What a model's last comparison showed, in words."""
 
     standing: str | None = None  # where and when it was measured, and its figure
@@ -45,7 +45,7 @@ class Findings(Record):
     agrees: bool = False  # with that one, on nearly all the site's images
 
 
-class ModelVersion(Findings):
+class ModelVersion(Judgement):
     number: int
     created: datetime
     images: int
@@ -170,11 +170,11 @@ class ModelStore:
         return number
 
     def note(
-        self, number: int, manifest: Manifest, findings: Findings, comparison: Comparison | None
+        self, number: int, manifest: Manifest, judgement: Judgement, comparison: Comparison | None
     ) -> None:
         """Replace what is known of a model."""
         with self._editing() as index, self._store.transaction():
-            index.change(number, **dict(findings))
+            index.change(number, **dict(judgement))
             earlier = self._store.get(f"model {number} manifest", Manifest)
             if (earlier and earlier.recalibration) != manifest.recalibration:
                 index.change(number, is_behind=True)

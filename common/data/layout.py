@@ -15,6 +15,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Layout:
+    """How to read a label table, where its header does not say. Every field may be left out."""
+
     image_column: str | None = None
     label_columns: tuple[str, ...] = ()  # one that holds labels, or several that hold marks
     group_column: str | None = None

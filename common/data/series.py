@@ -1,6 +1,5 @@
 """Which files make one case for a model of volumes. A DICOM series is named by its folder."""
 
-import io
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -23,16 +22,11 @@ class Kind(NamedTuple):
     is_damaged: bool = False
 
 
-def series_uid(content: bytes) -> str:
+def series_of(path: Path) -> str:
     """The Series Instance UID of a slice, and nothing for any other file.
 
     A slice states its place in the patient. A radiograph, a photograph or a scout view is none.
     """
-    return kind_of(io.BytesIO(content)).series
-
-
-def series_of(path: Path) -> str:
-    """The same of a file on the disk."""
     return _kind(path).series
 
 

@@ -134,7 +134,9 @@ class Volume:
         body = _body(values, self._skin(hounsfield))
         half = max(slicing.width_mm or 0, _side(body, spacing)) / 2 / np.array(spacing[1:])
         views = zip(values.shape[1:], body[1:].mean(axis=1), half, strict=True)
-        rows, columns = (_resampling(n, mid - reach, mid + reach, size) for n, mid, reach in views)
+        rows, columns = (
+            _resampling(n, mid - half_width, mid + half_width, size) for n, mid, half_width in views
+        )
         ground = windows[0][0] - windows[0][1] / 2
         depths = _resampling(len(values), body[0, 0], body[0, 1], 3 * count // len(windows))
         slabs = np.full((len(depths), size, size), ground, np.float32)
@@ -214,9 +216,9 @@ def _resampling(length: int, start: float, end: float, count: int) -> NDArray[np
     No part is taken to be shorter than a voxel, which makes it a linear interpolation.
     """
     step = (end - start) / count
-    centres, reach = start + step * (np.arange(count)[:, None] + 0.5), max(step, 1) / 2
-    edges = np.arange(length + 1).clip(centres - reach, centres + reach)
-    return (np.diff(edges) / (2 * reach)).astype(np.float32)
+    centres, half_width = start + step * (np.arange(count)[:, None] + 0.5), max(step, 1) / 2
+    edges = np.arange(length + 1).clip(centres - half_width, centres + half_width)
+    return (np.diff(edges) / (2 * half_width)).astype(np.float32)
 
 
 def _through(values: Values, window: Window) -> NDArray[np.uint8]:

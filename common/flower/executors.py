@@ -16,7 +16,7 @@ from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.grid import HttpGrid
 from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message, push_task_output
 
-from locum.common.flower.runtime import Runtime, acquire
+from locum.common.flower.runtime import RuntimeApi, acquire
 
 # When its loop fails, `flower-supernode` logs the error and lives on in its HTTP thread, deaf to
 # the server. This is the same program, made to end so that it can be restarted.
@@ -27,7 +27,7 @@ SUPERNODE = (
 NEVER_CONNECTED = 1  # Flower's own exit status, when the SuperLink turns a SuperNode away
 
 
-def run_server_app(runtime: Runtime, app: ServerApp, run_config: dict[str, str]) -> None:
+def run_server_app(runtime: RuntimeApi, app: ServerApp, run_config: dict[str, str]) -> None:
     """Wait for the SuperLink's one run, and see it through."""
     with runtime.connect() as client:
         while (task := acquire(client, TaskType.SERVER_APP)) is None:
@@ -44,7 +44,7 @@ def run_server_app(runtime: Runtime, app: ServerApp, run_config: dict[str, str])
 class ClientExecutor:
     """`respond` is given a message, and the app bundle that came with it."""
 
-    def __init__(self, runtime: Runtime, respond: Callable[[Message, bytes], Message]) -> None:
+    def __init__(self, runtime: RuntimeApi, respond: Callable[[Message, bytes], Message]) -> None:
         self._runtime = runtime
         self._respond = respond
         self._client = runtime.connect()

@@ -27,7 +27,7 @@ from locum.common.system.files import write_file
 
 
 @dataclass(frozen=True)
-class Runtime:
+class RuntimeApi:
     """The Runtime API of a SuperLink or a SuperNode on loopback."""
 
     port: int

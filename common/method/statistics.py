@@ -199,7 +199,7 @@ def bounded(
 def from_bounded(
     source: SourceGuides, vector: Tensor, noise: float, classes: Sequence[str]
 ) -> Statistics:
-    """What a `bounded` vector is worth once each entry has noise of this standard deviation.
+    """The statistics in a `bounded` vector whose entries have noise of this standard deviation.
 
     A noisy mean of many images is as good as a clean mean of fewer, and is counted as that many.
     """
@@ -208,10 +208,10 @@ def from_bounded(
     is_seen = rows[:, 0] > 3 * noise
     counts = counts.where(is_seen, 1)
     means = source.radius * rows[:, 1:] / counts[:, None]
-    worth = is_seen / (1 / counts + (source.radius * noise / counts) ** 2)
+    effective = is_seen / (1 / counts + (source.radius * noise / counts) ** 2)
     if source.questions.findings:  # The camera comes out here, where that costs no privacy.
-        means -= worth @ means / worth.sum().clamp(min=1e-12)
-    return Statistics.of_sums(classes, worth, worth[:, None] * means, source.questions)
+        means -= effective @ means / effective.sum().clamp(min=1e-12)
+    return Statistics.of_sums(classes, effective, effective[:, None] * means, source.questions)
 
 
 def _residuals(source: SourceGuides, features: Tensor, labels: Tensor, classes: int) -> Tensor:

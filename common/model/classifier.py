@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from locum.common.method.familiarity import allowing
+from locum.common.method.familiarity import scaled_down
 from locum.common.method.guides import SourceGuides, squared_distances
 from locum.common.method.head import Head
 from locum.common.method.linear import Linear
@@ -33,7 +33,7 @@ class Classifier(nn.Module):
         linear: Linear,
         prior: Sequence[float],
         guides: SourceGuides,
-        habits: Tensor | None = None,
+        components: Tensor | None = None,
     ) -> None:
         super().__init__()
         self.head, self.temperature, self._questions = head, temperature, guides.questions
@@ -42,12 +42,12 @@ class Classifier(nn.Module):
         self.centre = nn.Buffer(guides.centre)
         # The large matrix is left as it is, so that a site's models have it in common.
         self.whitening, self._radius = nn.Buffer(guides.whitening), max(float(guides.radius), 1e-6)
-        self.habits = None if habits is None else nn.Buffer(habits)
+        self.components = None if components is None else nn.Buffer(components)
         self.centres = nn.Buffer(self._whitened(guides.means[guides.counts > 0]))
 
     def _whitened(self, features: Tensor) -> Tensor:
         points = (features - self.centre) @ self.whitening / self._radius
-        return points if self.habits is None else allowing(self.habits, points)
+        return points if self.components is None else scaled_down(self.components, points)
 
     def probabilities(self, features: Tensor) -> Tensor:
         opinion = head_evidence(self.head, self.temperature, features - self.offset, len(self.bias))

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from locum.common.data.marks import names_in
 from locum.common.data.table import Row
-from locum.common.method.familiarity import HABITS
+from locum.common.method.familiarity import COMPONENTS
 from locum.common.method.guides import SourceGuides
 from locum.common.method.linear import Linear
 from locum.common.method.questions import Questions
@@ -21,6 +21,8 @@ from locum.common.model.shared import SharedModel
 from locum.common.model.tensors import TensorError, Tensors, check_like, linear_from, nest, unnest
 from locum.common.scoring.learned_from import image_marks
 
+_FIELDS = {"habits": "components"}  # by their keys in a file, where those differ
+
 
 @dataclass(frozen=True, repr=False)
 class SiteModel(Bundle):
@@ -30,7 +32,7 @@ class SiteModel(Bundle):
     offset: Tensor  # (features,)
     linear: Linear
     means: Tensor  # (guides, features), of the site's guides
-    habits: Tensor  # directions in which its images vary, and which count less in a distance
+    components: Tensor  # the principal ones of its images, which count less in a distance
     radius: Tensor  # (), within which most of the site's images lie from one of them
     examples: Tensor  # (classes,), the labelled images of each class that the source lacks
     example_means: Tensor  # (classes, features)
@@ -42,7 +44,7 @@ class SiteModel(Bundle):
     def classifier(self) -> Classifier:
         head, calibration = self.shared.head, self.manifest.calibration
         evidence = head, calibration.temperature, self.offset, self.linear
-        return Classifier(*evidence, calibration.prior, self.guides, self.habits)
+        return Classifier(*evidence, calibration.prior, self.guides, self.components)
 
     def travelling(self) -> SharedModel:
         return self.shared
@@ -85,7 +87,8 @@ class SiteModel(Bundle):
         return self.shared.with_classes(offered).described(trained_on=marks)
 
     def tensors(self) -> Tensors:
-        own = {name: getattr(self, name) for name in _own_shapes(self.manifest, len(self.offset))}
+        keys = _own_shapes(self.manifest, len(self.offset))
+        own = {key: getattr(self, _FIELDS.get(key, key)) for key in keys}
         return self.shared.tensors() | nest({"own": own, "own_linear": vars(self.linear)})
 
     @classmethod
@@ -98,6 +101,7 @@ class SiteModel(Bundle):
         width = shared.extractor.width
         shapes = {name: torch.empty(shape) for name, shape in _own_shapes(manifest, width).items()}
         check_like(own, shapes, "the site's parts")
+        own = {_FIELDS.get(key, key): tensor for key, tensor in own.items()}
         return cls(manifest, shared, linear=linear_from(linear, len(own["means"]), width), **own)
 
 
@@ -106,7 +110,7 @@ def _own_shapes(manifest: Manifest, width: int) -> dict[str, tuple[int, ...]]:
     return {
         "offset": (width,),
         "means": (Questions(manifest.findings).guides_each * classes, width),
-        "habits": (HABITS, width),
+        "habits": (COMPONENTS, width),
         "radius": (),
         "examples": (classes,),
         "example_means": (classes, width),

@@ -189,8 +189,8 @@ def _slope(probabilities: Floats, is_case: Mask, patients: Names) -> Estimate | 
         return None
     fit = fit_scaling(np.log([1 - kept, kept]).T, is_case.astype(np.intp), np.full(3, 1e-6))
     by_patient = np.bincount(np.unique(patients, return_inverse=True)[1], fit.slope_influence)
-    reach = Z * float(np.linalg.norm(by_patient))
-    return Estimate(value=fit.slope, low=fit.slope - reach, high=fit.slope + reach)
+    half_width = Z * float(np.linalg.norm(by_patient))
+    return Estimate(value=fit.slope, low=fit.slope - half_width, high=fit.slope + half_width)
 
 
 def _last_of_ties(ranked_scores: Floats) -> NDArray[np.intp]:

@@ -61,8 +61,8 @@ def plain_mean(values: NDArray[np.floating], patients: Names) -> Estimate:
     """The mean of values that are 0 or more, as a plain number."""
     mean, patient = values.mean(), np.unique(patients, return_inverse=True)[1]
     sums = np.bincount(patient, values - mean) / len(values)
-    reach = Z * np.sqrt(np.square(sums).sum() * len(sums) / max(len(sums) - 1, 1))
-    return Estimate(value=mean, low=max(0, mean - reach), high=mean + reach)
+    half_width = Z * np.sqrt(np.square(sums).sum() * len(sums) / max(len(sums) - 1, 1))
+    return Estimate(value=mean, low=max(0, mean - half_width), high=mean + half_width)
 
 
 def ranking(scores: NDArray[np.floating], marks: NDArray[Any], patients: Names) -> Estimate:
@@ -76,8 +76,10 @@ def ranking(scores: NDArray[np.floating], marks: NDArray[Any], patients: Names) 
     variance, most = np.square(influence).sum(), 3 * people.min(axis=1).sum()
     trials = min(most, area * (1 - area) / variance) if variance > 1e-12 else most
     centre = (trials * area + Z**2 / 2) / (trials + Z**2)
-    reach = Z * np.sqrt(trials * area * (1 - area) + Z**2 / 4) / (trials + Z**2)
-    return Estimate(value=100 * area, low=100 * (centre - reach), high=100 * (centre + reach))
+    half_width = Z * np.sqrt(trials * area * (1 - area) + Z**2 / 4) / (trials + Z**2)
+    return Estimate(
+        value=100 * area, low=100 * (centre - half_width), high=100 * (centre + half_width)
+    )
 
 
 def ranking_difference(
@@ -92,8 +94,8 @@ def ranking_difference(
     other_area, other_influence, _ = _area(other, marks, patients)
     imagined = (_UNSEEN_VARIANCE / (people * len(people)) ** 2).sum()
     value = area - other_area
-    reach = Z * np.sqrt(np.square(influence - other_influence).sum() + imagined)
-    low, high = np.clip([value - reach, value + reach], -1, 1)
+    half_width = Z * np.sqrt(np.square(influence - other_influence).sum() + imagined)
+    low, high = np.clip([value - half_width, value + half_width], -1, 1)
     return Estimate(value=100 * value, low=100 * low, high=100 * high)
 
 
@@ -146,11 +148,11 @@ def _mean(
     weights = np.sqrt(people / np.maximum(people - 1, 1)) * people / (images * totals)
     influence = np.bincount(patient, weights[kind] * (values - centres[kind]))
     extremes = imagined * ((lowest - centres) ** 2 + (1 - centres) ** 2) / totals**2
-    reach = Z * np.sqrt(np.square(influence).sum() + extremes.sum()) / kinds
+    half_width = Z * np.sqrt(np.square(influence).sum() + extremes.sum()) / kinds
 
     value, centre = means.mean(), centres.mean()
     return Estimate(
         value=100 * value,
-        low=100 * np.clip(centre - reach, lowest, value),
-        high=100 * np.clip(centre + reach, value, 1),
+        low=100 * np.clip(centre - half_width, lowest, value),
+        high=100 * np.clip(centre + half_width, value, 1),
     )

@@ -7,7 +7,7 @@ import time
 from locum.common.errors import LocumError
 from locum.common.flower import SECRET_FILE_VARIABLE
 from locum.common.flower.control import ControlApi
-from locum.common.flower.runtime import Runtime
+from locum.common.flower.runtime import RuntimeApi
 from locum.common.system.processes import free_port, spawn
 from locum.server.deploy.certificates import TlsFiles
 from locum.server.folder import ServerFolder
@@ -15,8 +15,8 @@ from locum.server.folder import ServerFolder
 _START_SECONDS = 120
 
 
-def superlink_runtime(folder: ServerFolder, port: int) -> Runtime:
-    return Runtime(port, folder.run / "secret", TlsFiles(folder.run).ca)
+def superlink_runtime(folder: ServerFolder, port: int) -> RuntimeApi:
+    return RuntimeApi(port, folder.run / "secret", TlsFiles(folder.run).ca)
 
 
 class SuperLink:

@@ -21,7 +21,7 @@ from locum.server.study.screening import screen_figures
 
 log = logging.getLogger(__name__)
 
-# Between two greetings, which is how long a site's news may take. A quiet site is asked less often.
+# Between two greetings, and so until a change at a site is seen. A quiet site is asked less often.
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 10, 60
 # A SuperNode that fails to fetch a message, or to send its reply, drops it and stays connected.
 SUSPECT_LOSS_SECONDS = 120
@@ -143,9 +143,9 @@ class Roster:
         self._rests.pop(site, None)
         self.failures.pop(site, None)
 
-    def note(self, site: str, **news: object) -> None:
+    def note(self, site: str, **changes: object) -> None:
         """What a site would now say in its greeting."""
-        self.hellos[site] = self.hellos[site].model_copy(update=news)
+        self.hellos[site] = self.hellos[site].model_copy(update=changes)
 
     def greet_soon(self, site: str) -> None:
         """An answer that is on its way may be out of date, and is dropped."""

@@ -84,9 +84,9 @@ def screen_visit(reply: VisitReply, bundle: SharedModel, version: int) -> None:
         guides = bundle.site_guides_from(reply.guides)
         if guides.extractor != bundle.manifest.extractor_hash:
             raise TensorError("the guides describe another extractor's features")
-        if max(guides.means.norm(), guides.variances.sum().sqrt()) > _reach(bundle):
+        if max(guides.means.norm(), guides.variances.sum().sqrt()) > _largest_norm(bundle):
             raise TensorError("the guides have an outsize norm")
 
 
-def _reach(bundle: SharedModel) -> float:
+def _largest_norm(bundle: SharedModel) -> float:
     return _MAX_GROWTH * float(bundle.guides.means.norm() + bundle.guides.cholesky.norm())

@@ -145,8 +145,8 @@ class Visits:
         if not (reply := task.reply) or site not in self._roster.members:
             return
         self._roster.forgive(site)
-        news = {"version": reply.version, "adaptation": reply.adaptation}
-        self._roster.note(site, encoder=sent.extractor.encoder.hash, **news)
+        changes = {"version": reply.version, "adaptation": reply.adaptation}
+        self._roster.note(site, encoder=sent.extractor.encoder.hash, **changes)
         self._roster.greet_soon(site)  # for its figures
         history, title = self._coordinator.state.history, f"Version {reply.version}"
         # A head for an earlier tail is of no use, and the site is visited again.

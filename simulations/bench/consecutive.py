@@ -19,7 +19,7 @@ from locum.common.study import Study
 from locum.server.study.aggregation import Aggregator, apply_update
 from locum.server.study.strategy import RapStrategy
 from locum.simulations.bench.interface import Answer, Fold, Images, Trial
-from locum.simulations.bench.ours import adapted, orders_of
+from locum.simulations.bench.ours import adapted, settings_for
 from locum.simulations.bench.sources import Source
 
 
@@ -35,9 +35,9 @@ def whole_study(fold: Fold, draw: int, steps: str = "rounds") -> list[Answer]:
     for trial in fold.trials:
         model = _after_site_steps(source, trial) if steps == "site" else model
         own, asked = _features(model, trial.images), _features(model, trial.asked)
-        orders = orders_of(fold, trial)
-        seen = visit(model, own, trial.site, orders.sap, trial.seed)
-        fitted, facts = adapted(source, seen, own, Knowledge(), orders)
+        settings = settings_for(fold, trial)
+        seen = visit(model, own, trial.site, settings.sap, trial.seed)
+        fitted, facts = adapted(source, seen, own, Knowledge(), settings)
         features = trial.asked.features if facts["refused"] else asked
         answers.append(Answer.of(fitted, features, fold.classes, facts=facts))
         model = seen.model

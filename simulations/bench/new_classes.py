@@ -17,7 +17,7 @@ from locum.common.scoring.intervals import Estimate
 from locum.common.scoring.scores import Reliability
 from locum.simulations.bench.floors import balance, regression
 from locum.simulations.bench.interface import Answer, Fold, Method, Rows, Trial, at_each_site, grid
-from locum.simulations.bench.ours import adapted, answered, labelled, orders_of, visited
+from locum.simulations.bench.ours import adapted, answered, labelled, settings_for, visited
 from locum.simulations.bench.protocols import Benchmark
 from locum.simulations.bench.runs import Run, run_method
 from locum.simulations.bench.scoring import Column, Scorer, counted
@@ -59,7 +59,7 @@ def increment(
     travelled: bool = False,
 ) -> Answer:
     """With so many labels of each new and each old class, or with the other sites' examples."""
-    source, orders = fold.source.model, orders_of(fold, trial)
+    source, settings = fold.source.model, settings_for(fold, trial)
     rows = np.concatenate([_examples(fold, trial, new, draw), _old(fold, trial, old, draw)])
     if not travelled and not len(_examples(fold, trial, EXAMPLES, draw)) and (new or old):
         return Answer.of(source, trial.asked.features, fold.classes)  # The site is not reported.
@@ -72,8 +72,8 @@ def increment(
             seen = replace(seen, model=seen.model.with_pool(sum(given[1:], given[0]), len(given)))
     method = IncrementSettings(method="tido" if tido else "guides")
     knowledge = Knowledge(labelled=labelled(fold, trial, rows) if len(rows) else LabelledFeatures())
-    orders = orders.model_copy(update={"increment": method})
-    model, facts = adapted(fold.source, seen, trial.images.features, knowledge, orders)
+    settings = settings.model_copy(update={"increment": method})
+    model, facts = adapted(fold.source, seen, trial.images.features, knowledge, settings)
     return Answer.of(model, trial.asked.features, fold.classes, taught=rows, facts=facts)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from locum.client.adapt.fitting import Orders
+from locum.client.adapt.fitting import FitSettings
 from locum.client.adapt.knowledge import Knowledge
 from locum.client.adapt.site_model import own_model
 from locum.client.adapt.unlabelled import Visit, visit
@@ -28,10 +28,10 @@ def visited(fold: Fold, trial: Trial) -> Visit:
     return visit(fold.source.model, trial.images.features, trial.site, sap, trial.seed)
 
 
-def orders_of(fold: Fold, trial: Trial, **adapter: float) -> Orders:
+def settings_for(fold: Fold, trial: Trial, **adapter: float) -> FitSettings:
     study = fold.source.study
     sap = study.sap.model_copy(update={"estimator": study.sap.estimator.model_copy(update=adapter)})
-    return Orders(sap=sap, increment=study.increment, seed=trial.seed)
+    return FitSettings(sap=sap, increment=study.increment, seed=trial.seed)
 
 
 def labelled(fold: Fold, trial: Trial, rows: Rows) -> LabelledFeatures:
@@ -45,10 +45,10 @@ def labelled(fold: Fold, trial: Trial, rows: Rows) -> LabelledFeatures:
 
 
 def adapted(
-    source: Source, seen: Visit, features: Tensor, knowledge: Knowledge, orders: Orders
+    source: Source, seen: Visit, features: Tensor, knowledge: Knowledge, settings: FitSettings
 ) -> tuple[Bundle, dict[str, float]]:
     """Where the guard refuses an adaptation, the site goes on with the source model."""
-    model = own_model(seen, features, knowledge, orders).model
+    model = own_model(seen, features, knowledge, settings).model
     return model or source.model, {"refused": model is None}
 
 
@@ -60,8 +60,8 @@ def answered(
     taught: Rows | None = None,
     **adapter: float,
 ) -> Answer:
-    orders = orders_of(fold, trial, **adapter)
-    model, facts = adapted(fold.source, seen, trial.images.features, knowledge, orders)
+    settings = settings_for(fold, trial, **adapter)
+    model, facts = adapted(fold.source, seen, trial.images.features, knowledge, settings)
     return Answer.of(model, trial.asked.features, fold.classes, taught=taught, facts=facts)
 
 
@@ -86,10 +86,10 @@ def placebo(fold: Fold, draw: int) -> list[Answer]:
 
 @cache
 def _placebo(source: Source) -> tuple[Bundle, dict[str, float]]:
-    orders = Orders(sap=source.study.sap, seed=source.study.seed)
+    settings = FitSettings(sap=source.study.sap, seed=source.study.seed)
     features = source.features(source.encode(source.data.val.images[:]))
-    seen = visit(source.model, features, "placebo", orders.sap, orders.seed)
-    return adapted(source, seen, features, Knowledge(), orders)
+    seen = visit(source.model, features, "placebo", settings.sap, settings.seed)
+    return adapted(source, seen, features, Knowledge(), settings)
 
 
 @at_each_site

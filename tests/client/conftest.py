@@ -10,7 +10,7 @@ from locum.client.data.labels import read_site_labels
 from locum.client.federation.policy import Policy
 from locum.client.folder import SiteConfig, SiteFolder
 from locum.client.monitor.surveying import Readings, take_survey
-from locum.client.store.models import Findings, ModelStore
+from locum.client.store.models import Judgement, ModelStore
 from locum.common.scoring.answers import Answers
 from locum.common.web.server import WebServer
 from locum.export import Predictor
@@ -42,12 +42,12 @@ def add_images(folder, count):
     return paths
 
 
-def add_model(folder, name, findings=None, comparison=None, **facts):
+def add_model(folder, name, judgement=None, comparison=None, **facts):
     """Store a model and what is known of it, and give its number."""
     write = colours.findings_model if has_findings(folder) else colours.model
     store, content = ModelStore(folder), write(intended_use=name)
     number = store.add(lambda path: path.write_bytes(content), name, **facts)
-    store.note(number, store.manifest(number), findings or Findings(), comparison)
+    store.note(number, store.manifest(number), judgement or Judgement(), comparison)
     return number
 
 

@@ -13,7 +13,7 @@ from locum.client.data.labels import read_site_labels
 from locum.client.folder import SiteTask
 from locum.client.monitor.queues import rechecks
 from locum.client.store.alerts import chosen_alerts
-from locum.client.store.models import Findings, ModelStore
+from locum.client.store.models import Judgement, ModelStore
 from locum.common.data.marks import as_label, marks_of
 from locum.common.data.opening import open_table
 from locum.common.data.table import ImageTable, Row
@@ -139,7 +139,7 @@ def test_a_better_mean_does_not_hide_a_finding_that_got_worse(page, folder, serv
 
     both = {"candidate": answers(5, 5, 0.5), "source": answers(0, 0, 5)}
     comparison = Evaluation(table, both, manifest, LeftOut()).comparison()
-    store.note(number, manifest, Findings(verdict=comparison.verdict), comparison)
+    store.note(number, manifest, Judgement(verdict=comparison.verdict), comparison)
     page.on("dialog", lambda dialog: dialog.accept())
     page.goto(server.url + "#models")
     expect(page.locator("#advice.warn strong")).to_contain_text("blue")

@@ -119,20 +119,20 @@ def test_two_people_get_different_images_until_one_has_gone(folder, monkeypatch)
     add_images(folder, 40)
     survey(folder)
     page, seen = LabelPage(folder, Pictures(folder), Assignments()), []
-    desks = {who: page.desk(Asking(who=who, showing="teach")) for who in "AB"}
+    states = {who: page.state(Asking(who=who, showing="teach")) for who in "AB"}
     for who in "ABAAABBAB":
-        card = desks[who].to_teach[0]
+        card = states[who].to_teach[0]
         seen.append(card.name)
         answer = Answer(who=who, showing="teach", action="label", picture=card.picture, label="red")
-        desks[who] = page.take(answer)
+        states[who] = page.take(answer)
     assert len(set(seen)) == len(seen)
-    held = [card for desk in desks.values() for card in desk.to_teach]
-    assert not any(card in held for card in page.desk(Asking(who="C")).to_teach)
+    held = [card for state in states.values() for card in state.to_teach]
+    assert not any(card in held for card in page.state(Asking(who="C")).to_teach)
 
     monkeypatch.setattr(assignments, "HELD_SECONDS", 0)
     for who in "ABC":
-        page.desk(Asking(who=who))
-    assert page.desk(Asking(who="D")).to_teach[0] in held
+        page.state(Asking(who=who))
+    assert page.state(Asking(who="D")).to_teach[0] in held
 
 
 def test_a_disagreement_is_shown_and_settled(page, folder, server):

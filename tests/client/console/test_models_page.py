@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from locum.client.console.advice import advise
 from locum.client.store.alerts import chosen_alerts
-from locum.client.store.models import Findings, ModelStore
+from locum.client.store.models import Judgement, ModelStore
 from locum.common.data.table import ImageTable, Row
 from locum.common.scoring.comparison import LeftOut
 from locum.common.scoring.evaluation import Evaluation
@@ -33,13 +33,13 @@ def add_judged(folder, name, **logits):
     rows = [Row(p, manifest.classes[c], p.name) for p, c in zip(paths, TRUTH, strict=True)]
     answers = {role: Answers.of(manifest, softmax(values)) for role, values in logits.items()}
     found = Evaluation(ImageTable(rows), answers, manifest, LeftOut()).comparison()
-    findings = Findings(
+    judgement = Judgement(
         verdict=found.verdict,
         objection=found.objection,
         sentences=found.sentences(),
         against=store.index().in_use,
     )
-    store.note(number, manifest, findings, found)
+    store.note(number, manifest, judgement, found)
     return number
 
 
@@ -147,7 +147,7 @@ def test_a_comparison_of_an_earlier_release_shows_what_it_has(page, folder, serv
     store, number = ModelStore(folder), add_judged(folder, "old", candidate=NO_RED, source=RIGHT)
     none = {"cases": None, "model": None, "points": {}, "alerts": {}}
     store.note(
-        number, store.manifest(number), Findings(), store.comparison(1).model_copy(update=none)
+        number, store.manifest(number), Judgement(), store.comparison(1).model_copy(update=none)
     )
     page.goto(server.url + "#models")
     expect(page.locator(".mistakes img")).to_have_count(30)

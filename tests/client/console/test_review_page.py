@@ -79,8 +79,8 @@ def test_the_filters_find_each_kind_of_image(folder):
     assert found(state="changed") == "1"
     labels = read_site_labels(folder)
     assert (named(labels.held_out)["001.png"], labels.revisions) == ("green", Revisions(in_sight=1))
-    desk = LabelPage(folder, Pictures(folder), Assignments()).take(Answer(who="C", action="undo"))
-    assert (desk.undone, named(read_site_labels(folder).held_out)["001.png"]) == (None, "red")
+    state = LabelPage(folder, Pictures(folder), Assignments()).take(Answer(who="C", action="undo"))
+    assert (state.undone, named(read_site_labels(folder).held_out)["001.png"]) == (None, "red")
 
 
 def test_a_change_is_refused_if_the_page_was_out_of_date(folder):

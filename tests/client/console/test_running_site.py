@@ -5,7 +5,7 @@ import shutil
 import httpx
 import pytest
 
-from locum.client.adapt.fitting import Orders
+from locum.client.adapt.fitting import FitSettings
 from locum.client.adapt.received import keep_received
 from locum.client.store.models import ModelStore
 from locum.common.errors import LocumError
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 
 def test_a_label_in_the_console_alone_makes_a_new_model(folder, sites, bundle, tmp_path):
     shutil.copytree(sites / "warm/images", folder.config.images, dirs_exist_ok=True)
-    keep_received(folder, bundle, Orders(sap=SapSettings(steps=4)))
+    keep_received(folder, bundle, FitSettings(sap=SapSettings(steps=4)))
     log = tmp_path / "console.out"
     console = start("site", "console", "--dir", folder.root, "--port", 0, log=log, mark=tmp_path)
     try:

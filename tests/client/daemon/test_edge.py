@@ -21,10 +21,10 @@ from locum.common.system.state_folders import exclusive
 class ScriptedLink:
     address, protocol, refusal = "server.test:8443", PROTOCOL, None
 
-    def reach(self):
+    def server_headers(self):
         return httpx.Headers({PROTOCOL_HEADER: str(self.protocol)})
 
-    def knock(self):
+    def check_admission(self):
         if self.refusal:
             raise LinkError(self.refusal)
 

@@ -17,7 +17,7 @@ import torch
 from PIL import Image
 
 from locum.client.adapt import judging, unlabelled
-from locum.client.adapt.fitting import Orders
+from locum.client.adapt.fitting import FitSettings
 from locum.client.adapt.inputs import gather
 from locum.client.adapt.kept_visit import visit_to
 from locum.client.adapt.received import keep_received, keep_source
@@ -46,7 +46,7 @@ from locum.export import Predictor
 from tests.common.migrations.archive import unpack
 from tests.support import locum
 
-ORDERS = Orders(sap=SapSettings(steps=4, min_guide_images=5))
+SETTINGS = FitSettings(sap=SapSettings(steps=4, min_guide_images=5))
 
 
 class Site:
@@ -79,7 +79,7 @@ class Site:
         self.folder.store.delete("visit")
         self.folder.store.delete("adaptation")
         keep_source(self.folder, self.model.manifest, without_encoder(self.model))
-        keep_received(self.folder, self.model, ORDERS)
+        keep_received(self.folder, self.model, SETTINGS)
         return reconcile(self.folder, list(image_folder.scan(self.folder)))
 
     def status(self):

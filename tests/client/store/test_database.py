@@ -62,14 +62,14 @@ def test_saving_a_label_is_the_same_work_at_50000_labels_as_at_50(folder, monkey
         with folder.store.transaction():
             for number in range(first, last):
                 folder.label_journal.label("AB"[number % 2], f"old/{number}.png", "", "red")
-        picture = page.desk(Asking(who="A")).to_teach[0].picture
+        picture = page.state(Asking(who="A")).to_teach[0].picture
         steps.clear()
         with monkeypatch.context() as patch:
             patch.setattr(sqlite3, "connect", counting)
-            desk = page.take(Answer(who="A", action="label", picture=picture, label="red"))
+            state = page.take(Answer(who="A", action="label", picture=picture, label="red"))
             page.take(Answer(who="A", action="undo"))
             review.change(Change(who="C", picture=picture, label="green", seen=0))
-        assert desk.given == last // 2 + 1
+        assert state.given == last // 2 + 1
         return len(steps)
 
     assert 0 < work_after(0, 50) == pytest.approx(work_after(50, 50_000), rel=0.05)

@@ -4,18 +4,18 @@ import pytest
 
 from locum.client.daemon.checks import check_site
 from locum.client.daemon.status import site_status
-from locum.client.store.models import KEPT, UNCHECKED, Findings, ModelStore
+from locum.client.store.models import KEPT, UNCHECKED, Judgement, ModelStore
 from locum.common.errors import InputError, LocumError
 from tests.client.conftest import add_model, in_use
 from tests.support import locum
 
-WORSE = Findings(against=1, agrees=True, objection="it misses tumours", sentences=("Worse.",))
+WORSE = Judgement(against=1, agrees=True, objection="it misses tumours", sentences=("Worse.",))
 
 
-def offer(folder, name, findings=None, **facts):
+def offer(folder, name, judgement=None, **facts):
     """As a site that promotes by itself does. Gives the number of the model in use."""
     store = ModelStore(folder)
-    store.promote_if_safe(add_model(folder, name, findings, **facts))
+    store.promote_if_safe(add_model(folder, name, judgement, **facts))
     return store.index().in_use
 
 
@@ -24,18 +24,18 @@ def cut(path):
 
 
 @pytest.mark.parametrize(
-    ("findings", "is_used"),
+    ("judgement", "is_used"),
     [
-        (Findings(against=1), False),
-        (Findings(against=1, agrees=True), True),
-        (Findings(against=1, is_no_worse=True), True),
-        (Findings(against=7, agrees=True, is_no_worse=True), False),
+        (Judgement(against=1), False),
+        (Judgement(against=1, agrees=True), True),
+        (Judgement(against=1, is_no_worse=True), True),
+        (Judgement(against=7, agrees=True, is_no_worse=True), False),
         (WORSE, False),
     ],
 )
-def test_a_later_model_needs_evidence_against_the_one_in_use(folder, findings, is_used):
+def test_a_later_model_needs_evidence_against_the_one_in_use(folder, judgement, is_used):
     assert offer(folder, "first") == 1
-    offer(folder, "second", findings)
+    offer(folder, "second", judgement)
     assert in_use(folder) == ("second" if is_used else "first")
 
 
@@ -56,7 +56,7 @@ def test_a_person_may_promote_a_worse_model_and_is_told_what_speaks_against_it(f
 
 
 def test_only_a_person_puts_back_a_model_that_was_rolled_back_from(folder):
-    store, shown = ModelStore(folder), Findings(against=1, is_no_worse=True)
+    store, shown = ModelStore(folder), Judgement(against=1, is_no_worse=True)
     offer(folder, "first")
     assert offer(folder, "second", shown) == 2
     store.rollback()

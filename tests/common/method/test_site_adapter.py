@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 
 from locum.common.method.expectation import place_among
-from locum.common.method.familiarity import allowing, fit_familiarity
+from locum.common.method.familiarity import fit_familiarity, scaled_down
 from locum.common.method.guides import SourceGuides, squared_distances
 from locum.common.method.labels import Labelled, residual_term
 from locum.common.method.linear import Linear
@@ -205,10 +205,10 @@ def test_a_sites_habits_do_not_hide_foreign_pictures():
         return draw(count, 3).features + 10 * torch.randn(count, 1) * AXES[-1]
 
     guides = source(3)
-    habits, radius = fit_familiarity(guides, site(900), guides.means[:0])
+    components, radius = fit_familiarity(guides, site(900), guides.means[:0])
 
     def flagged(points):
-        both = (allowing(habits, rows @ guides.whitening) for rows in (points, guides.means))
+        both = (scaled_down(components, rows @ guides.whitening) for rows in (points, guides.means))
         return (squared_distances(*both).amin(dim=1) > radius**2).float().mean().item()
 
     assert flagged(site(2000)) == pytest.approx(0.05, abs=0.03)

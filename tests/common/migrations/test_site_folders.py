@@ -21,7 +21,7 @@ from locum.client.federation.summand import Summand
 from locum.client.folder import SiteFolder
 from locum.client.monitor.survey import read_survey
 from locum.client.store.ledger import read_ledger
-from locum.client.store.models import Findings, ModelStore
+from locum.client.store.models import Judgement, ModelStore
 from locum.common.errors import InputError
 from locum.common.migrations import site_folder
 from locum.common.scoring.validation import Validation
@@ -235,7 +235,7 @@ def test_an_earlier_model_takes_up_a_new_figure_and_answers_as_it_did(stored, re
     number = store.index().in_use
     found = dict.fromkeys(counts, 70)
     figure = Validation(date="2026-01-01", balanced_accuracy=70, counts=counts, sensitivity=found)
-    store.note(number, store.manifest(number).described(validation=figure), Findings(), None)
+    store.note(number, store.manifest(number).described(validation=figure), Judgement(), None)
     assert Predictor(in_use).manifest.validation is None
     store.promote(number)
     assert Predictor(in_use).manifest.validation == figure

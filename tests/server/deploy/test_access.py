@@ -57,15 +57,15 @@ def test_a_copy_is_turned_away_and_a_killed_site_is_not(superlink, study, monkey
 
     original, copy = SiteFolder(study.root / "warm"), SiteFolder(study.root / "copy")
     link = Link(original)
-    link.knock()
+    link.check_admission()
     node = SuperNode(original, link, Worker(original.log))
     before = wait_until(stay)
     shutil.copytree(original.root, copy.root)
     second = Link(copy)
     with pytest.raises(LinkError, match="in use"):
-        second.knock()
+        second.check_admission()
     second.leave()
-    # As when both knock in the same moment, and the original's SuperNode is the quicker.
+    # As when both check in the same moment, and the original's SuperNode is the quicker.
     second._node = link._node
     loser = SuperNode(copy, second, Worker(copy.log))
     loser.process.wait(120)
@@ -75,14 +75,14 @@ def test_a_copy_is_turned_away_and_a_killed_site_is_not(superlink, study, monkey
 
     node.process.kill()
     node.process.wait()
-    Link(original).knock()
+    Link(original).check_admission()
     assert not stay()
 
     with pytest.raises(LinkError, match="in use"):  # The original may only be reconnecting.
-        second.knock()
+        second.check_admission()
     monkeypatch.setattr(linking, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 61))
-    second.knock()
+    second.check_admission()
 
     superlink.control.allow_only([])
     with pytest.raises(LinkError, match="does not accept"):
-        second.knock()
+        second.check_admission()

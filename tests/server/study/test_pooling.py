@@ -316,9 +316,9 @@ def test_a_budget_is_spent_once_and_a_retry_sends_the_same_noise(labelled):
 def test_own_labels_count_once_and_a_budget_lets_nothing_else_leave(labelled, monkeypatch):
     study, subtracted, own_model = labelled("ab", UNMASKED), {}, reconcile.own_model
 
-    def note(visit, features, knowledge, orders):
+    def note(visit, features, knowledge, settings):
         subtracted[visit.site] = knowledge.contributed
-        return own_model(visit, features, knowledge, orders)
+        return own_model(visit, features, knowledge, settings)
 
     monkeypatch.setattr(reconcile, "own_model", note)
     study.configure("b", {"budget": {"epsilon": 8}})
