@@ -89,7 +89,7 @@ def import_model(
         prepared = published(library, name)
     else:
         prepared = validate(Preprocessing, preprocessing, "the preprocessing")
-    table = table_of(data, labels, patients, layout)
+    table = table_of(data, labels, patients, layout, volumes=False)
     task = Task(names, table.findings)
     if len(names) < 2 and not task.findings:
         raise InputError("Name two classes or more. In a file, each has a line of its own.")

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from locum.common.data.errors import DataError, ImageError
 from locum.common.data.images import ImageLike, Images, Pixels, image_name, map_images
+from locum.common.data.series import as_cases
 from locum.common.data.table import Row
 from locum.common.data.text import id_key
 from locum.common.scoring.answers import pooled
@@ -72,7 +73,8 @@ def predict_groups(
     """
     from locum.common.data.pairing import listed, unpacked  # as in `_groups`
 
-    pictures = list(unpacked(images) if isinstance(per, str) else listed(images))
+    volumes = predictor.manifest.volumes
+    pictures = list(as_cases(unpacked(images), volumes) if isinstance(per, str) else listed(images))
     places = defaultdict[object, list[int]](list)
     tables = [tables] if isinstance(tables, str | os.PathLike) else tables
     groups = _groups(pictures, per, tables, folder)

@@ -28,6 +28,7 @@ _FOLDS = 10
 # The standard deviations of the Gaussian prior, which keeps a fit on few patients near no change.
 _SLOPE_SPREAD, _BIAS_SPREAD = 0.5, 1.0
 _LEAST_SLOPE = 0.02  # A negative one would turn the model's ranking upside down.
+_FEWEST_MARKS = 20  # of a finding, as many images as a model of classes needs
 
 
 class Recalibration(Record):
@@ -40,6 +41,7 @@ class Recalibration(Record):
         """On the images that the model classifies, and whose class it has.
 
         It takes the classes to be as common as they are there, unless the site stated a case mix.
+        A finding with only a few known marks is left as it is.
         """
         prior, is_classified = manifest.calibration.prior, probabilities.sum(axis=1) > 0
         stated = (manifest.learned_from and manifest.learned_from.case_mix) or {}
@@ -54,6 +56,7 @@ class Recalibration(Record):
             return cls(temperature=1 / slope, bias=bias.tolist(), patients=len({*patients[rows]}))
         marks, fits = table.marks(manifest.classes).astype(np.intp), []
         known, named = (marks != UNKNOWN) & is_classified[:, None], set(map(finding_key, stated))
+        known &= known.sum(axis=0) >= _FEWEST_MARKS
         for place, rows in enumerate(known.T):
             pairs, shares = _pairs(probabilities[rows, place]), (1 - prior[place], prior[place])
             is_stated = finding_key(manifest.classes[place]) in named

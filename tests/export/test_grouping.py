@@ -16,6 +16,7 @@ from tests.common.pacs.dcmtk import image
 from tests.common.scoring.test_findings import findings_manifest
 from tests.export.colours import BLUE, FOREIGN, GREEN, RED, findings_model, picture
 from tests.support import locum
+from tests.volumes import head, slices_of, write_series
 
 PHOTOS = {
     "a1": (GREEN, "green", "007", "1"),
@@ -107,6 +108,15 @@ def test_python_callers_list_the_groups(model_file):
     assert (first.prediction, len(first.members), second.path.name) == ("red", 2, "<image 1>")
     with pytest.raises(DataError, match="3 images and 2 groups"):
         predict_groups(Predictor(model_file), images, [1, 2])
+
+
+def test_a_folder_of_series_is_grouped_by_whole_series(tmp_path):
+    (model := tmp_path / "model.onnx").write_bytes(findings_model(slices=3))
+    for name in "ab":
+        write_series(tmp_path / "scans" / name, slices_of(head((8, 8, 4), (12, 12, 24))))
+    [found] = predict_groups(Predictor(model), tmp_path / "scans")
+    assert (found.group, found.error) == ("P1", None)
+    assert [member.path.name for member in found.members] == ["a", "b"]
 
 
 class _Channels:

@@ -138,6 +138,15 @@ def test_recalibration_mends_each_finding_on_its_own():
     assert Recalibration.model_validate_json(fit.model_dump_json()) == fit
 
 
+def test_a_handful_of_marks_does_not_recalibrate_a_finding():
+    table, _, answers = cases()
+    given, few = answers(1.5).raw, [as_label({"hernia": n < 4}) for n in range(7)]
+    table = table.labelled([*few, *table.marking(NAMES[:3]).labels[7:]])
+    found = Recalibration.fit(MANIFEST, table, given)(given)
+    assert found[:, 3] == pytest.approx(given[:, 3])
+    assert found[:, 0] != pytest.approx(given[:, 0])
+
+
 def test_an_alert_catches_its_share_whatever_a_later_model_takes_the_prevalence_to_be():
     table, marks, answers = cases()
     given = answers(3.0).raw
