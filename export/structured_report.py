@@ -76,12 +76,12 @@ def make_report(
             instance = derived(*images, filing(image), str(result.probabilities))
             series = derived(filing(image))
             _complete(image)
-            findings = _content(predictor, result, kinds, derived(instance), derived())
+            tree = _content(predictor, result, kinds, derived(instance), derived())
             # highdicom looks the class up to learn which tags to copy, and knows only current ones.
             image.SOPClassUID = uid.SecondaryCaptureImageStorage
             report = sr.ComprehensiveSR(
                 evidence=list(images.values()),
-                content=findings,
+                content=tree,
                 series_instance_uid=series,
                 series_number=900,
                 sop_instance_uid=instance,
@@ -136,16 +136,16 @@ def _content(
     """`kinds` holds the SOP class of each image, by its instance's UID."""
     manifest, withheld = predictor.manifest, _why_no_class(result)
     validated = codes.SCT.Yes if manifest.is_validated else codes.SCT.No
-    findings = [] if withheld else _classes(manifest, result)
-    findings.append(
+    evaluations = [] if withheld else _classes(manifest, result)
+    evaluations.append(
         sr.QualitativeEvaluation(_code("validated", "Better than chance at some site"), validated)
     )
     if flag := result.flag:
-        findings.append(sr.QualitativeEvaluation(_code("flag", "Flag"), _code(flag, flag)))
+        evaluations.append(sr.QualitativeEvaluation(_code("flag", "Flag"), _code(flag, flag)))
     group = sr.MeasurementsAndQualitativeEvaluations(
         tracking_identifier=sr.TrackingIdentifier(tracking, "Locum prediction"),
         measurements=None if withheld else _probabilities(predictor, result),
-        qualitative_evaluations=findings,
+        qualitative_evaluations=evaluations,
         source_images=[sr.SourceImageForMeasurementGroup(kinds[name], name) for name in kinds],
     )
     sources = [item for item in group[0].ContentSequence if item.ValueType == "IMAGE"]

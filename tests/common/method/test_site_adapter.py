@@ -200,7 +200,7 @@ def test_the_residual_term_is_the_minimum_of_its_loss():
     torch.testing.assert_close(term.weights[:, :2], naive, atol=0.01, rtol=0)
 
 
-def test_a_sites_habits_do_not_hide_foreign_pictures():
+def test_a_sites_own_variation_does_not_hide_foreign_pictures():
     def site(count):
         return draw(count, 3).features + 10 * torch.randn(count, 1) * AXES[-1]
 
