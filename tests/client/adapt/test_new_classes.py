@@ -283,3 +283,12 @@ def test_rap_carries_a_class_that_the_source_lacks(sites, lacking, adapt, tmp_pa
     pixels = torch.from_numpy(stack_images(list_images(examples), bundle.manifest.form))
     change = (bundle.extractor(pixels) - load_bundle(lacking).extractor(pixels)).mean(dim=0)
     assert (moved - before - change).norm() < change.norm()
+
+
+def test_a_class_that_only_travelled_is_not_held_back_where_it_is_missed(sites, lacking):
+    source = load_bundle(lacking)
+    pixels = stack_images(images_of(sites / "source", "speckled"), source.manifest.form)
+    mean = source.extractor(torch.from_numpy(pixels)).mean(dim=0).detach()
+    images = [image for name in OLD[:2] for image in images_of(sites / "source", name)]
+    own = locum_adapt(source.with_classes({"speckled": (500, mean)}), images).model
+    assert own.manifest.held_back == (OLD[2],)
