@@ -138,6 +138,7 @@ def test_onnx_agrees_with_pytorch_on_the_same_files(adapted, sites, tmp_path):
         "validated",
         "validation",
         "foreign",
+        *(f"{level}_instance_uid" for level in ("study", "series", "sop")),
     ]
     expected, _ = runner.run(np.stack([read_image(sites / row["path"], Form(32)) for row in rows]))
     np.testing.assert_allclose([[float(r[c]) for c in columns] for r in rows], expected, atol=1e-3)

@@ -44,7 +44,7 @@ def test_a_budget_needs_sound_numbers_and_patients(join, deployment, sites, tmp_
     assert policy.shared == ["statistics"]
     rows = [line.split() for line in deployment.site("warm", "preview").stdout.splitlines()]
     leaving = {row[1] for row in rows if row[2:3] == ["yes"] and row[3] != "always"}
-    assert leaving == {"labels", "offers", "is_repeated", "keys", "masked"}
+    assert leaving == {"labels", "offers", "pinned", "is_repeated", "keys", "masked"}
 
 
 def test_keys_are_pinned_only_with_the_lists_code(join, deployment, tmp_path):

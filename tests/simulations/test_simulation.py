@@ -71,7 +71,7 @@ def test_the_report_stands_alone_and_keeps_names_as_text(simulated):
     assert "&lt;b&gt;tiny&lt;/b&gt;" in page
     assert "synthetic" in page
     links = re.findall(r'(?:src|href)="([^"]*)"', page)
-    assert {link[:19] for link in links} == {"data:image/svg+xml;"}
+    assert {link[:19] for link in links} == {"data:image/svg+xml;", "data:,"}  # an empty icon
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import csv
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,11 +11,13 @@ from PIL import Image
 
 from locum import adapt as locum_adapt
 from locum import train
+from locum.client.adapt.fitting import site_adapter
 from locum.client.federation.answers import answer
 from locum.client.store.models import ModelStore
 from locum.common.data.folders import list_images
 from locum.common.data.images import stack_images
 from locum.common.data.opening import open_table
+from locum.common.method.seeding import seeded
 from locum.common.model.loading import load_bundle
 from locum.common.protocol.messages import HelloRequest
 from locum.export import Predictor
@@ -285,10 +288,13 @@ def test_rap_carries_a_class_that_the_source_lacks(sites, lacking, adapt, tmp_pa
     assert (moved - before - change).norm() < change.norm()
 
 
-def test_a_class_that_only_travelled_is_not_held_back_where_it_is_missed(sites, lacking):
+@seeded(0)
+def test_a_class_that_only_travelled_is_not_held_back_where_it_is_missed(lacking):
     source = load_bundle(lacking)
-    pixels = stack_images(images_of(sites / "source", "speckled"), source.manifest.form)
-    mean = source.extractor(torch.from_numpy(pixels)).mean(dim=0).detach()
-    images = [image for name in OLD[:2] for image in images_of(sites / "source", name)]
-    own = locum_adapt(source.with_classes({"speckled": (500, mean)}), images).model
-    assert own.manifest.held_back == (OLD[2],)
+    beyond = source.guides.centre + 5 * (source.guides.means[2] - source.guides.centre)
+    model = source.with_classes({"speckled": (500, beyond)})
+    images = source.guides.draw(torch.arange(1000) % 2)
+    doubting = replace(site_adapter(model), critical=()).fit(images).decision_prior_
+    assert doubting[3] < doubting.max() / 2
+    shares = site_adapter(model).fit(images).decision_prior_
+    assert shares[3] == shares.max()

@@ -84,8 +84,8 @@ def test_the_public_dicom_files():
     for row in index:
         path = INPUTS / "dicom" / row["file"]
         if row["frames"] != "1":
-            with pytest.raises(ImageError, match="several frames"):
-                decode(path)
+            with pytest.raises(ImageError, match="frames|volume"):
+                read_image(path, Form(32))
         else:
             read[path.stem] = pixels(path)
             assert read[path.stem].shape == (int(row["rows"]), int(row["columns"]), 3)

@@ -72,10 +72,10 @@ def test_one_federated_step_equals_the_objective_in_one_process(
     assert len(shares) == 2
     assert all(shares[1])
 
-    # Adam's first step has the gradient's sign, and a third of the adapters' rate for its length.
+    # Adam's first step is g / (|g| + 1e-8), times a third of the adapters' rate.
     tail = list(extractor.tail.parameters())
-    signs = [flat(torch.autograd.grad(sum(s), tail, retain_graph=True)).sign() for s in shares]
-    step = -0.1 * 0.2 / 3 * sum(signs) / 2
+    gradients = [flat(torch.autograd.grad(sum(s), tail, retain_graph=True)) for s in shares]
+    step = -0.1 * 0.2 / 3 * sum(g / (g.abs() + 1e-8) for g in gradients) / 2
     assert (
         flat(federated.extractor.tail.parameters()) - flat(tail) - step
     ).norm() < 0.05 * step.norm()
