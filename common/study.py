@@ -170,7 +170,8 @@ class Federation(Record):
     head_tolerance: Share = 0.05
     """The balanced accuracy on the source that a site's returned head may lose."""
     pool_tolerance: Share = 0.1
-    """The balanced accuracy on the source that the pooled labels may cost, all batches together."""
+    """The balanced accuracy on the source that the pooled labels may cost, all batches together.
+    A batch is refused only if the whole 95% interval lies beyond that."""
     secure: bool | Literal["statistics"] = True
     """With true, updates and statistics come as secure sums over three sites or more, or else
     wait. With "statistics", updates come unmasked. With false, both do."""

@@ -15,6 +15,7 @@ from locum.common.method.settings import Augmentation, RapSettings
 from locum.common.method.tail_training import BATCH_SIZE, adam_steps, rate_for, training_features
 from locum.common.model.shared import SharedModel
 from locum.common.protocol.summands import Update
+from locum.common.scoring.intervals import Estimate
 from locum.common.study import Recipe
 from locum.server.training.augmentation_choice import choose_augmentation
 from locum.server.training.fitting import SourceFeatures
@@ -84,7 +85,11 @@ class Aggregator:
 
     def validate(self, model: SharedModel) -> float:
         """Balanced accuracy or mean AUROC on the source's val split, out of fold."""
-        return self._features(model).score(model).value
+        return self.estimate(model).value
+
+    def estimate(self, model: SharedModel) -> Estimate:
+        """The same with its interval."""
+        return self._features(model).score(model)
 
     @torch.no_grad()
     def validate_head(self, model: SharedModel) -> float:

@@ -154,17 +154,22 @@ class Pool:
 def take_batch(
     coordinator: Coordinator, state: Checkpoint, batch: Batch, statistics: Statistics
 ) -> Checkpoint:
-    """The whole pool is judged against the model without it, so that losses cannot add up."""
-    bundle, validate = state.bundle, coordinator.strategy.aggregator.validate
+    """The whole pool is judged against the model without it, so that losses cannot add up.
+
+    A refusal is for good, and a small source needs the pool most. So the loss must be more than
+    the chance of a few validation images explains.
+    """
+    bundle, aggregator = state.bundle, coordinator.strategy.aggregator
     title = f"Batch {state.history.number_for(batch)} of the pool, from {', '.join(batch.parts)}"
     try:
         screen_batch(statistics)
-        floor = validate(bundle.with_pool(state.inherited))
+        floor = aggregator.validate(bundle.with_pool(state.inherited))
         floor -= 100 * coordinator.study.federation.pool_tolerance
-        validation = validate(bundle.with_pool(reduce(add, state.pooled.values(), statistics)))
-        images = statistics.images
+        pool = reduce(add, state.pooled.values(), statistics)
+        found = aggregator.estimate(bundle.with_pool(pool))
+        validation, images = found.value, statistics.images
         batch = batch.model_copy(update={"images": images, "validation": validation})
-        if validation < floor:
+        if found.high < floor:
             raise TensorError(f"source validation falls to {validation:.1f}%, below {floor:.1f}%")
     except (TensorError, torch.linalg.LinAlgError) as error:  # type: ignore[attr-defined]
         log.warning("%s, is refused: %s.", title, error)

@@ -11,7 +11,6 @@ from locum.client.adapt.knowledge import Knowledge
 from locum.client.data.features import LabelledFeatures
 from locum.client.federation.labelled_statistics import statistics_of_labels
 from locum.common.method.statistics import Statistics
-from locum.common.model.shared import SharedModel
 from locum.common.names import MIN_SITES
 from locum.common.protocol.noise import Budget
 from locum.common.protocol.secure_sum.offers import MAX_SITES
@@ -47,20 +46,15 @@ def pooled(
     length = Statistics.flat_length(len(source.classes), source.extractor.width)
     facts = {"seconds": time.process_time() - began, "megabytes": 4 * length / 1e6}
 
-    facts["cost at the source"] = _validation(fold.source, seen.model) - _validation(
-        fold.source, model
-    )
-    if facts["cost at the source"] > 100 * fold.source.study.federation.pool_tolerance:
+    before, after = (_features(fold.source).score(some) for some in (seen.model, model))
+    facts["cost at the source"] = before.value - after.value
+    if before.value - after.high > 100 * fold.source.study.federation.pool_tolerance:
         model = seen.model  # The server would refuse the batch.
 
     rows = trial.labelled(labels if own else 0, draw)
     knowledge = Knowledge(labelled=labelled(fold, trial, rows) if own else LabelledFeatures())
     answer = answered(fold, trial, replace(seen, model=model), knowledge, rows)
     return replace(answer, facts={**answer.facts, **facts})
-
-
-def _validation(source: Source, model: SharedModel) -> float:
-    return _features(source).score(model).value
 
 
 @cache

@@ -84,7 +84,7 @@ def test_the_public_dicom_files():
     for row in index:
         path = INPUTS / "dicom" / row["file"]
         if row["frames"] != "1":
-            with pytest.raises(ImageError, match="frames|volume"):
+            with pytest.raises(ImageError, match="several frames"):
                 read_image(path, Form(32))
         else:
             read[path.stem] = pixels(path)

@@ -18,6 +18,8 @@ from locum.common.model.loading import load_bundle, load_shared
 from locum.common.protocol.messages import SumRequest, encode
 from locum.common.protocol.noise import Budget
 from locum.common.protocol.summands import statistics_words
+from locum.common.scoring.intervals import Estimate
+from locum.server.study.aggregation import Aggregator
 from tests.support import locum
 
 STEPS = ["round_request", "mask", "reveal"]
@@ -282,6 +284,17 @@ def test_a_bad_batch_is_refused(labelled, bundle, fault):
     assert study.batches == [("a", "refused")]
     assert (study.state.history.batches[0].validation is None) == (fault == "negative counts")
     assert (study.state.bundle.pool, study.state.history.version) == (None, 1)
+
+
+def test_a_loss_that_a_few_validation_images_could_explain_refuses_no_batch(labelled, monkeypatch):
+    def estimate(self, model):
+        value = 43 if model.pool else 60
+        return Estimate(value=value, low=value - 14, high=value + 14)
+
+    monkeypatch.setattr(Aggregator, "estimate", estimate)
+    study = labelled("a", {"secure": False, "pool_tolerance": 0.1})
+    study.run()
+    assert study.batches == [("a", "pooled")]
 
 
 @pytest.mark.slow
