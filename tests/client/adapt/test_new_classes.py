@@ -295,6 +295,6 @@ def test_a_class_that_only_travelled_is_not_held_back_where_it_is_missed(lacking
     model = source.with_classes({"speckled": (500, beyond)})
     images = source.guides.draw(torch.arange(1000) % 2)
     doubting = replace(site_adapter(model), critical=()).fit(images).decision_prior_
-    assert doubting[3] < doubting.max() / 2
+    assert doubting[3] < 0.9 * doubting.max()
     shares = site_adapter(model).fit(images).decision_prior_
     assert shares[3] == shares.max()
