@@ -98,16 +98,19 @@ def findings_bundle(made_once) -> Path:
 def study_sites(made_once, sites) -> Path:
     """The same study, with warm and cool large and near the source, so that they give guides.
 
-    The tiny head is sure of few images, and a guide needs ten of a class.
+    The tiny head is sure of few images, so five make a guide. A round takes only 256 images, and
+    of a larger site a deployment would take others than a simulation.
     """
     from locum.simulations.synthetic import Camera, write_site
 
     def draw(root):
         for index, (name, red) in enumerate({"warm": 1.01, "cool": 0.99}.items(), 1):
-            write_site(root / name, Camera((red, 1, 2 - red)), 800, np.random.default_rng(index))
+            write_site(root / name, Camera((red, 1, 2 - red)), 450, np.random.default_rng(index))
         for name in ("source", "dim"):
             shutil.copytree(sites / name, root / name)
-        (root / "study.toml").write_text(TINY_STUDY)
+        (root / "study.toml").write_text(
+            TINY_STUDY.replace("sap = {", "sap = { min_guide_images = 5,")
+        )
 
     return made_once("study-sites", draw)
 

@@ -41,15 +41,22 @@ def audited(folder, event, peer="server", kinds=("hello", "round_reply", "visit_
     return digests
 
 
+def enrol(deployment, name, *flags, **options):
+    """With the study's floor for a guide, which a simulation's sites take too."""
+    deployment.enrol(name, *flags, **options)
+    policy = deployment.root / name / "policy.toml"
+    policy.write_text(policy.read_text().replace("min_guide_images = 10", "min_guide_images = 5"))
+
+
 def test_a_study_between_hospitals_survives_two_kills(deployment, source_bundle, request):
     root = deployment.root
     deployment.init_server(source_bundle)
     with connect_proxy(deployment.port) as (proxy, proxied), deployment.explaining():
-        deployment.enrol("warm", "--promote", "auto")
+        enrol(deployment, "warm", "--promote", "auto")
         deployment.start("server")
         # As behind a proxy that inspects TLS, only the extra CA vouches for what cool sees.
         extra = ["--extra-ca", root / "server/tls/ca.pem"]
-        deployment.enrol("cool", "--proxy", proxy, *extra, admit=False)
+        enrol(deployment, "cool", "--proxy", proxy, *extra, admit=False)
         TlsFiles(root / "other").make_authority()
         (root / "cool/ca.pem").write_bytes((root / "other/ca.pem").read_bytes())
         deployment.wait_for("server", "awaiting warm, cool")
@@ -71,7 +78,7 @@ def test_a_study_between_hospitals_survives_two_kills(deployment, source_bundle,
         # Flower keeps a killed site out for a minute, in which the simulation can run.
         simulated = request.getfixturevalue("simulated")
         deployment.wait_for("server", "Visit 2: cool has adapted")
-        deployment.enrol("dim", "--share", "metrics")
+        enrol(deployment, "dim", "--share", "metrics")
         deployment.start("dim")
         deployment.wait_for("server", "Visit 3: dim has adapted")
         # Verdicts come while the study runs.
