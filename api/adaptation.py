@@ -178,7 +178,7 @@ def adapt(
     titles = bundle.manifest.titles | _known(recipe.train.titles, classes, "train.titles")
     step = adaptation_step(settings, own.digests, labelled.table)
     made = finished(made.described(titles=titles), step, own.values, choices)
-    onward = made.onward(recipe.sap.min_guide_images, labelled.table)
+    onward = made.onward(recipe.sap.min_guide_images)
     onward = replace(onward, manifest=onward.manifest.after(adaptation_step(settings)))
 
     def refit(rest: LabelledFeatures) -> Bundle:

@@ -30,7 +30,7 @@ from locum.common.model.shared import SharedModel
 from locum.common.model.site import SiteModel
 from locum.common.names import Seed
 from locum.common.record import Record
-from locum.common.scoring.learned_from import LearnedFrom
+from locum.common.scoring.learned_from import LearnedFrom, image_marks
 
 # One hospital's images share its camera, so more of them than this would teach only that camera.
 _MOST_OF_A_HOSPITAL = 100
@@ -186,6 +186,11 @@ def _learned_from(pooled: SharedModel, images: int, knowledge: Knowledge) -> Lea
         case_mix=dict(knowledge.case_mix) if knowledge.case_mix else None,
         labels=Counter(named),
         patients={name: n for name, n in labelled.table.patients().items() if name in new},
+        example_marks={
+            name: image_marks(row.digest for row in labelled.table if name in names_in(row.label))
+            for name in labelled.table.classes
+            if name in new
+        },
         pool_sites=max(0, pooled.manifest.pool_sites - bool(knowledge.contributed)),
         pool_labels=pooled.pool.images if pooled.pool else 0,
     ).remembering(labelled.table)

@@ -9,7 +9,7 @@ from locum.client.adapt.guard import check_images
 from locum.client.adapt.unlabelled import MIN_IMAGES, TooFewImagesError, adapter_of
 from locum.client.data.feature_cache import FeatureCache
 from locum.client.federation.refusals import RefusedError
-from locum.common.method.rap import Guesses, RapTask, local_update
+from locum.common.method.rap import RapTask, guessed_classes, local_update
 from locum.common.method.seeding import evenly, seeded
 from locum.common.method.settings import RapSettings, SapSettings
 from locum.common.method.shift import Shift
@@ -43,7 +43,7 @@ def site_update(
         raise RefusedError("foreign_images", f"This site takes no part in the round: {reason}.")
     site = adapter_of(model, sap).fit(features)
     earlier, encode = list(model.site_guides.values()), training_features(tail)
-    task = RapTask(model.head, model.guides, earlier, Guesses.of(site, features), sap, rap)
+    task = RapTask(model.head, model.guides, earlier, guessed_classes(site, features), sap, rap)
 
     def centred(activations: Tensor) -> Tensor:
         """Every site corrects for its own offset, so the tail need not."""

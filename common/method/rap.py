@@ -14,7 +14,6 @@ from locum.common.method import tail_training
 from locum.common.method.guides import SiteGuides, SourceGuides
 from locum.common.method.head import Head
 from locum.common.method.labels import Labelled
-from locum.common.method.linear import Linear
 from locum.common.method.mmd import discrepancy, gaussian_mixture_kernel
 from locum.common.method.quantizer import Quantizer
 from locum.common.method.replay import draw_replay, draw_site_replay
@@ -24,25 +23,19 @@ from locum.common.method.site_adapter import SiteAdapter
 
 _KERNEL_STEPS = 4
 # The quantizer's penalty is zero at the first inner step, so one step would teach it nothing.
-_INNER_STEPS, _INNER_RATE = 3, 0.03
+# At three times this rate, the steps can raise the loss that they should lower.
+_INNER_STEPS, _INNER_RATE = 3, 0.01
 QUANTIZER_STEP = 3.0
 
 
-class Guesses(NamedTuple):
-    """TIDo's confident guesses: the surer half of the images that are taken for each class."""
+def guessed_classes(site: SiteAdapter, features: Tensor) -> Tensor:
+    """The likeliest guide of each image.
 
-    labels: Tensor
-    weights: Tensor  # how often an image is drawn, which is never if its class is unsure
-    evidence: Linear  # by which they were made, for features less the site's offset
-
-    @classmethod
-    def of(cls, site: SiteAdapter, features: Tensor) -> Self:
-        evidence = (site.temperature_ * site.linear_).moved(-site.offset_)
-        scores = evidence(features - site.offset_) + site.decision_prior_.log()
-        sureness, labels = site.guides.questions.surest(scores).log_softmax(dim=1).max(dim=1)
-        medians = {c: sureness[labels == c].median() for c in labels.unique().tolist()}
-        is_sure = sureness >= torch.stack([medians[label] for label in labels.tolist()])
-        return cls(labels, is_sure * labels.bincount()[labels] ** -0.5, evidence)
+    They choose the references, and are no targets. At a site with uneven classes even the confident
+    guesses of a rare class are mostly wrong, and a tail that learns them harms every site.
+    """
+    scores = site.linear_(features) + site.prior_.log()
+    return site.guides.questions.surest(scores).argmax(dim=1)
 
 
 @dataclass(frozen=True)
@@ -52,7 +45,7 @@ class RapTask:
     head: Head
     source: SourceGuides
     earlier: Sequence[SiteGuides]  # of the sites that the head has visited
-    guesses: Guesses
+    guesses: Tensor  # a guide for each of the site's images
     sap: SapSettings
     rap: RapSettings
 
@@ -74,23 +67,21 @@ class Episode:
 
     @classmethod
     def draw(cls, activations: Tensor, task: RapTask) -> Self:
-        weights = task.guesses.weights
-        count = min(tail_training.BATCH_SIZE, int(weights.count_nonzero())) // 2
-        rows = torch.multinomial(weights, 2 * count)[torch.randperm(2 * count)]
-        support, query = task.guesses.labels[rows].split(count)
+        count = min(tail_training.BATCH_SIZE, len(activations)) // 2
+        rows = torch.randperm(len(activations))[: 2 * count]
+        support, query = task.guesses[rows].split(count)
         *inner, outer = [
             (draw_replay(task.source, [], BATCH_SIZE), task.source.draw(labels))
             for labels in (*[support] * _INNER_STEPS, query)
         ]
         earlier = draw_site_replay(task.earlier, BATCH_SIZE)
-        return cls(activations[rows], task.guesses.labels[rows], inner, *outer, earlier)
+        return cls(activations[rows], task.guesses[rows], inner, *outer, earlier)
 
 
 class BoundTerms(NamedTuple):
     source: Tensor
     distance: Tensor
     earlier: Tensor
-    guesses: Tensor
 
 
 @dataclass(frozen=True)
@@ -120,7 +111,7 @@ def sap_steps(
 def upper_bound(
     weights: Mapping[str, Tensor], features: Tensor, episode: Episode, task: RapTask
 ) -> BoundTerms:
-    """Eq. 15 under the adapted head, and the error on the guesses.
+    """Eq. 15 under the adapted head.
 
     The inner steps never see the earlier sites, so only D_Q can protect them.
     """
@@ -137,7 +128,6 @@ def upper_bound(
         error(episode.replay),
         discrepancy(gaussian_mixture_kernel, *embeddings),
         error(episode.earlier),
-        cross_entropy(task.guesses.evidence(features), episode.labels),
     )
 
 

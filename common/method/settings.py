@@ -168,7 +168,7 @@ class RapSettings(Record):
     outer_rate: Weight = 0.01
     """The learning rate of the tail, at the sites and at the server."""
     source_steps: int = Field(24, ge=0, le=100_000)
-    """The steps that the server then takes on the labelled source."""
+    """The steps that the server then takes on the source, up to one pass over its images."""
     tolerance: Share = 0.03
     """The balanced accuracy that the source may lose before a round is discarded."""
 

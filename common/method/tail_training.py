@@ -11,7 +11,7 @@ from locum.common.method.tail import LowRank, Tail
 BATCH_SIZE = 32
 _KEPT_PATCHES = 32  # of an image's 81. It makes a step cheap, and varies the image.
 # Of `rap.outer_rate`. An adapter starts at zero, and whole layers must stay near their weights.
-_ADAPTER_RATE, _LAYER_RATE = 0.2, 0.005
+_ADAPTER_RATE, _LAYER_RATE = 0.1, 0.005
 
 
 def training_features(tail: Tail) -> Callable[[Tensor], Tensor]:

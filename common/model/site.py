@@ -1,14 +1,12 @@
 """A hospital's own model. It stays there, and goes only to its workstations."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
 from torch import Tensor
 
-from locum.common.data.marks import names_in
-from locum.common.data.table import Row
 from locum.common.method.familiarity import COMPONENTS
 from locum.common.method.guides import SourceGuides
 from locum.common.method.linear import Linear
@@ -19,7 +17,7 @@ from locum.common.model.classifier import Classifier
 from locum.common.model.manifest import NO_SHARE, Manifest
 from locum.common.model.shared import SharedModel
 from locum.common.model.tensors import TensorError, Tensors, check_like, linear_from, nest, unnest
-from locum.common.scoring.learned_from import image_marks
+from locum.common.scoring.learned_from import LearnedFrom, image_marks
 
 _FIELDS = {"habits": "components"}  # by their keys in a file, where those differ
 
@@ -71,18 +69,18 @@ class SiteModel(Bundle):
             example_means=places.T @ self.example_means,
         )
 
-    def onward(self, min_patients: int = 10, examples: Iterable[Row] = ()) -> SharedModel:
+    def onward(self, min_patients: int = 10) -> SharedModel:
         """The model for the next site, where no server stands between.
 
         It takes along the classes that were added here from `min_patients` or more, and remembers
-        those of the `examples` that are theirs.
+        their examples.
         """
-        patients = self.manifest.learned_from.patients if self.manifest.learned_from else {}
-        own = self.own_classes()
+        learned, own = self.manifest.learned_from or LearnedFrom(), self.own_classes()
+        patients = learned.patients
         offered = {name: own[name] for name in own if patients.get(name, 0) >= min_patients}
         if self.manifest.findings:  # A finding travels without the site's camera.
             offered = {name: (n, mean - self.offset) for name, (n, mean) in offered.items()}
-        taught = (row.digest for row in examples if offered.keys() & names_in(row.label))
+        taught = (mark for name in offered for mark in learned.example_marks.get(name, ()))
         marks = image_marks([*self.shared.manifest.trained_on, *taught])
         return self.shared.with_classes(offered).described(trained_on=marks)
 

@@ -20,7 +20,7 @@ from locum.common.scoring.comparison import Gain
 from locum.common.scoring.scores import Metrics
 
 SapTerm = Literal["replay", "alignment", "quantizer", "distillation"]
-BoundTerm = Literal["source", "distance", "earlier", "guesses"]
+BoundTerm = Literal["source", "distance", "earlier"]
 Part = Annotated[str, Field(pattern=r"^(updates|statistics|classes \d{1,4})$")]
 Problem = Literal[
     "too_few_images",

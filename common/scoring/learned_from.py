@@ -23,6 +23,7 @@ class LearnedFrom(Record):
     steps: tuple[str, ...] = ()  # what the adaptation did, in whole sentences
     image_marks: tuple[str, ...] = ()
     patient_marks: tuple[str, ...] = ()
+    example_marks: dict[str, tuple[str, ...]] = {}  # the images behind each class that it added
 
     def remembering(self, rows: Iterable[Row]) -> Self:
         """With the images that gave it a label or an example, and their patients."""
@@ -32,7 +33,11 @@ class LearnedFrom(Record):
 
     def with_marks_of(self, other: "LearnedFrom") -> Self:
         """With all that stands behind the classes that it has kept from an earlier model."""
-        both = self.model_copy(update={"patients": other.patients | self.patients})
+        patients, examples = (
+            other.patients | self.patients,
+            other.example_marks | self.example_marks,
+        )
+        both = self.model_copy(update={"patients": patients, "example_marks": examples})
         return both._with(other.image_marks, other.patient_marks)
 
     def _with(self, images: Iterable[str], patients: Iterable[str]) -> Self:
@@ -44,7 +49,7 @@ class LearnedFrom(Record):
 
     def for_workstations(self) -> Self:
         """A patient's ID can be guessed from its hash. An image has to be held to be recognised."""
-        return self.model_copy(update={"patient_marks": ()})
+        return self.model_copy(update={"patient_marks": (), "example_marks": {}})
 
 
 def image_mark(digest: str) -> str:

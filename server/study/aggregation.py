@@ -1,5 +1,6 @@
 """The server's half of a RAP round: average, learn from the source, refit the guides."""
 
+import math
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,6 +8,7 @@ from statistics import fmean
 
 import torch
 
+from locum.common.method.calibration import floored
 from locum.common.method.extractor import Extractor
 from locum.common.method.guides import SiteGuides
 from locum.common.method.questions import answers_in
@@ -47,26 +49,28 @@ def apply_update(bundle: SharedModel, mean: Update) -> SharedModel:
 
 
 def learn_source(model: SharedModel, views: Views, settings: RapSettings) -> list[float]:
-    """Eq. 15's error on the source, in place, with the classes alike. Returns each step's.
+    """Eq. 15's error on the source, in place. Returns each step's.
 
-    The guides stay as the sites were given them, so that both train towards the same classes.
+    The guides stay as the sites were given them, so that both train towards the same classes. A
+    class is drawn as often as it occurs, and an image about once at most. Otherwise the tail learns
+    a few images by heart, and their guide then lies where no other hospital's images do.
     """
     tail, evidence = model.extractor.tail, model.guide_weight * model.guides.discriminant
     cross_entropy, (origins, answers) = model.questions.cross_entropy, answers_in(views.labels)
-    chances = views.weights[origins] / answers.bincount(views.weights[origins])[answers]
+    chances, prior = views.weights[origins], floored(model.guides.counts).log()
     encode, head_optimiser = (
         training_features(tail),
         torch.optim.Adam(model.head.parameters(), _HEAD_RATE),
     )
     losses = []
-    for _ in adam_steps(
-        tail.trainable(), rate_for(tail, settings.outer_rate), settings.source_steps
-    ):
+    steps = min(settings.source_steps, math.ceil(views.images / BATCH_SIZE))
+    for _ in adam_steps(tail.trainable(), rate_for(tail, settings.outer_rate), steps):
         rows = torch.multinomial(chances, BATCH_SIZE, replacement=True)
         features, labels = encode(views.values[origins[rows]]), answers[rows]
-        error = cross_entropy(evidence(features), labels)
+        error = cross_entropy(evidence(features) + prior, labels)
+        logits = model.head(features.detach()).class_logits
         head_optimiser.zero_grad()
-        (error + cross_entropy(model.head(features.detach()).logits, labels)).backward()
+        (error + cross_entropy(logits + prior, labels)).backward()
         head_optimiser.step()
         losses.append(error.item())
     return losses

@@ -11,13 +11,14 @@ from locum.client.adapt.unlabelled import visit
 from locum.client.federation.rap_round import site_update
 from locum.client.federation.refusals import RefusedError
 from locum.common.data.table import ImageTable
-from locum.common.method.seeding import derive_seed
+from locum.common.method.seeding import derive_seed, seeded
+from locum.common.method.tail import Tail
 from locum.common.model.computing import in_batches
 from locum.common.model.shared import SharedModel
 from locum.common.protocol.summands import Update
-from locum.common.study import Study
-from locum.server.study.aggregation import Aggregator, apply_update
+from locum.server.study.aggregation import Aggregator, apply_update, learn_source
 from locum.server.study.strategy import RapStrategy
+from locum.server.training.views import encode_views
 from locum.simulations.bench.interface import Answer, Fold, Images, Trial
 from locum.simulations.bench.ours import adapted, settings_for
 from locum.simulations.bench.sources import Source
@@ -46,10 +47,14 @@ def whole_study(fold: Fold, draw: int, steps: str = "rounds") -> list[Answer]:
 
 @cache
 def _after_source_steps(source: Source) -> SharedModel:
-    study = source.study
-    rap = study.rap.model_copy(update={"source_steps": study.rounds * study.rap.source_steps})
-    strategy = _strategy(source, study.model_copy(update={"rap": rap}))
-    return strategy.step(source.model, Update.zero(source.model), 1).model or source.model
+    """The guides are fitted again only at the end, since no site needs them before."""
+    study, zero, cache = source.study, Update.zero(source.model), source.cache / "features"
+    model = apply_update(source.model, zero)
+    views, _ = encode_views(source.data, model.extractor, source.preset, cache)
+    for number in range(1, study.rounds):
+        with seeded(study.seed, number):
+            learn_source(model, views, study.rap)
+    return _strategy(source).step(model, zero, study.rounds).model or source.model
 
 
 def _after_site_steps(source: Source, trial: Trial) -> SharedModel:
@@ -61,7 +66,8 @@ def _after_site_steps(source: Source, trial: Trial) -> SharedModel:
     return model
 
 
-def _strategy(source: Source, study: Study) -> RapStrategy:
+def _strategy(source: Source) -> RapStrategy:
+    study = source.study
     strategy, cache = RapStrategy(source.model, ImageTable(), study), source.cache / "features"
     strategy.aggregator = Aggregator(source.data, source.model.extractor, study, cache)
     return strategy
@@ -92,7 +98,7 @@ def after_rap(fold: Fold) -> SharedModel:
     sites = {trial.site: trial.images for trial in fold.trials if trial.site in study.rap_sites}
     if not (study.rounds and sites):
         return source.model
-    strategy, model = _strategy(source, study), source.model
+    strategy, model = _strategy(source), source.model
     for number in range(1, study.rounds + 1):
         updates = []
         for name, images in sites.items():
@@ -106,4 +112,10 @@ def after_rap(fold: Fold) -> SharedModel:
 
 
 def _features(model: SharedModel, images: Images) -> Tensor:
-    return in_batches(model.extractor.tail, images.activations)
+    tail = model.extractor.tail
+    return images.features if tail.is_fresh else _through(tail, images)
+
+
+@cache
+def _through(tail: Tail, images: Images) -> Tensor:
+    return in_batches(tail, images.activations)

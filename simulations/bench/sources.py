@@ -12,6 +12,7 @@ from torch import Tensor
 
 from locum.common.data.table import ImageTable
 from locum.common.method.encoder import fingerprint
+from locum.common.method.settings import Augmentation
 from locum.common.model.activations import activations_of, features_of
 from locum.common.model.computing import in_batches
 from locum.common.model.loading import load_shared
@@ -83,6 +84,10 @@ class Source:
             self.model.extractor, train.images[:], self.cache / "features"
         ), train.labels
 
+    @cached_property
+    def preset(self) -> Augmentation:
+        return self.model.manifest.augmentation or choose_augmentation(self.data.train).preset
+
     def encode(self, pixels: Tensor) -> Tensor:
         return activations_of(self.model.extractor.encoder, pixels, self.cache / "features")
 
@@ -95,5 +100,4 @@ class Source:
         return self.seen_by(model).calibrate(model, share)
 
     def seen_by(self, model: SharedModel) -> SourceFeatures:
-        preset = model.manifest.augmentation or choose_augmentation(self.data.train).preset
-        return SourceFeatures.of(self.data, model.extractor, preset, self.cache / "features")
+        return SourceFeatures.of(self.data, model.extractor, self.preset, self.cache / "features")

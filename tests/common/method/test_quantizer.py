@@ -7,7 +7,6 @@ from locum.common.method.mmd import AdaptiveKernel
 from locum.common.method.quantizer import Quantizer, drift_penalty
 from locum.common.method.rap import (
     Episode,
-    Guesses,
     RapTask,
     local_update,
     sap_steps,
@@ -33,7 +32,7 @@ def _double_precision():
 def second_sites_task(sap, rap):
     """The head has been to the first site, whose guides the inner steps do not see."""
     source, earlier = toy.source_guides(), [toy.site_guides(FIRST)]
-    guesses = Guesses(torch.arange(400) % 2, torch.ones(400), source.discriminant)
+    guesses = torch.arange(400) % 2
     return RapTask(toy.trained_head(FIRST), source, earlier, guesses, sap, rap)
 
 

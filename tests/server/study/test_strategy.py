@@ -75,7 +75,7 @@ def test_one_federated_step_equals_the_objective_in_one_process(
     # Adam's first step is g / (|g| + 1e-8), times a third of the adapters' rate.
     tail = list(extractor.tail.parameters())
     gradients = [flat(torch.autograd.grad(sum(s), tail, retain_graph=True)) for s in shares]
-    step = -0.1 * 0.2 / 3 * sum(g / (g.abs() + 1e-8) for g in gradients) / 2
+    step = -0.1 * 0.1 / 3 * sum(g / (g.abs() + 1e-8) for g in gradients) / 2
     assert (
         flat(federated.extractor.tail.parameters()) - flat(tail) - step
     ).norm() < 0.05 * step.norm()
