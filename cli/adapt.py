@@ -107,7 +107,7 @@ def adapt(
     else:
         print("Whether that helped is not known yet. `locum evaluate` on other patients tells.")
         if labels and not random_labels:
-            print("So does --random-labels, if the labelled patients were drawn at random.")
+            print("If the labelled patients were drawn at random, add --random-labels to score it.")
     print_fitted(done.model.manifest)
     write_stored(report, done.report)
     done.model.save(out)

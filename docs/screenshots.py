@@ -33,8 +33,8 @@ def console(page: Page, demo: Path) -> None:
         page.goto(address)
         page.fill("#who", "Demo")
         page.keyboard.press("Enter")
-        expect(page.locator("#desk img")).to_be_visible()
-        save(page, "console", "#desk")
+        expect(page.locator("#labeller img")).to_be_visible()
+        save(page, "console", "#labeller")
 
 
 def workstation(page: Page, demo: Path, scratch: Path) -> None:

@@ -127,7 +127,9 @@ class Evaluation:
 
     def where(self, is_kept: Callable[[Row], bool]) -> Self:
         places = [place for place, row in enumerate(self.table) if is_kept(row)]
-        return replace(self, table=self.table.at(places), answers=_at(self.answers, places))
+        alerts = {name: is_raised[places] for name, is_raised in self.raised_in_rows.items()}
+        table, answers = self.table.at(places), _at(self.answers, places)
+        return replace(self, table=table, answers=answers, raised_in_rows=alerts)
 
     def of(self, roles: Collection[Role]) -> Self:
         return replace(self, answers={r: found for r, found in self.answers.items() if r in roles})

@@ -90,9 +90,12 @@ def _fit(
     spreads = np.array([_SLOPE_SPREAD, *[_BIAS_SPREAD] * len(prior)])
     # The patients say how much evidence there is, however many images each has.
     ridge = max(1, len(truth)) / max(1, len({*patients})) / spreads**2
-    fit = fit_scaling(_log(probabilities) - prior, truth, ridge, expected)
-    slope = max(fit.slope, _LEAST_SLOPE)
-    return slope, fit.bias + (1 - slope) * prior
+    evidence = _log(probabilities) - prior
+    slope, bias, _ = fit_scaling(evidence, truth, ridge, expected)
+    if slope < _LEAST_SLOPE:  # The biases must suit the slope that is used.
+        slope = _LEAST_SLOPE
+        bias = fit_scaling(0 * evidence, truth, ridge, expected + slope * evidence).bias
+    return slope, bias + (1 - slope) * prior
 
 
 def _pairs(present: Floats) -> Floats:

@@ -156,6 +156,7 @@ def test_the_examples_of_a_class_that_travels_are_never_scored(bundle, sites):
     examples = [255 - np.asarray(Image.open(path)) for path in test.paths[:12]]
     done = api.adapt(bundle, test.paths, new_classes={"negative": examples[:10]}, config=NO_SAP)
     later = api.adapt(done.onward, test.paths, config=NO_SAP).model
-    for model in (done.onward, later):
+    again = api.adapt(done.model, test.paths, config=NO_SAP)  # The site keeps its class.
+    for model in (done.onward, later, again.onward):
         found = api.evaluate(model, examples, ["negative"] * 12)
         assert (found.images, found.left_out.learned_from) == (2, 10)

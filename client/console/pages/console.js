@@ -1,8 +1,8 @@
 // The console's frame. The server writes the Models, Monitor and Sharing pages, with their text escaped.
 
 import { $, ask, request, say } from "./locum.js";
-import { showDesk } from "./label.js";
-import { orders, showChoices, takeOrders } from "./models.js";
+import { showLabeller } from "./label.js";
+import { actions, showChoices, listenForActions } from "./models.js";
 import { person } from "./person.js";
 import { showThumbnails } from "./pictures.js";
 import { showReview } from "./review.js";
@@ -17,7 +17,7 @@ const address = () => (PAGES.test(location.hash) ? location.hash.slice(1) : "lab
 async function draw() {
   const wanted = address();
   const [name] = wanted.split(/[/?]/);
-  const show = { label: showDesk, review: showReview }[name];
+  const show = { label: showLabeller, review: showReview }[name];
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
   for (const dialog of document.querySelectorAll("main dialog")) dialog.close();
   for (const id of ["label", "review"]) $(`#${id}-page`).hidden = id !== name || !person.name;
@@ -58,7 +58,7 @@ async function look() {
     $("#disputed").hidden = !site.disputed || address().includes("state=disputed");
     // A page that is being read is not swapped for another model's.
     const now = `${site.newest} ${site.in_use} ${site.verdict}`;
-    if (models && models !== now && !orders.isBusy) $("#stale")?.removeAttribute("hidden");
+    if (models && models !== now && !actions.isBusy) $("#stale")?.removeAttribute("hidden");
     models = now;
   } catch (problem) {
     say($("#problem"), problem.message);
@@ -77,7 +77,7 @@ $("#page").onclick = ({ target: { dataset } }) => {
   if (dataset.action === "reload") open();
 };
 
-takeOrders($("#page"), open);
+listenForActions($("#page"), open);
 
 $("#page").addEventListener("click", ({ target: { dataset } }) => {
   if (dataset.dismiss) request("monitor", { json: { first: Number(dataset.dismiss) } }).then(open, (problem) => say($("#failure"), problem.message));

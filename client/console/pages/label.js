@@ -1,6 +1,6 @@
 // The Label page: one image after another, as the site deals them to this person.
 
-import { Desk } from "./desk.js";
+import { Labeller } from "./labeller.js";
 import { $, ask, say } from "./locum.js";
 import { person } from "./person.js";
 import { fetchAhead } from "./pictures.js";
@@ -16,9 +16,9 @@ function complain(problem) {
   say($("#failure"), `That was not saved. ${problem.message}`);
 }
 
-const desk = new Desk($("#desk"), (label, title) => answer("label", `Saved ${desk.card.name} as ${title}.`, label), complain);
+const labeller = new Labeller($("#labeller"), (label, title) => answer("label", `Saved ${labeller.card.name} as ${title}.`, label), complain);
 
-export async function showDesk() {
+export async function showLabeller() {
   const showing = $("#showing");
   if (location.hash === "#label/second-look") showing.value = "recheck";
   else if (showing.value === "recheck") showing.value = "both";
@@ -27,7 +27,7 @@ export async function showDesk() {
 }
 
 function answer(action, saved, label = "") {
-  const about = { picture: desk.card?.picture ?? "", is_second_look: desk.card?.purpose === "recheck" };
+  const about = { picture: labeller.card?.picture ?? "", is_second_look: labeller.card?.purpose === "recheck" };
   return exchange({ json: { who: person.name, showing: $("#showing").value, action, label, ...about } }, saved);
 }
 
@@ -39,7 +39,7 @@ async function exchange(options, saved) {
     const state = await ask("label", options);
     say($("#failure"), "");
     if (saved) Object.assign($("#saved"), { textContent: state.remark ?? saved, className: state.remark ? "note warn" : "good" });
-    await draw(state, saved ? state.undone : fits(desk.card) ? desk.card : null);
+    await draw(state, saved ? state.undone : fits(labeller.card) ? labeller.card : null);
   } finally {
     isBusy = false;
   }
@@ -55,17 +55,17 @@ async function draw(state, kept) {
   const queue = [...(isCheck ? state.to_check : []), ...state.to_teach, ...state.to_check, ...state.to_recheck];
   const card = kept ?? queue[0] ?? null;
   // Marks that are not saved yet stay for as long as their picture does.
-  if (!card || card !== desk.card) desk.showClasses(state, card?.label ?? "");
-  $("#desk").hidden = !state.is_ready;
+  if (!card || card !== labeller.card) labeller.showClasses(state, card?.label ?? "");
+  $("#labeller").hidden = !state.is_ready;
   $("#blind").hidden = card?.purpose !== "recheck";
   $("#tally").textContent = `${person.name} has given ${state.given} ${state.given === 1 ? "label" : "labels"}.`;
   $("[value=recheck]").textContent = `labels for a second look (${state.second_looks})`;
   say($("#held-back"), state.held_back);
   say($("#idle"), card ? "" : whyIdle(state));
   clearTimeout(waiting);
-  if (!card) waiting = setTimeout(() => $("#label-page").hidden || showDesk(), WAIT_MILLISECONDS);
+  if (!card) waiting = setTimeout(() => $("#label-page").hidden || showLabeller(), WAIT_MILLISECONDS);
   fetchAhead([card ?? [], queue].flat().map(({ picture }) => picture));
-  await desk.show(card);
+  await labeller.show(card);
 }
 
 function whyIdle({ is_ready, is_coming, with_others }) {
@@ -76,9 +76,9 @@ function whyIdle({ is_ready, is_coming, with_others }) {
   return "No image of this kind waits for a label. More appear here as the site finds them.";
 }
 
-$("#skip").onclick = () => desk.card && answer("skip", `Skipped ${desk.card.name}.`).catch(complain);
+$("#skip").onclick = () => labeller.card && answer("skip", `Skipped ${labeller.card.name}.`).catch(complain);
 $("#undo").onclick = () => answer("undo", "Undone.").catch((problem) => say($("#failure"), problem.message));
 $("#showing").onchange = ({ target }) => {
   history.replaceState(null, "", target.value === "recheck" ? "#label/second-look" : "#label");
-  showDesk();
+  showLabeller();
 };

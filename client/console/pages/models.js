@@ -2,7 +2,7 @@
 
 import { $, download, request, say } from "./locum.js";
 
-export const orders = { isBusy: false };
+export const actions = { isBusy: false };
 
 /** Mark the point on each curve whose choice is ticked. */
 export function showChoices() {
@@ -11,15 +11,15 @@ export function showChoices() {
   }
 }
 
-/** `redraw` shows the page as it is after an order. */
-export function takeOrders(page, redraw) {
-  async function give(json, button, { question, busy }) {
-    if (orders.isBusy || (question && !confirm(question))) return false;
-    orders.isBusy = button.disabled = true;
+/** `redraw` shows the page as it is after an action. */
+export function listenForActions(page, redraw) {
+  async function act(json, button, { question, busy }) {
+    if (actions.isBusy || (question && !confirm(question))) return false;
+    actions.isBusy = button.disabled = true;
     if (busy) button.textContent = busy;
     const failure = await request("models", { json }).then(() => "", (problem) => problem.message);
     await redraw();
-    orders.isBusy = false;
+    actions.isBusy = false;
     if (failure) say($("#failure"), failure);
     $("h1", page)?.focus();
     return !failure;
@@ -39,7 +39,7 @@ export function takeOrders(page, redraw) {
     const { action, number, file, option } = target.dataset;
     if (file) save(target, target.dataset);
     else if (option) $(`input[value="${option}"]`, target.closest("form")).click();
-    else if (action && number) give({ action, number: Number(number) }, target, target.dataset);
+    else if (action && number) act({ action, number: Number(number) }, target, target.dataset);
   });
 
   page.addEventListener("change", showChoices);
@@ -48,7 +48,7 @@ export function takeOrders(page, redraw) {
     event.preventDefault();
     const { number, class: name } = event.target.dataset;
     const alerts = { [name]: Number(new FormData(event.target).get("sensitivity")) };
-    if (await give({ action: "alert", number: Number(number), alerts }, $("button", event.target), event.target.dataset)) {
+    if (await act({ action: "alert", number: Number(number), alerts }, $("button", event.target), event.target.dataset)) {
       $(`details[data-class="${CSS.escape(name)}"] summary`, page)?.focus();
     }
   });

@@ -1,7 +1,7 @@
 // The Review page: a grid of labelled images, any of which opens to be changed.
 // Its filters and its page are in the address, so that Back and Reload keep them.
 
-import { Desk, marksOf, titleOf } from "./desk.js";
+import { Labeller, marksOf, titleOf } from "./labeller.js";
 import { $, ask, download, element, request, say } from "./locum.js";
 import { person } from "./person.js";
 import { showThumbnails } from "./pictures.js";
@@ -18,7 +18,7 @@ const title = (label) => titleOf(label, gallery.classes);
 const sorted = (label) => (marksOf(label).size ? JSON.stringify([...marksOf(label)].sort()) : label);
 const standing = ({ label, disputed }) => (disputed.length ? `${disputed.map(title).join(" or ")}?` : label ? title(label) : "Skipped");
 const complain = (problem) => say($("#editor-problem"), `That was not saved. ${problem.message}`);
-const desk = new Desk($("#editor"), save, complain);
+const labeller = new Labeller($("#editor"), save, complain);
 
 export async function showReview() {
   const address = location.hash;
@@ -85,14 +85,14 @@ function edit(button, tile) {
   $("#history").replaceChildren(...lines.map((line) => element("li", {}, line)));
   say($("#caution"), cautions.filter(Boolean).join(" "));
   say($("#editor-problem"), "");
-  desk.showClasses(gallery, tile.label);
+  labeller.showClasses(gallery, tile.label);
   $("#editor").showModal();
-  desk.show(tile);
+  labeller.show(tile);
 }
 
 /** The tile stays where it is, even if it no longer passes the filters. */
 async function save(label) {
-  const [button, tile] = [opened, desk.card];
+  const [button, tile] = [opened, labeller.card];
   if (sorted(label) !== sorted(tile.label) || tile.disputed.length) {
     const json = { who: person.name, picture: tile.picture, seen: tile.seen, label };
     const changed = await ask("review", { json }).catch((problem) => {
@@ -105,7 +105,7 @@ async function save(label) {
     drawTile(button, changed);
   }
   $("#new-class").close();
-  if (desk.card === tile) $("#editor").close();
+  if (labeller.card === tile) $("#editor").close();
 }
 
 function go(page) {

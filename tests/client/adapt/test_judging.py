@@ -1,12 +1,17 @@
 """Which labels judge a running site's models, and what its verdict owns up to."""
 
-# ruff: noqa: F811
+import pytest
 
 from locum.client.data.identity import file_digest
 from locum.client.data.labels import read_site_labels
 from locum.client.store.alerts import choose_alerts
 from locum.export import Predictor
-from tests.client.daemon.test_follower import site  # noqa: F401
+from tests.client.running_site import Site
+
+
+@pytest.fixture
+def site(sites, bundle, tmp_path):
+    return Site(tmp_path, sites, bundle)
 
 
 def first(site, count):

@@ -14,15 +14,15 @@ def introduce(page, url, name="Nurse 1"):
 
 def shown(page):
     """The name of the picture on the Label page, once it can be seen."""
-    expect(page.locator("#desk img")).to_be_visible()
-    return page.locator("#desk figcaption").inner_text()
+    expect(page.locator("#labeller img")).to_be_visible()
+    return page.locator("#labeller figcaption").inner_text()
 
 
 def press(page, key):
     """Press a key, wait for the next picture, and give the name of the one that was shown."""
     name = shown(page)
     page.keyboard.press(key)
-    expect(page.locator("#desk figcaption")).not_to_have_text(name)
+    expect(page.locator("#labeller figcaption")).not_to_have_text(name)
     return name
 
 

@@ -55,7 +55,7 @@ def test_findings_are_labelled_and_mended_by_keyboard(page, folder, server):
     first = mark(page, "1223333")
     slip = mark(page, "12")
     press(page, "u")
-    expect(page.locator("#desk [aria-pressed=true]")).to_contain_text(["red", "green"])
+    expect(page.locator("#labeller [aria-pressed=true]")).to_contain_text(["red", "green"])
     assert mark(page, "22") == slip
     shown(page)
     page.keyboard.type("nNo finding\n")
@@ -70,7 +70,9 @@ def test_findings_are_labelled_and_mended_by_keyboard(page, folder, server):
         novel: NONE | {"green": True, "sun spot": True},
         normal: NONE | {"sun spot": False},
     }
-    expect(page.locator("#desk .classes small")).to_have_text(["2 · 0", "1 · 0", "1 · 0", "1 · 0"])
+    expect(page.locator("#labeller .classes small")).to_have_text(
+        ["2 · 0", "1 · 0", "1 · 0", "1 · 0"]
+    )
 
     page.get_by_role("link", name="Review").press("Enter")
     tiles = page.locator("#tiles button")

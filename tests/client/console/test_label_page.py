@@ -52,7 +52,7 @@ def test_labelling_needs_only_the_keyboard(page, folder, server):
     add_images(folder, 30)
     queue = survey(folder)
     introduce(page, server.url)
-    expect(page.locator("#desk .classes button")).to_contain_text(list(CLASSES.values()))
+    expect(page.locator("#labeller .classes button")).to_contain_text(list(CLASSES.values()))
     expect(page.locator("#held-back")).to_have_text(queue.held_back)
     first, skipped, mistaken = press(page, "1"), press(page, "s"), press(page, "2")
     press(page, "u")
@@ -77,7 +77,9 @@ def test_labelling_needs_only_the_keyboard(page, folder, server):
     assert named(labels.held_out) == {check: "sun spot"}
     assert (first, check) == (queue.to_teach[0], queue.to_check[0])
     assert [path.name for path in labels.skipped] == [skipped]
-    expect(page.locator("#desk .classes small")).to_have_text(["1 · 0", "0 · 0", "1 · 0", "1 · 1"])
+    expect(page.locator("#labeller .classes small")).to_have_text(
+        ["1 · 0", "0 · 0", "1 · 0", "1 · 1"]
+    )
     assert {entry.who for entry in folder.label_journal.standing()} == {"Nurse 1"}
     page.set_viewport_size(PHONE)
     assert not overflows(page)
@@ -87,9 +89,9 @@ def test_a_click_labels_one_image_whatever_follows_it(page, folder, server):
     add_images(folder, 10)
     survey(folder)
     introduce(page, server.url)
-    name, red = shown(page), page.locator("#desk .classes button").first
+    name, red = shown(page), page.locator("#labeller .classes button").first
     red.click()
-    expect(page.locator("#desk figcaption")).not_to_have_text(name)
+    expect(page.locator("#labeller figcaption")).not_to_have_text(name)
     shown(page)
     page.keyboard.press("Space")
     page.keyboard.press("Enter")
@@ -191,8 +193,8 @@ def test_the_viewer_zooms_pans_and_windows(page, folder, server):
     survey(type(folder)(folder.root))
     introduce(page, server.url)
     shown(page)
-    frame, picture = page.locator("#desk .viewer"), page.locator("#desk img")
-    expect(page.locator("#desk .windowing output")).to_have_text(["40", "400"])
+    frame, picture = page.locator("#labeller .viewer"), page.locator("#labeller img")
+    expect(page.locator("#labeller .windowing output")).to_have_text(["40", "400"])
 
     def after(action):
         before = picture.get_attribute("src")
@@ -208,11 +210,11 @@ def test_the_viewer_zooms_pans_and_windows(page, folder, server):
     page.mouse.move(x + box["width"] / 2, y)  # The second band now fills the frame.
     page.mouse.up()
     assert tones(frame.screenshot(), 1) == pytest.approx([0], abs=8)
-    after(lambda: page.locator("#desk").get_by_label("Level").fill("-700"))
+    after(lambda: page.locator("#labeller").get_by_label("Level").fill("-700"))
     assert tones(frame.screenshot(), 1) == pytest.approx([128], abs=8)
-    after(page.locator("#desk").get_by_role("button", name="Reset").click)
+    after(page.locator("#labeller").get_by_role("button", name="Reset").click)
     assert picture.bounding_box()["width"] == pytest.approx(box["width"], abs=1)
-    expect(page.locator("#desk .windowing output")).to_have_text(["40", "400"])
+    expect(page.locator("#labeller .windowing output")).to_have_text(["40", "400"])
 
 
 def test_a_series_is_scrolled_through_and_gets_one_label(page, folder, server):
@@ -221,8 +223,8 @@ def test_a_series_is_scrolled_through_and_gets_one_label(page, folder, server):
         write_series(folder.config.images / name, slices_of(head(cavity=cavity), patient=name))
     survey(type(folder)(folder.root))
     introduce(page, server.url)
-    frame, picture = page.locator("#desk .viewer"), page.locator("#desk img")
-    place = page.locator("#desk .slices output")
+    frame, picture = page.locator("#labeller .viewer"), page.locator("#labeller img")
+    place = page.locator("#labeller .slices output")
     expect(place).to_have_text("axial slice 13 of 24")
     volume = read_volume(folder.config.images / shown(page))
 
@@ -239,7 +241,7 @@ def test_a_series_is_scrolled_through_and_gets_one_label(page, folder, server):
     goes_to(3, lambda: page.keyboard.press("PageDown"))
     frame.hover()
     goes_to(2, lambda: page.mouse.wheel(0, 100))
-    goes_to(16, lambda: page.locator("#desk").get_by_label("Slice", exact=True).fill("16"))
+    goes_to(16, lambda: page.locator("#labeller").get_by_label("Slice", exact=True).fill("16"))
     assert picture.bounding_box()["width"] <= frame.bounding_box()["width"]
     name = press(page, "2")
     expect(place).to_have_text("axial slice 13 of 24")

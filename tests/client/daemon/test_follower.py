@@ -1,118 +1,38 @@
 """A running site follows its labels, its case mix and its images."""
 
-import csv
 import json
 import os
 import shutil
-from collections import Counter
-from contextlib import contextmanager
 from functools import partial
 from itertools import islice
-from types import SimpleNamespace
 
-import httpx
-import numpy as np
 import pytest
 import torch
 from PIL import Image
 
-from locum.client.adapt import judging, unlabelled
-from locum.client.adapt.fitting import FitSettings
-from locum.client.adapt.inputs import gather
+from locum.client.adapt import unlabelled
 from locum.client.adapt.kept_visit import visit_to
-from locum.client.adapt.received import keep_received, keep_source
-from locum.client.adapt.reconcile import LONGEST_WAIT, reconcile
-from locum.client.adapt.stored_answers import adapted_on, model_outputs
-from locum.client.console.routes import FILES, routes
+from locum.client.adapt.reconcile import LONGEST_WAIT
+from locum.client.adapt.stored_answers import adapted_on
 from locum.client.daemon.follower import Follower
 from locum.client.daemon.status import Reporter
-from locum.client.data import image_folder
 from locum.client.data.identity import file_digest
 from locum.client.data.labels import read_site_labels
-from locum.client.federation.policy import Policy
-from locum.client.folder import SiteConfig, SiteFolder
+from locum.client.folder import SiteFolder
 from locum.client.monitor.survey import read_survey
 from locum.client.store.adaptation import last_adaptation
 from locum.client.store.models import ModelStore
-from locum.common.data.images import read_image
-from locum.common.method.encoder import Encoder
-from locum.common.method.settings import SapSettings
 from locum.common.model.loading import load_bundle
-from locum.common.protocol.travelling import without_encoder
 from locum.common.scoring.learned_from import image_mark
 from locum.common.system.state_folders import exclusive
-from locum.common.web.server import WebServer
-from locum.export import Predictor
+from tests.client.running_site import Site, console, forbidden
 from tests.common.migrations.archive import unpack
 from tests.support import locum
-
-SETTINGS = FitSettings(sap=SapSettings(steps=4, min_guide_images=5))
-
-
-class Site:
-    """The synthetic site 'dim', with an empty label table."""
-
-    def __init__(self, root, sites, model):
-        self.images, self.table, self.model = root / "images", root / "labels.csv", model
-        shutil.copytree(sites / "dim/images", self.images)
-        with (sites / "dim/labels.csv").open(encoding="utf-8-sig") as file:
-            labels = [row["label"] for row in csv.DictReader(file)]
-        self.truth = dict(zip(sorted(p.name for p in self.images.iterdir()), labels, strict=True))
-        self.tabulate({"0000.jpg": ""})
-        self.folder = SiteFolder(root / "site")
-        self.configure()
-        self.store, self.reporter = ModelStore(self.folder), Reporter()
-        self.follower = Follower(self.folder, self.reporter)
-
-    def configure(self, **settings):
-        usual = {"labels": self.table, "promote": "auto", "settle_seconds": 0, "scan_seconds": 1e-9}
-        config = SiteConfig(name="dim", images=self.images, **{**usual, **settings})
-        self.folder.write_settings(config, Policy.sharing(["all"]))
-        self.folder = SiteFolder(self.folder.root)
-
-    def tabulate(self, labels):
-        rows = (f"{name},{label},P{name}\n" for name, label in labels.items())
-        self.table.write_text("".join(["image,label,patient\n", *rows]))
-
-    def receive(self):
-        """As at the server's visit, with nothing kept of an earlier one."""
-        self.folder.store.delete("visit")
-        self.folder.store.delete("adaptation")
-        keep_source(self.folder, self.model.manifest, without_encoder(self.model))
-        keep_received(self.folder, self.model, SETTINGS)
-        return reconcile(self.folder, list(image_folder.scan(self.folder)))
-
-    def status(self):
-        return json.loads(locum("site", "status", "--json", "--dir", self.folder.root).stdout)
-
-    def follow(self):
-        """One look, and then how the site stands."""
-        assert self.follower.step()
-        index = self.store.index()
-        return SimpleNamespace(
-            newest=index.version(index.newest),
-            in_use=index.in_use,
-            problem=self.reporter.activity.problem,
-            learned=load_bundle(self.folder.adapted).manifest.learned_from,
-        )
 
 
 @pytest.fixture
 def site(sites, bundle, tmp_path):
     return Site(tmp_path, sites, bundle)
-
-
-@contextmanager
-def console(folder, activity=None):
-    with (
-        WebServer(routes(folder, lambda: activity), FILES) as server,
-        httpx.Client(base_url=server.url, trust_env=False, timeout=60) as client,
-    ):
-        yield client
-
-
-def forbidden(*_):
-    raise AssertionError("The work was done again.")
 
 
 def test_new_labels_and_a_case_mix_make_a_judged_model_from_the_cache(site, monkeypatch):
@@ -280,86 +200,6 @@ def test_a_rejection_ends_when_the_wrong_images_are_taken_away(site):
     assert not site.status()["rejected"]
 
 
-def test_stored_answers_are_those_of_the_onnx_file(site, monkeypatch):
-    site.tabulate(site.truth)
-    inputs = site.receive().inputs
-    held = inputs.held_out.table
-    model = Predictor(site.store.path(1))
-    expected = np.concatenate(
-        [
-            model.run(read_image(path, model.manifest.form)[None]).probabilities
-            for path in held.paths
-        ]
-    )
-    assert model_outputs(site.folder, 1, held, inputs)[0] == pytest.approx(expected, abs=1e-3)
-
-    site.folder.store.delete("model 1 answers")  # as after an upgrade
-    assert model_outputs(site.folder, 1, held, inputs)[0] == pytest.approx(expected, abs=1e-6)
-    model_outputs(site.folder, 1, inputs.scored.table, inputs)
-    before = site.store.comparison(1)
-    monkeypatch.setattr(ModelStore, "open", forbidden)
-    encode = Encoder.forward  # Building one measures its output on a black picture.
-    monkeypatch.setattr(Encoder, "forward", lambda e, x: forbidden() if x.any() else encode(e, x))
-    assert judging.compare_stored(site.folder, 1).gains == before.gains
-
-
-def test_the_survey_offers_no_held_out_skipped_or_labelled_image_to_teach(site):
-    site.receive()
-    site.follow()
-    first, second, *_ = read_survey(site.folder).to_teach
-    journal = site.folder.label_journal
-    journal.label("A", first, file_digest(site.images / first), site.truth[first])
-    journal.skip("A", second, file_digest(site.images / second))
-    assert site.follow().learned.labels == {site.truth[first]: 1}
-    survey = read_survey(site.folder)
-    held = read_site_labels(site.folder, site.images.iterdir()).table.split("test").paths
-    assert len(set(survey.to_teach) - {first, second}) == len(survey.to_teach) == 50
-    assert {path.name for path in held} == set(survey.to_check)
-    assert set(survey.to_check).isdisjoint(survey.to_teach)
-
-
-def test_the_monitor_says_what_a_workstation_says_with_the_model_in_use(site):
-    def assert_equals_the_workstation():
-        site.follow()
-        results = list(Predictor(site.folder.model).predict(sorted(site.images.iterdir())))
-        [day] = read_survey(site.folder).days
-        assert day.alerts == {"ringed": sum(bool(result.alerts) for result in results)}
-        assert day.unfamiliar == sum(result.flag == "unfamiliar" for result in results)
-        assert day.foreign == sum(result.foreign for result in results)
-        assert day.predicted == Counter(r.prediction for r in results if not r.foreign)
-        return day
-
-    def add_blanks(shades):
-        for shade in shades:
-            Image.new("RGB", (32, 32), (shade, 90, 70)).save(site.images / f"blank-{shade}.png")
-
-    site.configure(promote="manual")
-    add_blanks([100, 110])
-    site.receive()
-    site.store.promote()
-    add_blanks([120])  # which came after the model
-    first = assert_equals_the_workstation()
-    assert first.foreign >= 3
-    site.configure(promote="manual", case_mix={"even": 1, "ringed": 99})
-    assert assert_equals_the_workstation() == first
-    assert site.store.promote() == 2
-    assert assert_equals_the_workstation().predicted != first.predicted
-
-
-def test_a_large_site_keeps_a_sample_in_memory_and_surveys_every_image(site, monkeypatch):
-    monkeypatch.setattr("locum.client.data.site_images.IN_MEMORY", 100)
-    site.receive()
-    assert site.follow().newest.images == len(site.truth)
-    files = sorted(site.images.iterdir())
-    assert len(gather(site.folder, site.model, files).images.sample) == 80
-    predicted = Counter(
-        result.prediction
-        for result in Predictor(site.folder.model).predict(files)
-        if not result.foreign
-    )
-    assert read_survey(site.folder).days[0].predicted == predicted
-
-
 def test_any_change_makes_a_model_but_a_few_new_images_wait_for_a_day(site, tmp_path):
     site.configure(labels=None, readapt_after=3)
     site.receive()
@@ -396,58 +236,6 @@ def test_labels_that_change_no_answer_make_no_second_file(site):
     site.tabulate({taught[0]: ""})
     assert site.follow().newest.number == 1
     assert len(list(site.folder.models.glob("*.onnx"))) == 2
-
-
-def test_under_manual_promotion_only_a_person_changes_the_file_and_its_figure(site):
-    site.configure(promote="manual", held_out_share=0.5)
-    site.receive()
-    assert (site.follow().in_use, site.folder.model.exists()) == (None, False)
-    site.store.promote()
-    first = site.folder.model.read_bytes()
-    site.tabulate(site.truth)
-    assert site.follow().newest.verdict
-    site.store.repair()
-    assert site.folder.model.read_bytes() == first
-    assert Predictor(site.folder.model).manifest.validation is None
-
-    site.store.promote(1)
-    figure = Predictor(site.folder.model).manifest.validation
-    assert figure.balanced_accuracy == site.store.comparison(1).candidate.balanced_accuracy.value
-
-
-def test_under_auto_a_model_that_answers_otherwise_needs_held_out_evidence(site):
-    site.configure(held_out_share=0)
-    site.receive()
-    first = site.folder.model.read_bytes()
-    # One label of a class that the model lacks, on an image of the commonest.
-    name = next(name for name, label in site.truth.items() if label == "even")
-    site.folder.label_journal.label("A", name, file_digest(site.images / name), "Halo")
-    site.configure(held_out_share=0, case_mix={"Halo": 60, "ringed": 40})
-    now = site.follow()
-    assert (now.in_use, now.newest.number, now.newest.agrees) == (1, 2, False)
-    assert site.folder.model.read_bytes() == first
-
-    site.folder.label_journal.undo("A")
-    site.configure(held_out_share=0)
-    site.tabulate({name: "even"})
-    now, files = site.follow(), sorted(site.images.iterdir())
-    old, new = (Predictor(site.store.path(n)).predict(files) for n in (1, 3))
-    same = [a.prediction == b.prediction for a, b in zip(old, new, strict=True)]
-    assert now.in_use == (3 if now.newest.agrees else 1)
-    assert np.mean(same) >= 0.95 or not now.newest.agrees
-
-
-def test_under_auto_a_model_that_is_shown_to_be_better_goes_into_use(site):
-    site.configure(held_out_share=0.5, case_mix={"ringed": 60, "speckled": 40})
-    site.receive()
-    site.store.promote()
-    site.configure(held_out_share=0.5)
-    site.tabulate(site.truth)
-    now = site.follow()
-    assert (now.in_use, now.newest.is_no_worse, now.newest.agrees) == (2, True, False)
-    assert site.store.rollback() == 1
-    site.receive()
-    assert (site.follow().newest.number, site.follow().in_use) == (2, 1)
 
 
 def test_a_sites_files_are_private_whatever_the_umask(site, request):

@@ -49,6 +49,13 @@ def test_it_recovers_the_true_probabilities_and_leaves_an_unclassified_image_alo
     assert not found[0].any()
 
 
+def test_a_model_that_ranks_upside_down_is_left_with_the_shares_of_the_classes():
+    table, bold, _ = site(4000)
+    wrong = softmax([4, 0, 0] - np.log(bold) / 3)
+    found = Recalibration.fit(PLAIN, table, wrong)(wrong)
+    assert found.mean(axis=0) == pytest.approx(SHARES, abs=0.03)
+
+
 def test_a_stated_case_mix_is_not_replaced_by_the_shares_of_the_labelled_patients():
     table, bold, true = site(4000)
     stated = manifest_of(learned_from=LearnedFrom(case_mix=dict.fromkeys(PLAIN.classes, 1)))

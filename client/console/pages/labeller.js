@@ -1,4 +1,4 @@
-// One picture beside a button for each class. Label and Review each have such a desk.
+// One picture beside a button for each class. Label and Review each have such a labeller.
 // A class's button saves the label. A finding's only marks it, and Enter saves all the marks.
 
 import { $, ask, element, say } from "./locum.js";
@@ -24,7 +24,7 @@ export function titleOf(label, classes) {
   return marks.length ? marks.filter(([, mark]) => mark).map(([name]) => title(name)).join(", ") || "no finding" : title(label);
 }
 
-export class Desk {
+export class Labeller {
   card = null;
   #caption = element("figcaption");
   #buttons = new Map();
