@@ -102,7 +102,7 @@ def sweep(
 
 
 def speed(*, photos: Path | None = None, files: int = 1000) -> None:
-    """Time `locum predict` beside a plain timm script, on the CPU of an idle machine.
+    """Time `locum predict` beside a plain timm script, and a site's round, on an idle CPU.
 
     Args:
         photos: JPEGs to predict (default: synthetic ones of 512 by 512 pixels).

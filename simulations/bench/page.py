@@ -20,10 +20,10 @@ from locum.simulations.bench.results import Results
 from locum.simulations.bench.sweep import Sweep
 from locum.simulations.bench.tables import (
     gain,
+    level,
     membership_table,
     new_class_table,
     signed,
-    sweep_table,
     table,
 )
 
@@ -37,6 +37,8 @@ SETS = {
 }
 _BLOCK = re.compile(r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 _TITLES = {method.name: method.title for method in METHODS}
+_JOURNEYS = ("clkm-fast", "no-rap", "fixed-kernel", "uniform-quantizer", "no-quantizer")
+_POOLS = ("others", "everyone", "everyone-fedavg", "everyone-tail")
 
 
 def write_page(out: Path, page: Path) -> None:
@@ -58,11 +60,14 @@ def _blocks(out: Path, runs: Runs) -> dict[str, str]:
         "log-loss": _log_losses(runs, told),
         "floors": _floors(runs, {"labels-5": "fair-labels-5", "labels": "fair-labels"}),
         "sites": _by_site(runs),
-        "sweep": sweep_table(sweeps),
+        "sweep": _harm(sweeps),
         "rivals": _compared(runs, group("rival")),
         "ablations": _compared(runs, group("ablation")),
         "rounds": _compared(runs, dict.fromkeys(group("rounds"), "locum"), with_auroc=True),
-        "pool": _compared(runs, {"others": "locum", "everyone": "labels"}),
+        "journey": _compared(runs, {name: group("journey")[name] for name in _JOURNEYS}),
+        "pool": _compared(
+            runs, {name: group("pool")[name] for name in _POOLS} | {"others": "locum"}
+        ),
         "membership": membership_table({n: run for n, run in runs.items() if run.membership}),
         "new-classes": new_class_table(read_stored(NewClasses, file) for file in increments),
     }
@@ -76,7 +81,8 @@ def _compared(runs: Runs, rows: Mapping[str, str], with_auroc: bool = False) -> 
         if not (row := run.methods.get(name)):
             return "not run"
         auroc = f"AUROC {signed(row.auroc - run.methods[rows[name]].auroc)}" * with_auroc
-        parts = f"{row.accuracy.value:.1f}", gain(row.gains.get(rows[name])), auroc
+        forgetting = row.forgetting and f"forgets {signed(row.forgetting.value)}"
+        parts = f"{row.accuracy.value:.1f}", gain(row.gains.get(rows[name])), auroc, forgetting
         return ", ".join(filter(None, parts))
 
     cells = [
@@ -95,6 +101,14 @@ def _log_losses(runs: Runs, names: Iterable[str]) -> str:
     return table(["log loss", *runs], cells)
 
 
+def _harm(sweeps: Mapping[str, Sweep]) -> str:
+    cells = [
+        [str(labels), *(level(sweep.rows[labels].below_source) for sweep in sweeps.values())]
+        for labels in (0, 1, 5, 20)
+    ]
+    return table(["labels a class", *sweeps], cells)
+
+
 def _floors(runs: Runs, rows: Mapping[str, str]) -> str:
     """Each floor's figure, and Locum's lead over it."""
     cells = [
@@ -111,7 +125,7 @@ def _floors(runs: Runs, rows: Mapping[str, str]) -> str:
 
 
 def _by_site(runs: Runs) -> str:
-    names = {"locum": "no labels", "mix": "case mix", "labels-5": "5 labels", "labels": "20 labels"}
+    names = {"locum": "no labels", "labels": "20 labels"}
     rows = [
         [
             site,

@@ -16,3 +16,4 @@ def test_a_programs_memory_is_its_own_and_not_that_of_the_process_that_measures(
 def test_each_program_is_timed_on_one_file_and_on_many():
     printed = locum("bench", "speed", "--files", 3, timeout=900).stdout
     assert printed.count("timm") == printed.count("int8") == 2
+    assert printed.count("round") == 1

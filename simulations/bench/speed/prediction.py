@@ -22,6 +22,7 @@ from locum.common.model.manifest import MANIFEST_KEY
 from locum.export import Predictor, checksum
 from locum.export.writing import int8
 from locum.simulations.bench.speed import plain
+from locum.simulations.bench.speed.rounds import compare_round
 from locum.simulations.synthetic import CAMERAS, write_site
 
 HEADER = ["program", "files", "seconds", "processor seconds", "peak MiB", "times as fast"]
@@ -45,7 +46,7 @@ class Cost(NamedTuple):
 
 
 def compare(photos: Sequence[Path], files: int) -> Iterator[list[object]]:
-    """Time the script and `locum predict`, on one file and on many.
+    """Time the script and `locum predict`, on one file and on many, and then a round.
 
     Args:
         photos: JPEGs, which are copied in turn. With none, synthetic ones are drawn.
@@ -59,7 +60,8 @@ def compare(photos: Sequence[Path], files: int) -> Iterator[list[object]]:
         source, weights, fp32 = scratch / "source", scratch / "plain.pt", scratch / "fp32.onnx"
         write_site(source, CAMERAS["source"], 70, np.random.default_rng(0), side=512)
         drawn = sorted((source / "images").iterdir())
-        locum.export_onnx(locum.train(source, config=_RECIPE, device="cpu").model, fp32)
+        trained = locum.train(source, config=_RECIPE, device="cpu").model
+        locum.export_onnx(trained, fp32)
         models = {"locum predict": fp32, "locum predict, in int8": _quantised(fp32, drawn[:8])}
         torch.save(plain.build().state_dict(), weights)  # Random ones take as long as any.
         for count in sorted({1, files}):
@@ -73,6 +75,7 @@ def compare(photos: Sequence[Path], files: int) -> Iterator[list[object]]:
             }
             for title, cost in costs.items():
                 yield [title, count, *cost, script.seconds / cost.seconds]
+        yield from compare_round(trained, drawn)
 
 
 def run_python(*arguments: object) -> Cost:
