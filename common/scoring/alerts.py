@@ -52,7 +52,7 @@ class Alert(Record):
     false_alerts_on: Place | None = None
     prior: tuple[PositiveFloat, ...] = ()  # which only common/migrations reads
     is_chosen: bool = False  # Its sensitivity is the site's own choice.
-    is_cross_validated: bool = False  # It was set on refits, so its guarantee is approximate.
+    is_cross_validated: bool = False  # It was set on refits, so it keeps its guarantee less often.
     off: str | None = None  # why it is never raised
 
     @property
@@ -70,7 +70,7 @@ class Alert(Record):
             return f"Switched off, because {self.off}."
         wanted, needed = f"{self.sensitivity:.0%}", patients_needed(self.sensitivity)
         takes = f"A guarantee of {wanted} takes {needed}." if needed else ""
-        sure = f"{'about ' * self.is_cross_validated}{CONFIDENCE:.0%} confidence"
+        sure = f"{'less than ' * self.is_cross_validated}{CONFIDENCE:.0%} confidence"
         catches = f"with {sure} it catches at least {self.promise}% of such cases."
         where = f"Set at the site {'by cross-validation ' * self.is_cross_validated}on"
         if self.set_on == "source":
