@@ -81,7 +81,7 @@ def _compared(runs: Runs, rows: Mapping[str, str], with_auroc: bool = False) -> 
         if not (row := run.methods.get(name)):
             return "not run"
         auroc = f"AUROC {signed(row.auroc - run.methods[rows[name]].auroc)}" * with_auroc
-        forgetting = row.forgetting and f"forgets {signed(row.forgetting.value)}"
+        forgetting = f"forgets {signed(row.forgetting.value)}" if row.forgetting else ""
         parts = f"{row.accuracy.value:.1f}", gain(row.gains.get(rows[name])), auroc, forgetting
         return ", ".join(filter(None, parts))
 
