@@ -9,11 +9,17 @@ from locum.client.adapt.guard import check_images
 from locum.client.adapt.unlabelled import MIN_IMAGES, TooFewImagesError, adapter_of
 from locum.client.data.feature_cache import FeatureCache
 from locum.client.federation.refusals import RefusedError
-from locum.common.method.rap import RapTask, guessed_classes, local_update
+from locum.common.method.rap import RapTask, guessed_classes, local_update, share_of_rate
 from locum.common.method.seeding import evenly, seeded
 from locum.common.method.settings import RapSettings, SapSettings
 from locum.common.method.shift import Shift
-from locum.common.method.tail_training import norm, rate_for, training_features, weight_norm
+from locum.common.method.tail_training import (
+    norm,
+    rate_for,
+    shortened,
+    training_features,
+    weight_norm,
+)
 from locum.common.model.computing import in_batches
 from locum.common.model.shared import SharedModel
 from locum.common.protocol.summands import Update
@@ -49,11 +55,10 @@ def site_update(
         """Every site corrects for its own offset, so the tail need not."""
         return encode(activations) - site.offset_
 
-    given = tail.trainable(), model.quantizer, task, rate_for(tail, rap.outer_rate)
     with seeded(seed):
-        update = local_update(tokens, centred, *given)
-    scale = min(1, MAX_CHANGE * weight_norm(model.extractor.tail) / (norm(update.change) or 1))
-    change = {name: scale * part for name, part in update.change.items()}
+        rate = share_of_rate(features - site.offset_, task) * rate_for(tail, rap.outer_rate)
+        update = local_update(tokens, centred, tail.trainable(), model.quantizer, task, rate)
+    change = shortened(update.change, MAX_CHANGE * weight_norm(model.extractor.tail))
     length = norm(update.quantizer) or 1  # It has no useful scale, and each site counts the same.
     direction = {name: part / length for name, part in update.quantizer.items()}
     return Update(change, direction), update.losses

@@ -26,6 +26,8 @@ _KERNEL_STEPS = 4
 # At three times this rate, the steps can raise the loss that they should lower.
 _INNER_STEPS, _INNER_RATE = 3, 0.01
 QUANTIZER_STEP = 3.0
+# The source's own images lie up to 0.01 from their guides, and those of another stain 0.1 or more.
+_PLAIN_DISCREPANCY, _LEAST_SHARE = 0.1, 0.01
 
 
 def guessed_classes(site: SiteAdapter, features: Tensor) -> Tensor:
@@ -129,6 +131,18 @@ def upper_bound(
         discrepancy(gaussian_mixture_kernel, *embeddings),
         error(episode.earlier),
     )
+
+
+@torch.no_grad()
+def share_of_rate(features: Tensor, task: RapTask) -> float:
+    """How much there is to learn from a site, from 0 to 1, by the discrepancy of all its images.
+
+    Adam's steps are of full length however small the loss. Where little is left of it but that real
+    features are not Gaussian, such steps would wear away what the encoder knows.
+    """
+    embeddings = (task.head(x).embedding for x in (task.source.draw(task.guesses), features))
+    share = discrepancy(gaussian_mixture_kernel, *embeddings) / _PLAIN_DISCREPANCY
+    return float(share.clamp(_LEAST_SHARE, 1))
 
 
 def local_update(

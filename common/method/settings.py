@@ -163,10 +163,11 @@ class RapSettings(Record):
 
     rounds: int = Field(4, ge=0, le=10_000)
     """The number of rounds. With 0, sites start from the source model."""
-    local_steps: int = Field(8, ge=1, le=1000)
+    local_steps: int = Field(4, ge=1, le=1000)
     """The steps that a site takes in a round."""
     outer_rate: Weight = 0.01
-    """The learning rate of the tail, at the sites and at the server."""
+    """The learning rate of the tail at a site that differs plainly from the source. It is lower at
+    others, and the server moves the tail no further than the sites did."""
     source_steps: int = Field(24, ge=0, le=100_000)
     """The steps that the server then takes on the source, up to one pass over its images."""
     tolerance: Share = 0.03

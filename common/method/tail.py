@@ -24,20 +24,16 @@ class Tail(nn.Module):
     own_width: int  # how many of them the head reads, from the first
     picture_axes = 1  # of one picture's activations
 
-    def forward(self, activations: Tensor, keep: int | None = None) -> Tensor:
-        """Features (N, width). `keep` makes training cheap: a transformer then sees only so many
-        of each image's patches, drawn at random.
-
-        A volume's features are the mean of its slices'.
-        """
+    def forward(self, activations: Tensor) -> Tensor:
+        """Features (N, width). A volume's features are the mean of its slices'."""
         if activations.dim() > 1 + self.picture_axes:
             parts = activations.flatten(0, 1).split(SLICES_AT_ONCE)
-            slices = torch.cat([self(part, keep) for part in parts])
+            slices = torch.cat([self(part) for part in parts])
             return pooled_over_slices(slices.unflatten(0, activations.shape[:2]))
         like = next(self.parameters())
-        return self.transform(activations.to(like), keep).to(like.dtype).cpu()
+        return self.transform(activations.to(like)).to(like.dtype).cpu()
 
-    def transform(self, activations: Tensor, keep: int | None) -> Tensor:
+    def transform(self, activations: Tensor) -> Tensor:
         raise NotImplementedError
 
     def trainable(self) -> dict[str, Tensor]:
@@ -117,6 +113,6 @@ class ProjectionTail(StandardisedTail):
         self.projection = LowRank(width, width, _PROJECTION_RANK)
         self.reset()
 
-    def transform(self, activations: Tensor, keep: int | None) -> Tensor:
+    def transform(self, activations: Tensor) -> Tensor:
         features = self.standardised(activations)
         return features + (features @ self.projection.down.T).relu() @ self.projection.up.T

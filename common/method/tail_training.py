@@ -4,22 +4,35 @@ from collections.abc import Callable, Iterator, Mapping
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from locum.common.method.extractor import reduced_precision
 from locum.common.method.tail import LowRank, Tail
 
 BATCH_SIZE = 32
-_KEPT_PATCHES = 32  # of an image's 81. It makes a step cheap, and varies the image.
+# The activations that a step differentiates at once, in about 1 GB. A batch of the default
+# encoder's has half as many. A larger one is computed in parts, and each part twice.
+_MOST_VALUES = 2_000_000
 # Of `rap.outer_rate`. An adapter starts at zero, and whole layers must stay near their weights.
-_ADAPTER_RATE, _LAYER_RATE = 0.1, 0.005
+_ADAPTER_RATE, _LAYER_RATE = 0.4, 0.01
 
 
 def training_features(tail: Tail) -> Callable[[Tensor], Tensor]:
-    """From activations to differentiable features."""
+    """From activations to differentiable features.
+
+    Dropping some of an image's patches would be cheaper. But the tail then learns to make up for
+    their loss, and that distorts its features of whole images.
+    """
+
+    def at_once(activations: Tensor) -> Tensor:
+        with reduced_precision(next(tail.parameters()).device):
+            return tail(activations)
 
     def features(activations: Tensor) -> Tensor:
-        with reduced_precision(next(tail.parameters()).device):
-            return tail(activations, _KEPT_PATCHES)
+        parts = activations.split(max(1, _MOST_VALUES // activations[0].numel()))
+        if len(parts) == 1:
+            return at_once(activations)
+        return torch.cat([checkpoint(at_once, part, use_reentrant=False) for part in parts])
 
     return features
 
@@ -42,6 +55,12 @@ def adam_steps(weights: Mapping[str, Tensor], rate: float, steps: int) -> Iterat
 
 def norm(tensors: Mapping[str, Tensor]) -> float:
     return torch.stack([tensor.double().norm() for tensor in tensors.values()]).norm().item()
+
+
+def shortened(change: Mapping[str, Tensor], length: float) -> dict[str, Tensor]:
+    """In the same direction, with a norm of `length` at most."""
+    scale = min(1, length / (norm(change) or 1))
+    return {name: scale * part for name, part in change.items()}
 
 
 def weight_norm(tail: Tail) -> float:

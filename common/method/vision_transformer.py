@@ -79,11 +79,9 @@ class BlockTail(StandardisedTail):
     def shared(self) -> tuple[nn.Module, ...]:
         return self._network
 
-    def transform(self, tokens: Tensor, keep: int | None) -> Tensor:
+    def transform(self, tokens: Tensor) -> Tensor:
         [network], pools = self._network, self.pools
         pooled = pools @ network.norm(tokens)
-        if keep is not None:
-            tokens, pools = _some_patches(tokens, pools, network.front.num_prefix_tokens, keep)
         *blocks, last = zip(network.last_blocks, self.adapters, strict=True)
         for number, (block, adapters) in enumerate(blocks, 1):
             tokens = tokens_after(block, adapters, tokens)
@@ -145,12 +143,3 @@ def _adapted(block: Any, adapters: Any, name: str, inputs: Tensor) -> Tensor:
         return layer(inputs)
     # Not merged into the weights, which every tail's ONNX file then has in common.
     return layer(inputs) + inputs @ adapter.down.T @ adapter.up.T
-
-
-def _some_patches(tokens: Tensor, pools: Tensor, leading: int, keep: int) -> tuple[Tensor, Tensor]:
-    """The leading tokens and `keep` patches of each image, with the pools' weights over those."""
-    draws = torch.rand(tokens.shape[:2])
-    draws[:, :leading] = torch.arange(-leading, 0)
-    kept = draws.argsort(dim=1)[:, : leading + keep].to(tokens.device)
-    weights = functional.normalize(pools[:, kept].transpose(0, 1), p=1, dim=2)
-    return tokens.take_along_dim(kept[:, :, None], dim=1), weights

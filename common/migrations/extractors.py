@@ -125,7 +125,7 @@ class _Stage(Tail):
         self.own_width, self.width = own_width, own_width + (beside or pools_trunk * channels)
         self.context_gain = nn.Buffer(torch.ones(()))
 
-    def transform(self, activations: Tensor, keep: int | None) -> Tensor:
+    def transform(self, activations: Tensor) -> Tensor:
         split = activations.shape[1] - self._beside
         side = math.isqrt(split // self._channels)
         maps = activations[:, :split].reshape(-1, side, side, self._channels).permute(0, 3, 1, 2)

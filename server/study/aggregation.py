@@ -14,7 +14,14 @@ from locum.common.method.guides import SiteGuides
 from locum.common.method.questions import answers_in
 from locum.common.method.rap import step_quantizer
 from locum.common.method.settings import Augmentation, RapSettings
-from locum.common.method.tail_training import BATCH_SIZE, adam_steps, rate_for, training_features
+from locum.common.method.tail_training import (
+    BATCH_SIZE,
+    adam_steps,
+    norm,
+    rate_for,
+    shortened,
+    training_features,
+)
 from locum.common.model.shared import SharedModel
 from locum.common.protocol.summands import Update
 from locum.common.scoring.intervals import Estimate
@@ -48,8 +55,13 @@ def apply_update(bundle: SharedModel, mean: Update) -> SharedModel:
     return replace(bundle, extractor=extractor, head=deepcopy(bundle.head), quantizer=quantizer)
 
 
-def learn_source(model: SharedModel, views: Views, settings: RapSettings) -> list[float]:
+def learn_source(
+    model: SharedModel, views: Views, settings: RapSettings, length: float
+) -> list[float]:
     """Eq. 15's error on the source, in place. Returns each step's.
+
+    The tail moves by `length` at most, which is how far the sites moved it. These steps hold the
+    source in place: longer ones would make the tail better at the source, and worse elsewhere.
 
     The guides stay as the sites were given them, so that both train towards the same classes. A
     class is drawn as often as it occurs, and an image about once at most. Otherwise the tail learns
@@ -62,9 +74,11 @@ def learn_source(model: SharedModel, views: Views, settings: RapSettings) -> lis
         training_features(tail),
         torch.optim.Adam(model.head.parameters(), _HEAD_RATE),
     )
-    losses = []
-    steps = min(settings.source_steps, math.ceil(views.images / BATCH_SIZE))
-    for _ in adam_steps(tail.trainable(), rate_for(tail, settings.outer_rate), steps):
+    weights, losses = tail.trainable(), []
+    before = {name: weight.detach().clone() for name, weight in weights.items()}
+    steps = min(settings.source_steps, math.ceil(views.images / BATCH_SIZE)) if length else 0
+    rate = rate_for(tail, settings.outer_rate) * min(1, settings.local_steps / (steps or 1))
+    for _ in adam_steps(weights, rate, steps):
         rows = torch.multinomial(chances, BATCH_SIZE, replacement=True)
         features, labels = encode(views.values[origins[rows]]), answers[rows]
         error = cross_entropy(evidence(features) + prior, labels)
@@ -73,6 +87,10 @@ def learn_source(model: SharedModel, views: Views, settings: RapSettings) -> lis
         (error + cross_entropy(logits + prior, labels)).backward()
         head_optimiser.step()
         losses.append(error.item())
+    with torch.no_grad():
+        change = {name: weight - before[name] for name, weight in weights.items()}
+        for name, part in shortened(change, length).items():
+            weights[name].copy_(before[name] + part)
     return losses
 
 
@@ -122,7 +140,7 @@ class Aggregator:
             self._data, self._extractor, preset, self._cache
         )
         moved = apply_update(model, mean)
-        losses = learn_source(moved, train, recipe.rap)
+        losses = learn_source(moved, train, recipe.rap, norm(mean.change))
         features = self._features(moved)
         fitted = features.uncalibrated(moved.head, before.model, preset)
         fitted = features.calibrate(replace(fitted, quantizer=moved.quantizer), before.head_share)

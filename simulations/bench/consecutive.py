@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -13,6 +14,7 @@ from locum.client.federation.refusals import RefusedError
 from locum.common.data.table import ImageTable
 from locum.common.method.seeding import derive_seed, seeded
 from locum.common.method.tail import Tail
+from locum.common.method.tail_training import norm
 from locum.common.model.computing import in_batches
 from locum.common.model.shared import SharedModel
 from locum.common.protocol.summands import Update
@@ -24,6 +26,11 @@ from locum.simulations.bench.ours import adapted, settings_for
 from locum.simulations.bench.sources import Source
 
 
+class Rounds(NamedTuple):
+    model: SharedModel
+    lengths: dict[int, float]  # of the sites' mean update, by round
+
+
 def whole_study(fold: Fold, draw: int, steps: str = "rounds") -> list[Answer]:
     """Locum with no labels, as `locum simulate` runs it.
 
@@ -31,8 +38,8 @@ def whole_study(fold: Fold, draw: int, steps: str = "rounds") -> list[Answer]:
     site takes its own, with no server and so with the source's guides as they were.
     """
     source, answers = fold.source, []
-    model = after_rap(fold) if steps == "rounds" else source.model
-    model = _after_source_steps(source) if steps == "source" else model
+    model = after_rap(fold).model if steps == "rounds" else source.model
+    model = _after_source_steps(fold) if steps == "source" else model
     for trial in fold.trials:
         model = _after_site_steps(source, trial) if steps == "site" else model
         own, asked = _features(model, trial.images), _features(model, trial.asked)
@@ -46,14 +53,15 @@ def whole_study(fold: Fold, draw: int, steps: str = "rounds") -> list[Answer]:
 
 
 @cache
-def _after_source_steps(source: Source) -> SharedModel:
-    """The guides are fitted again only at the end, since no site needs them before."""
-    study, zero, cache = source.study, Update.zero(source.model), source.cache / "features"
+def _after_source_steps(fold: Fold) -> SharedModel:
+    """They go as far as in the rounds. No site needs the guides, so those are refitted once."""
+    source, study = fold.source, fold.source.study
+    zero, cache = Update.zero(source.model), source.cache / "features"
     model = apply_update(source.model, zero)
     views, _ = encode_views(source.data, model.extractor, source.preset, cache)
-    for number in range(1, study.rounds):
+    for number, length in after_rap(fold).lengths.items():
         with seeded(study.seed, number):
-            learn_source(model, views, study.rap)
+            learn_source(model, views, study.rap, length)
     return _strategy(source).step(model, zero, study.rounds).model or source.model
 
 
@@ -76,7 +84,7 @@ def _strategy(source: Source) -> RapStrategy:
 def clkm(fold: Fold, draw: int, rap: str = "whole", **sap: object) -> list[Answer]:
     """As published: the head alone decides. `rap` keeps RAP's whole result, a part, or none."""
     source = fold.source
-    start = source.model if rap == "none" else after_rap(fold)
+    start = source.model if rap == "none" else after_rap(fold).model
     if rap == "extractor":
         start = replace(start, quantizer=source.model.quantizer)
     model = source.with_head_share(1, start)
@@ -93,12 +101,10 @@ def clkm(fold: Fold, draw: int, rap: str = "whole", **sap: object) -> list[Answe
 
 
 @cache
-def after_rap(fold: Fold) -> SharedModel:
+def after_rap(fold: Fold) -> Rounds:
     source, study = fold.source, fold.source.study
     sites = {trial.site: trial.images for trial in fold.trials if trial.site in study.rap_sites}
-    if not (study.rounds and sites):
-        return source.model
-    strategy, model = _strategy(source), source.model
+    strategy, model, lengths = _strategy(source), source.model, {}
     for number in range(1, study.rounds + 1):
         updates = []
         for name, images in sites.items():
@@ -107,8 +113,10 @@ def after_rap(fold: Fold) -> SharedModel:
                 update, _ = site_update(model, images.activations, study.sap, study.rap, seed)
                 updates.append(update)
         if updates:
-            model = strategy.step(model, Update.mean(updates), number).model or model
-    return model
+            mean = Update.mean(updates)
+            model = strategy.step(model, mean, number).model or model
+            lengths[number] = norm(mean.change)
+    return Rounds(model, lengths)
 
 
 def _features(model: SharedModel, images: Images) -> Tensor:

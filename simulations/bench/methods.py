@@ -203,7 +203,7 @@ _TAIL_FEDAVG = Method(
     "FedAvg of the tail and the linear term, 20 labels a class at every site",
     "pool",
     federated.fedavg_of_tail,
-    grid(labels=[20], rate=[0.01, 0.03]),
+    grid(labels=[20], rate=[0.003, 0.01]),
     ("everyone",),
     folds=2,
 )

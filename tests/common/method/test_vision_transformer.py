@@ -1,11 +1,13 @@
 """The split transformer, against timm's whole one with the adapters added to its weights."""
 
+from contextlib import nullcontext
 from copy import deepcopy
 
 import pytest
 import torch
 from timm.models.vision_transformer import VisionTransformer
 
+from locum.common.method import tail_training
 from locum.common.method.backbones import build_extractor
 from locum.common.method.seeding import seeded
 from locum.common.method.settings import Architecture
@@ -58,15 +60,24 @@ def test_a_frozen_copy_gives_the_network_s_own_features_and_shares_its_weights(p
     assert extractor.with_tail(frozen.tail.copy(extractor.tail.trainable())).hash == before
 
 
-def test_training_on_some_patches_reaches_every_adapter_and_nothing_frozen(parts):
+def test_training_reaches_every_adapter_and_nothing_frozen(parts):
     _, extractor, images = parts
     tail, tokens = extractor.tail, extractor.encoder(images).half()
-    torch.testing.assert_close(tail(tokens, keep=16), tail(tokens), atol=1e-4, rtol=1e-4)
-    some = tail(tokens, keep=6)
-    assert not torch.allclose(some, tail(tokens), atol=1e-3)
-    some.square().sum().backward()
+    tail(tokens).square().sum().backward()
     assert all(weight.grad.any() for weight in tail.trainable().values())
     assert all(weight.grad is None for weight in extractor.encoder.parameters())
+
+
+def test_a_batch_that_is_trained_in_parts_gives_the_same_gradients(parts, monkeypatch):
+    _, extractor, images = parts
+    tail, tokens = extractor.tail, extractor.encoder(images)
+    monkeypatch.setattr(tail_training, "_MOST_VALUES", 1)
+    monkeypatch.setattr(tail_training, "reduced_precision", nullcontext)
+    whole, in_parts = (
+        torch.autograd.grad(encode(tokens).square().sum(), list(tail.parameters()))
+        for encode in (tail, tail_training.training_features(tail))
+    )
+    torch.testing.assert_close(in_parts, whole, atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("options", [{"qk_norm": True}, {"global_pool": "avg"}, {"depth": 4}])

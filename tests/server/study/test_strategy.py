@@ -55,6 +55,7 @@ def test_one_federated_step_equals_the_objective_in_one_process(
 
     monkeypatch.setattr(rap, "sap_steps", note_draws)
     monkeypatch.setattr(rap_round, "MAX_CHANGE", 9)
+    monkeypatch.setattr(rap_round, "share_of_rate", lambda features, task: 0.25)
     monkeypatch.setattr(rap_round, "training_features", lambda tail: tail)  # in full precision
     bundle, replies = coordinator.state.bundle, map(federation.update, ("warm", "cool"))
     updates = [update_of_words(reply.updates[UPDATES].numpy(), bundle) for reply in replies]
@@ -75,7 +76,7 @@ def test_one_federated_step_equals_the_objective_in_one_process(
     # Adam's first step is g / (|g| + 1e-8), times a third of the adapters' rate.
     tail = list(extractor.tail.parameters())
     gradients = [flat(torch.autograd.grad(sum(s), tail, retain_graph=True)) for s in shares]
-    step = -0.1 * 0.1 / 3 * sum(g / (g.abs() + 1e-8) for g in gradients) / 2
+    step = -0.25 * 0.4 * 0.1 / 3 * sum(g / (g.abs() + 1e-8) for g in gradients) / 2
     assert (
         flat(federated.extractor.tail.parameters()) - flat(tail) - step
     ).norm() < 0.05 * step.norm()
