@@ -14,7 +14,6 @@ from locum.common.method.seeding import evenly, seeded
 from locum.common.method.settings import RapSettings, SapSettings
 from locum.common.method.shift import Shift
 from locum.common.method.tail_training import (
-    norm,
     rate_for,
     shortened,
     training_features,
@@ -59,6 +58,4 @@ def site_update(
         rate = share_of_rate(features - site.offset_, task) * rate_for(tail, rap.outer_rate)
         update = local_update(tokens, centred, tail.trainable(), model.quantizer, task, rate)
     change = shortened(update.change, MAX_CHANGE * weight_norm(model.extractor.tail))
-    length = norm(update.quantizer) or 1  # It has no useful scale, and each site counts the same.
-    direction = {name: part / length for name, part in update.quantizer.items()}
-    return Update(change, direction), update.losses
+    return Update.of(model, change, update.quantizer), update.losses

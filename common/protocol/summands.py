@@ -14,6 +14,7 @@ from torch import Tensor
 from locum.common.method.questions import ONE_CLASS, Questions
 from locum.common.method.rap import average
 from locum.common.method.statistics import Statistics
+from locum.common.method.tail_training import norm, weight_norm
 from locum.common.model.shared import SharedModel
 from locum.common.model.tensors import Tensors, nest, serialise, unnest
 from locum.common.protocol.secure_sum.fixed_point import FixedPoint, PairedFixedPoint, Words
@@ -41,13 +42,25 @@ def classes_of(model: SharedModel, new_class: str | None) -> tuple[str, ...]:
 
 
 class Update(NamedTuple):
-    change: Tensors  # of the tail
-    gradient: Tensors  # of the quantizer. A site sends only its direction.
+    """Its directions are of length one, so that in a sum each site hides the others equally well.
+
+    The tail's change would not: at a site that is like the source, it is next to nothing.
+    """
+
+    direction: Tensors  # of the tail's change
+    size: Tensors  # one number: the change's norm, over that of the weights that it changes
+    gradient: Tensors  # the direction of the quantizer's, which has no useful scale
+
+    @classmethod
+    def of(cls, model: SharedModel, change: Tensors, gradient: Tensors) -> Self:
+        size = norm(change) / weight_norm(model.extractor.tail)
+        return cls(_direction(change), {"tail": torch.tensor([size])}, _direction(gradient))
 
     @classmethod
     def zero(cls, model: SharedModel) -> Self:
         parts = model.extractor.tail.trainable(), model.quantizer.state_dict()
-        return cls(*({name: torch.zeros(t.shape) for name, t in part.items()} for part in parts))
+        zeros = ({name: torch.zeros(t.shape) for name, t in part.items()} for part in parts)
+        return cls.of(model, *zeros)
 
     @classmethod
     def mean(cls, updates: Sequence[Self]) -> Self:
@@ -61,6 +74,16 @@ class Update(NamedTuple):
 
     def tensors(self) -> Tensors:
         return nest(self._asdict())
+
+    def change(self, model: SharedModel) -> Tensors:
+        """Of the tail of the model for which it was made."""
+        length = float(self.size["tail"]) * weight_norm(model.extractor.tail)
+        return {name: length * part for name, part in self.direction.items()}
+
+
+def _direction(tensors: Tensors) -> Tensors:
+    length = norm(tensors) or 1
+    return {name: part / length for name, part in tensors.items()}
 
 
 def update_words(update: Update, model: SharedModel) -> Words:

@@ -49,7 +49,7 @@ def apply_update(bundle: SharedModel, mean: Update) -> SharedModel:
     )
     with torch.no_grad():
         weights = extractor.tail.trainable()
-        for name, change in mean.change.items():
+        for name, change in mean.change(bundle).items():
             weights[name].add_(change.to(extractor.device))
     step_quantizer(quantizer, mean.gradient)
     return replace(bundle, extractor=extractor, head=deepcopy(bundle.head), quantizer=quantizer)
@@ -140,7 +140,7 @@ class Aggregator:
             self._data, self._extractor, preset, self._cache
         )
         moved = apply_update(model, mean)
-        losses = learn_source(moved, train, recipe.rap, norm(mean.change))
+        losses = learn_source(moved, train, recipe.rap, norm(mean.change(model)))
         features = self._features(moved)
         fitted = features.uncalibrated(moved.head, before.model, preset)
         fitted = features.calibrate(replace(fitted, quantizer=moved.quantizer), before.head_share)

@@ -6,7 +6,7 @@ from typing import get_args
 import torch
 
 from locum.common.method.statistics import Statistics
-from locum.common.method.tail_training import norm, weight_norm
+from locum.common.method.tail_training import norm
 from locum.common.model.shared import SharedModel
 from locum.common.model.tensors import TensorError, check_like
 from locum.common.protocol.history import ScoredStage
@@ -15,6 +15,7 @@ from locum.common.protocol.summands import UPDATES, Update
 
 # A site's head and guides lie near the server's. Ten times their size is damage, not adaptation.
 _MAX_GROWTH = 10
+_MAX_DIRECTION = 1.001  # its length, with room for rounding
 _MAX_IMAGES = 10**7
 
 
@@ -47,7 +48,7 @@ def screen_round(
 
 def screen_update(update: Update, model: SharedModel, max_update: float) -> None:
     check_like(update.tensors(), Update.zero(model).tensors(), "the update")
-    if norm(update.change) > max_update * weight_norm(model.extractor.tail):
+    if norm(update.size) > max_update or norm(update.direction) > _MAX_DIRECTION:
         raise TensorError("the tail's update has an outsize norm")
     if norm(update.gradient) > _MAX_GROWTH:
         raise TensorError("the quantizer's update has an outsize norm")

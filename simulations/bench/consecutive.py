@@ -114,8 +114,8 @@ def after_rap(fold: Fold) -> Rounds:
                 updates.append(update)
         if updates:
             mean = Update.mean(updates)
+            lengths[number] = norm(mean.change(model))
             model = strategy.step(model, mean, number).model or model
-            lengths[number] = norm(mean.change)
     return Rounds(model, lengths)
 
 

@@ -2,12 +2,13 @@
 
 import pytest
 import torch
+from torch.nn.utils import parameters_to_vector
 
 from locum.common.method.rap import RapTask, share_of_rate
 from locum.common.method.seeding import seeded
 from locum.common.method.settings import RapSettings, SapSettings
 from locum.common.method.tail_training import BATCH_SIZE, norm
-from locum.common.protocol.summands import Update
+from locum.common.protocol.summands import Update, update_of_words, update_words
 from locum.server.study.aggregation import apply_update, learn_source
 from locum.server.training.views import Views
 from tests.common.method import toy
@@ -60,3 +61,18 @@ def test_the_server_sees_an_image_about_once_however_rare_its_class(bundle, monk
     _, losses = moved_by_server(bundle, random_views(bundle, labels), 1)
     assert len(losses) == 5
     assert 0 < torch.cat(seen).float().mean() < 0.1
+
+
+def test_sites_that_hardly_move_still_hide_the_one_that_does(bundle):
+    with seeded(0):
+        zero = Update.zero(bundle)
+        changes = [
+            {name: scale * torch.randn_like(part) for name, part in zero.direction.items()}
+            for scale in (1e-3, 1e-5, 1e-5)
+        ]
+    words = [update_words(Update.of(bundle, each, zero.gradient), bundle) for each in changes]
+    alone, mean = update_of_words(words[0], bundle), update_of_words(sum(words), bundle, 3)
+    torch.testing.assert_close(alone.change(bundle), changes[0], atol=1e-6, rtol=1e-3)
+    seen, own = (parameters_to_vector(c.values()) for c in (mean.change(bundle), changes[0]))
+    assert torch.cosine_similarity(seen, own, dim=0) == pytest.approx(3**-0.5, abs=0.05)
+    assert mean.size["tail"] == pytest.approx(1.02 / 3 * alone.size["tail"], rel=0.01)

@@ -90,7 +90,9 @@ def test_one_federated_step_equals_the_objective_in_one_process(
 def test_a_round_that_harms_the_source_changes_no_weight(sites, source_bundle, bundle, tmp_path):
     federation = Federation(tmp_path, sites, source_bundle, federation={"max_update": 1e6})
     coordinator, weights = federation.coordinator, bundle.extractor.tail.trainable()
-    harmful = Update.zero(bundle)._replace(change={name: 1 - w for name, w in weights.items()})
+    change = {name: 1 - w.detach() for name, w in weights.items()}
+    harmful = Update.of(bundle, change, Update.zero(bundle).gradient)
+    harmful.size["tail"].fill_(4)  # the most that a sum can carry
     totals = [Total(UPDATES, {"warm": None}, update_words(harmful, bundle))]
     record = RoundRecord(round=1, series=1, sites=["warm"])
     coordinator.publish(take_update(coordinator, coordinator.state, totals, record))
