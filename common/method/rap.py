@@ -26,7 +26,7 @@ _KERNEL_STEPS = 4
 # At three times this rate, the steps can raise the loss that they should lower.
 _INNER_STEPS, _INNER_RATE = 3, 0.01
 QUANTIZER_STEP = 3.0
-# The source's own images lie up to 0.01 from their guides, and those of another stain 0.1 or more.
+# The source's own images lie about 0.01 from their guides, and those of another stain about 0.1.
 _PLAIN_DISCREPANCY, _LEAST_SHARE = 0.1, 0.01
 
 
